@@ -1,0 +1,142 @@
+//! What makes two devices the same for tuning. Ordinals and marketing names play no part.
+
+use core::fmt;
+
+/// The hardware that a plan was tuned for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Device {
+    /// An NVIDIA GPU, or a MIG slice of one.
+    Cuda(Gpu),
+    /// A CPU.
+    Cpu(Cpu),
+}
+
+/// The identity of a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Gpu {
+    /// The compute capability as in `sm_90`: ten times the major number, plus the minor.
+    pub arch: u32,
+    /// The number of multiprocessors.
+    pub multiprocessors: u32,
+    /// The size of the L2 cache.
+    pub cache_kib: u32,
+    /// The size of the memory, from [`Gpu::memory_class`].
+    pub memory_class_gib: u32,
+}
+
+impl Gpu {
+    /// Rounds a memory size up to a power of two GiB, since it varies with ECC and the driver.
+    pub const fn memory_class(bytes: u64) -> u32 {
+        bytes.div_ceil(1 << 30).next_power_of_two() as u32
+    }
+}
+
+/// The identity of a CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Cpu {
+    /// The instruction set.
+    pub arch: CpuArch,
+    /// Bit `i` is set where the CPU has `Cpu::FEATURES[i]`.
+    pub features: u32,
+}
+
+/// A CPU's instruction set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum CpuArch {
+    /// 64-bit x86.
+    X86_64,
+    /// 64-bit Arm.
+    Aarch64,
+    /// Any other.
+    Other,
+}
+
+impl Cpu {
+    /// The features that tell CPUs apart. Changing this list would orphan stored results.
+    pub const FEATURES: [&str; 7] = ["sse4.2", "avx", "avx2", "fma", "avx512f", "neon", "sve"];
+
+    /// The CPU that runs this program.
+    #[cfg(feature = "std")]
+    pub fn current() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        let (arch, found) = {
+            use std::arch::is_x86_feature_detected as has;
+            (CpuArch::X86_64, [has!("sse4.2"), has!("avx"), has!("avx2"), has!("fma"), has!("avx512f")])
+        };
+        #[cfg(target_arch = "aarch64")]
+        let (arch, found) = {
+            use std::arch::is_aarch64_feature_detected as has;
+            (CpuArch::Aarch64, [false, false, false, false, false, has!("neon"), has!("sve")])
+        };
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        let (arch, found) = (CpuArch::Other, [false; 0]);
+        let features = found.iter().enumerate().map(|(bit, &has)| u32::from(has) << bit).sum();
+        Self { arch, features }
+    }
+
+    /// The names of this CPU's features.
+    pub fn feature_names(self) -> impl Iterator<Item = &'static str> {
+        let named = Self::FEATURES.into_iter().enumerate();
+        named.filter(move |(bit, _)| self.features >> bit & 1 == 1).map(|(_, name)| name)
+    }
+}
+
+impl Device {
+    /// Equality, for a `const`.
+    pub const fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Cuda(a), Self::Cuda(b)) => {
+                a.arch == b.arch
+                    && a.multiprocessors == b.multiprocessors
+                    && a.cache_kib == b.cache_kib
+                    && a.memory_class_gib == b.memory_class_gib
+            }
+            (Self::Cpu(a), Self::Cpu(b)) => a.arch as u8 == b.arch as u8 && a.features == b.features,
+            _ => false,
+        }
+    }
+
+    const fn gpu(&self) -> Gpu {
+        match self {
+            Self::Cuda(gpu) => *gpu,
+            Self::Cpu(_) => Gpu { arch: 0, multiprocessors: 0, cache_kib: 0, memory_class_gib: 0 },
+        }
+    }
+
+    /// `device.arch` in an expression; 0 on a CPU.
+    pub const fn arch(&self) -> i64 {
+        self.gpu().arch as i64
+    }
+
+    /// `device.multiprocessors` in an expression; 0 on a CPU.
+    pub const fn multiprocessors(&self) -> i64 {
+        self.gpu().multiprocessors as i64
+    }
+
+    /// `device.cache_bytes` in an expression; 0 on a CPU.
+    pub const fn cache_bytes(&self) -> i64 {
+        self.gpu().cache_kib as i64 * 1024
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib }) => write!(
+                f,
+                "sm_{arch}, {multiprocessors} SMs, {} MiB L2, up to {memory_class_gib} GiB",
+                f64::from(*cache_kib) / 1024.0
+            ),
+            Self::Cpu(cpu) => {
+                f.write_str(match cpu.arch {
+                    CpuArch::X86_64 => "x86_64",
+                    CpuArch::Aarch64 => "aarch64",
+                    CpuArch::Other => "cpu",
+                })?;
+                cpu.feature_names().try_for_each(|name| write!(f, " +{name}"))
+            }
+        }
+    }
+}

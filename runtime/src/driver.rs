@@ -1,0 +1,147 @@
+//! The little that a handle asks of a device.
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+
+use crate::{Code, Device, DriverError, Element, Geometry, Type};
+
+/// Loads and launches code on one device. Implement it to use your own CUDA bindings.
+pub trait Driver: Send + Sync {
+    /// What it runs.
+    type Code: Code + 'static;
+    /// Code that is ready to launch.
+    type Loaded: Send + Sync;
+
+    /// The device's identity.
+    fn device(&self) -> Device;
+
+    /// Makes code ready. A handle calls this on a plan's first use.
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::DriverErrorKind::Unsupported) makes the handle try the next plan.
+    fn load(&self, code: &Self::Code) -> Result<Self::Loaded, DriverError>;
+
+    /// Queues a launch with all of the op's arguments.
+    ///
+    /// # Safety
+    /// The code must stay within the buffers, given these arguments and this geometry.
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::DriverErrorKind::Unsupported) makes the handle try the next plan.
+    unsafe fn launch(
+        &self,
+        code: &Self::Loaded,
+        geometry: Geometry,
+        args: &[Argument<'_>],
+        stream: RawStream<'_>,
+    ) -> Result<(), DriverError>;
+
+    /// Queues the zeroing of a buffer.
+    ///
+    /// # Safety
+    /// The buffer must be writable memory of this device.
+    ///
+    /// # Errors
+    /// The driver's own.
+    unsafe fn zero(&self, buffer: &Argument<'_>, stream: RawStream<'_>) -> Result<(), DriverError>;
+}
+
+/// A stream's raw handle, such as a `CUstream`.
+#[derive(Clone, Copy, Debug)]
+pub struct RawStream<'a>(*mut c_void, PhantomData<&'a ()>);
+
+impl RawStream<'_> {
+    /// The default stream, and the only one of a CPU.
+    pub const DEFAULT: Self = Self(std::ptr::null_mut(), PhantomData);
+
+    /// # Safety
+    /// `stream` must be a live stream of the context that the table was made for.
+    pub const unsafe fn new(stream: *mut c_void) -> Self {
+        Self(stream, PhantomData)
+    }
+
+    /// The raw handle.
+    pub const fn as_ptr(self) -> *mut c_void {
+        self.0
+    }
+}
+
+/// What an [`Argument`]'s bits are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Kind {
+    Scalar,
+    Host { writable: bool },
+    Device { writable: bool },
+}
+
+/// One argument of a launch with its type erased: a scalar, or a borrowed buffer.
+#[derive(Debug)]
+pub struct Argument<'a> {
+    pub(crate) bits: u64,
+    pub(crate) len: usize,
+    pub(crate) of: Type,
+    pub(crate) kind: Kind,
+    borrow: PhantomData<&'a mut ()>,
+}
+
+impl<'a> Argument<'a> {
+    /// Holds the place of an argument that the handle supplies: a derived scalar, or scratch.
+    pub const SUPPLIED: Self = Self::from_bits(Type::U8, 0);
+
+    /// The caller answers for a buffer's address and length being valid for `'a`.
+    pub(crate) const fn new(kind: Kind, of: Type, bits: u64, len: usize) -> Self {
+        Self { bits, len, of, kind, borrow: PhantomData }
+    }
+
+    /// A scalar, from the bits that [`Type::encode`] gives.
+    pub const fn from_bits(of: Type, bits: u64) -> Self {
+        Self::new(Kind::Scalar, of, bits, 1)
+    }
+
+    /// A scalar.
+    pub fn scalar<T: Element>(value: T) -> Self {
+        Self::from_bits(T::TYPE, value.bits())
+    }
+
+    /// A slice that the op reads.
+    pub fn slice<T: Element>(slice: &'a [T]) -> Self {
+        let address = slice.as_ptr().expose_provenance() as u64;
+        Self::new(Kind::Host { writable: false }, T::TYPE, address, slice.len())
+    }
+
+    /// A slice that the op writes.
+    pub fn slice_mut<T: Element>(slice: &'a mut [T]) -> Self {
+        let address = slice.as_mut_ptr().expose_provenance() as u64;
+        Self::new(Kind::Host { writable: true }, T::TYPE, address, slice.len())
+    }
+
+    /// A scalar's bits or a buffer's address. A kernel's parameter is the low end of this word.
+    pub const fn bits(&self) -> &u64 {
+        &self.bits
+    }
+
+    /// A buffer's number of elements.
+    pub const fn elements(&self) -> usize {
+        self.len
+    }
+
+    /// A buffer's size in bytes.
+    pub const fn bytes(&self) -> usize {
+        self.len * self.of.size()
+    }
+
+    /// The size of the kernel parameter that takes this argument.
+    pub const fn parameter_size(&self) -> usize {
+        if matches!(self.kind, Kind::Scalar) { self.of.size() } else { size_of::<u64>() }
+    }
+
+    /// A buffer's `alignment(…)` in an expression.
+    pub fn alignment(&self) -> i64 {
+        crate::arith::alignment(self.bits)
+    }
+
+    pub(crate) fn is_writable(&self) -> bool {
+        matches!(self.kind, Kind::Host { writable: true } | Kind::Device { writable: true })
+    }
+}

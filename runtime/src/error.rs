@@ -1,0 +1,96 @@
+//! Why a call did not run.
+
+use std::fmt;
+
+use crate::{Device, Type};
+
+/// Why a table could not run a call. Nothing was launched, unless the driver says otherwise.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    /// A buffer has fewer elements than the key needs.
+    BufferTooShort { op: &'static str, buffer: &'static str, needed: usize, given: usize },
+    /// The key is so large that a length or a scalar does not fit its type.
+    OutOfRange { op: &'static str, argument: &'static str, of: Type },
+    /// Neither a tuned plan nor the default is legal for the call.
+    NoLegalPlan { op: &'static str, plan: &'static str, guard: &'static str },
+    /// The table has no default that this device can run.
+    NoDefault { op: &'static str, device: Device },
+    /// The arguments are not those of the table. Generated launchers never cause this.
+    Mismatch { op: &'static str },
+    /// The driver failed.
+    Driver(DriverError),
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BufferTooShort { op, buffer, needed, given } => {
+                write!(f, "{op}: `{buffer}` has {given} elements, but this key needs {needed}")
+            }
+            Self::OutOfRange { op, argument, of } => {
+                write!(f, "{op}: for this key, `{argument}` is out of range for {of:?}")
+            }
+            Self::NoLegalPlan { op, plan, guard } => {
+                write!(f, "{op}: no plan is legal for this call; {plan} requires that {guard}")
+            }
+            Self::NoDefault { op, device } => write!(
+                f,
+                "{op}: this key was not tuned for this device ({device}), and the table has no \
+                 default for it: the default failed verification or was built for another GPU"
+            ),
+            Self::Mismatch { op } => write!(f, "{op}: the arguments do not match the table"),
+            Self::Driver(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<DriverError> for Error {
+    fn from(error: DriverError) -> Self {
+        Self::Driver(error)
+    }
+}
+
+/// A failure of a device or its driver.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DriverError {
+    /// What follows from it.
+    pub kind: DriverErrorKind,
+    /// What happened, for a person.
+    pub message: String,
+}
+
+/// The kinds of [`DriverError`] that callers treat differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DriverErrorKind {
+    /// There is no driver, or no device.
+    Unavailable,
+    /// This device cannot load or launch this code. Another plan may do.
+    Unsupported,
+    /// Memory ran out.
+    OutOfMemory,
+    /// A kernel faulted, which leaves the context unusable.
+    Fault,
+    /// Anything else.
+    Other,
+}
+
+impl DriverError {
+    /// An error of this kind.
+    pub fn new(kind: DriverErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+}
+
+impl fmt::Display for DriverError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for DriverError {}

@@ -1,0 +1,74 @@
+//! What a generated GPU launcher takes: raw pointers, or the buffers of a CUDA binding.
+//!
+//! Nothing here names a binding, so a table builds without one and works with any version of it.
+
+use std::marker::PhantomData;
+
+pub use crate::driver::RawStream;
+use crate::driver::{Argument, Driver, Kind};
+use crate::{Element, cuda};
+
+/// A driver for CUDA kernels that has a stream type of its own.
+pub trait GpuDriver: Driver<Code = cuda::Kernel<'static>> {
+    /// The binding's stream.
+    type Stream;
+
+    /// The stream's raw handle.
+    fn raw_stream(stream: &Self::Stream) -> RawStream<'_>;
+}
+
+/// A binding's device buffer that an op may read.
+pub trait Input<D: GpuDriver, T> {
+    /// Lends it to work on a stream. The second value is dropped once that work is queued.
+    fn lend<'a>(&'a self, stream: &'a D::Stream) -> (DeviceSlice<'a, T>, impl Sized);
+}
+
+/// A binding's device buffer that an op may write.
+pub trait Output<D: GpuDriver, T> {
+    /// Lends it to work on a stream. The second value is dropped once that work is queued.
+    fn lend_mut<'a>(&'a mut self, stream: &'a D::Stream) -> (DeviceSliceMut<'a, T>, impl Sized);
+}
+
+/// Device memory that an op may read.
+#[derive(Debug)]
+pub struct DeviceSlice<'a, T>(Argument<'a>, PhantomData<T>);
+
+/// Device memory that an op may write.
+#[derive(Debug)]
+pub struct DeviceSliceMut<'a, T>(Argument<'a>, PhantomData<T>);
+
+impl<T: Element> DeviceSlice<'_, T> {
+    /// # Safety
+    /// `address` must point to `len` elements in the table's context, which stay allocated and
+    /// unchanged until the stream has run the op.
+    pub const unsafe fn from_raw_parts(address: u64, len: usize) -> Self {
+        Self(Argument::new(Kind::Device { writable: false }, T::TYPE, address, len), PhantomData)
+    }
+}
+
+impl<T: Element> DeviceSliceMut<'_, T> {
+    /// No memory, as the workspace of a call that needs none.
+    pub const fn empty() -> Self {
+        // SAFETY: no element is ever reached through a length of zero.
+        unsafe { Self::from_raw_parts(0, 0) }
+    }
+
+    /// # Safety
+    /// `address` must point to `len` elements in the table's context, which stay allocated and
+    /// are used by nothing else until the stream has run the op.
+    pub const unsafe fn from_raw_parts(address: u64, len: usize) -> Self {
+        Self(Argument::new(Kind::Device { writable: true }, T::TYPE, address, len), PhantomData)
+    }
+}
+
+impl<'a, T> From<DeviceSlice<'a, T>> for Argument<'a> {
+    fn from(slice: DeviceSlice<'a, T>) -> Self {
+        slice.0
+    }
+}
+
+impl<'a, T> From<DeviceSliceMut<'a, T>> for Argument<'a> {
+    fn from(slice: DeviceSliceMut<'a, T>) -> Self {
+        slice.0
+    }
+}

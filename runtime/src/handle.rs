@@ -1,0 +1,270 @@
+//! A table bound to one device: it checks a call, selects a plan and launches it.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::driver::{Argument, Driver, RawStream};
+use crate::signature::{Access, Arg};
+use crate::{
+    Code, Device, DriverError, DriverErrorKind, Error, Launch, Op, Origin, Plan, Table, Type, ladder,
+};
+
+/// Answers the keys that the table lacks.
+pub(crate) trait Fallback<O: Op, D: Driver>: Send + Sync {
+    /// What it found earlier for a key, best first, as places in the table's plans.
+    fn recall(&self, key: &[usize]) -> Vec<usize>;
+
+    /// Like `recall`, but free to tune now.
+    fn find(&self, handle: &Handle<O, D>, request: &Request<'_, O>) -> Vec<usize>;
+}
+
+/// A call that was checked against the table's arguments.
+#[cfg_attr(not(feature = "live"), allow(dead_code))]
+pub(crate) struct Request<'a, O: Op> {
+    pub key: &'a [usize],
+    pub call: &'a O::Call,
+    pub args: &'a [Argument<'a>],
+    pub workspace_bytes: usize,
+    pub stream: RawStream<'a>,
+}
+
+/// A [`Table`] on one device. The generated `Table` type wraps it, and derefs to it.
+///
+/// It is `Send` and `Sync`. Once a plan is loaded, a hit takes no lock and allocates nothing.
+pub struct Handle<O: Op, D: Driver> {
+    pub(crate) table: &'static Table<O>,
+    pub(crate) driver: D,
+    pub(crate) fallback: Option<Box<dyn Fallback<O, D>>>,
+    device: Device,
+    place: Option<usize>,
+    /// By the plan's place. An error here says that the device will never run the plan.
+    loaded: Box<[OnceLock<Result<D::Loaded, DriverError>>]>,
+    misses: AtomicU64,
+}
+
+impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
+    /// Resolves the device. Nothing is loaded until it is used.
+    pub fn new(table: &'static Table<O>, driver: D) -> Self {
+        let device = driver.device();
+        Self {
+            table,
+            driver,
+            fallback: None,
+            device,
+            place: table.place_of(&device),
+            loaded: table.plans.iter().map(|_| OnceLock::new()).collect(),
+            misses: AtomicU64::new(0),
+        }
+    }
+
+    /// The device that this handle launches on.
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// How many calls neither the table nor the live tuner had a plan for.
+    pub fn misses(&self) -> u64 {
+        self.misses.load(Ordering::Relaxed)
+    }
+
+    fn exact(&self, key: &[usize]) -> impl Iterator<Item = usize> + use<O, D> {
+        let entry = self.place.and_then(|place| self.table.entry(place, key));
+        entry.map_or(&[][..], |entry| entry.plans).iter().copied()
+    }
+
+    pub(crate) fn defaults(&self) -> impl Iterator<Item = usize> {
+        let runs_here = |&place: &usize| self.table.plans[place].launch.code.runs_on(&self.device);
+        self.table.defaults.iter().copied().filter(runs_here)
+    }
+
+    /// The plan that a call with ample workspace would get now. It loads and tunes nothing.
+    ///
+    /// # Errors
+    /// If no plan is legal for the call.
+    pub fn select(&self, key: &[usize], call: &O::Call) -> Result<(&'static Plan<O>, Origin), Error> {
+        let live = || self.fallback.as_ref().map_or_else(Vec::new, |live| live.recall(key));
+        let mut refusal = self.no_default();
+        for (place, origin) in ladder(self.exact(key), live, self.defaults()) {
+            let plan = &self.table.plans[place];
+            match plan.admit(call, usize::MAX) {
+                Ok(_) => return Ok((plan, origin)),
+                Err(guard) => refusal = self.illegal(plan, guard),
+            }
+        }
+        Err(refusal)
+    }
+
+    /// Runs a call with the first legal plan or, if `tuned` is false, with the default.
+    ///
+    /// `args` has a place for each of the table's arguments. Generated launchers fill it.
+    ///
+    /// # Errors
+    /// If a buffer is too short, no plan is legal, or the driver fails.
+    pub fn run(
+        &self,
+        key: &[usize],
+        call: &O::Call,
+        args: &mut [Argument<'_>],
+        workspace: Argument<'_>,
+        stream: RawStream<'_>,
+        tuned: bool,
+    ) -> Result<Origin, Error> {
+        let writes_anything = self.complete(call, args)?;
+        let workspace = aligned::<O>(workspace);
+        let mut refusal = self.no_default();
+        if tuned {
+            for place in self.exact(key) {
+                if self.attempt(place, call, args, &workspace, stream, &mut refusal)? {
+                    return Ok(Origin::Exact);
+                }
+            }
+        }
+        if !writes_anything {
+            // An empty problem has an empty grid, which no plan may launch.
+            return Ok(Origin::Default);
+        }
+        let mut found = Vec::new();
+        if let Some(live) = self.fallback.as_ref().filter(|_| tuned) {
+            let workspace_bytes = workspace.bytes();
+            found = live.find(self, &Request { key, call, args, workspace_bytes, stream });
+        }
+        for (place, origin) in ladder([], || found, self.defaults()) {
+            if self.attempt(place, call, args, &workspace, stream, &mut refusal)? {
+                self.misses.fetch_add(u64::from(tuned && origin != Origin::Live), Ordering::Relaxed);
+                return Ok(origin);
+            }
+        }
+        Err(refusal)
+    }
+
+    /// Trims the buffers to the key and supplies the derived scalars. Says if any output is left.
+    fn complete(&self, call: &O::Call, args: &mut [Argument<'_>]) -> Result<bool, Error> {
+        let op = self.table.name;
+        if args.len() != self.table.args.len() {
+            return Err(Error::Mismatch { op });
+        }
+        let mut writes_anything = false;
+        for (arg, given) in self.table.args.iter().zip(args) {
+            match *arg {
+                Arg::Buffer(ref buffer) => {
+                    let written = buffer.access != Access::Read;
+                    if given.of.on_host() != buffer.of.on_host() || (written && !given.is_writable()) {
+                        return Err(Error::Mismatch { op });
+                    }
+                    let needed = (buffer.len)(call).and_then(|len| len.try_into().ok());
+                    let needed =
+                        needed.ok_or(Error::OutOfRange { op, argument: buffer.name, of: Type::Usize })?;
+                    if given.len < needed {
+                        return Err(Error::BufferTooShort {
+                            op,
+                            buffer: buffer.name,
+                            needed,
+                            given: given.len,
+                        });
+                    }
+                    given.len = needed;
+                    writes_anything |= written && needed > 0;
+                }
+                Arg::Derived { name, of, value } => {
+                    let bits = value(call).and_then(|value| of.encode(value));
+                    let bits = bits.ok_or(Error::OutOfRange { op, argument: name, of })?;
+                    *given = Argument::from_bits(of, bits);
+                }
+                Arg::Passed { .. } | Arg::Scratch { .. } => {}
+            }
+        }
+        Ok(writes_anything)
+    }
+
+    /// Launches a plan and says so, or leaves the reason why it may not run in `refusal`.
+    fn attempt(
+        &self,
+        place: usize,
+        call: &O::Call,
+        args: &mut [Argument<'_>],
+        workspace: &Argument<'_>,
+        stream: RawStream<'_>,
+        refusal: &mut Error,
+    ) -> Result<bool, Error> {
+        let plan = &self.table.plans[place];
+        let geometry = match plan.admit(call, workspace.bytes()) {
+            Ok(geometry) => geometry,
+            Err(guard) => {
+                *refusal = self.illegal(plan, guard);
+                return Ok(false);
+            }
+        };
+        let launched = self.load(place).and_then(|code| {
+            self.carve(&plan.launch, call, args, workspace, stream)?;
+            // SAFETY: the lengths and guards hold, and under those the plan was verified.
+            unsafe { self.driver.launch(code, geometry, args, stream) }
+        });
+        // Scratch borrows the workspace, which `args` may outlive.
+        for (_, scratch) in
+            self.table.args.iter().zip(args).filter(|(arg, _)| matches!(arg, Arg::Scratch { .. }))
+        {
+            *scratch = Argument::SUPPLIED;
+        }
+        match launched {
+            Ok(()) => Ok(true),
+            Err(error) if error.kind == DriverErrorKind::Unsupported => {
+                *refusal = error.into();
+                Ok(false)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Gives each scratch argument its part of a workspace that the plan has admitted.
+    fn carve(
+        &self,
+        launch: &Launch<O>,
+        call: &O::Call,
+        args: &mut [Argument<'_>],
+        workspace: &Argument<'_>,
+        stream: RawStream<'_>,
+    ) -> Result<(), DriverError> {
+        let mut sizes = launch.scratch_bytes(call).flatten();
+        let mut offset = 0;
+        for (arg, given) in self.table.args.iter().zip(args) {
+            let Arg::Scratch { of, zeroed, .. } = *arg else { continue };
+            let bytes = sizes.next().unwrap_or(0);
+            let address = if bytes == 0 { of.size() as u64 } else { workspace.bits + offset as u64 };
+            *given = Argument::new(workspace.kind, of, address, bytes / of.size());
+            offset = (offset + bytes).next_multiple_of(Launch::<O>::SCRATCH_ALIGNMENT);
+            if zeroed && bytes > 0 {
+                // SAFETY: this is a part of the caller's workspace.
+                unsafe { self.driver.zero(given, stream) }?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn load(&self, place: usize) -> Result<&D::Loaded, DriverError> {
+        let slot = &self.loaded[place];
+        let outcome = match slot.get() {
+            Some(outcome) => outcome,
+            None => match self.driver.load(self.table.plans[place].launch.code) {
+                // Such a failure may pass, so it is not remembered.
+                Err(error) if error.kind != DriverErrorKind::Unsupported => return Err(error),
+                outcome => slot.get_or_init(|| outcome),
+            },
+        };
+        outcome.as_ref().map_err(Clone::clone)
+    }
+
+    fn no_default(&self) -> Error {
+        Error::NoDefault { op: self.table.name, device: self.device }
+    }
+
+    fn illegal(&self, plan: &Plan<O>, guard: &'static str) -> Error {
+        Error::NoLegalPlan { op: self.table.name, plan: plan.id, guard }
+    }
+}
+
+/// The part of a workspace that starts at an aligned address.
+fn aligned<O: Op>(workspace: Argument<'_>) -> Argument<'_> {
+    let skipped = workspace.bits.wrapping_neg() as usize % Launch::<O>::SCRATCH_ALIGNMENT;
+    let bytes = if workspace.is_writable() { workspace.bytes().saturating_sub(skipped) } else { 0 };
+    Argument::new(workspace.kind, Type::U8, workspace.bits.wrapping_add(skipped as u64), bytes)
+}

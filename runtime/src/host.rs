@@ -1,0 +1,99 @@
+//! The CPU as a device: plans are Rust functions that the table embeds.
+
+use std::ptr::with_exposed_provenance_mut;
+
+use crate::driver::{Argument, Driver, Kind, RawStream};
+use crate::{Code, Cpu, Device, DriverError, DriverErrorKind, Element, Geometry};
+
+/// The driver of the CPU that runs this program.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Host;
+
+/// Calls a Rust kernel with the arguments that it takes from [`Args`].
+#[derive(Clone, Copy, Debug)]
+pub struct Function(pub fn(Args<'_>) -> Option<()>);
+
+impl Code for Function {
+    fn runs_on(&self, device: &Device) -> bool {
+        matches!(device, Device::Cpu(_))
+    }
+}
+
+/// Gives a launch's arguments their types back.
+///
+/// Each method takes the argument at a place, and gives `None` if that is of another kind or type,
+/// or was already taken.
+#[derive(Debug)]
+pub struct Args<'a> {
+    args: &'a [Argument<'a>],
+    taken: u64,
+}
+
+impl<'a> Args<'a> {
+    fn take<T: Element>(&mut self, place: usize) -> Option<&'a Argument<'a>> {
+        let bit = 1_u64.checked_shl(place.try_into().ok()?)?;
+        let fresh = self.taken & bit == 0;
+        self.taken |= bit;
+        self.args.get(place).filter(|arg| fresh && arg.of.on_host() == T::TYPE)
+    }
+
+    /// A scalar.
+    pub fn scalar<T: Element>(&mut self, place: usize) -> Option<T> {
+        let arg = self.take::<T>(place).filter(|arg| arg.kind == Kind::Scalar)?;
+        Some(T::with_bits(arg.bits))
+    }
+
+    /// A buffer to read.
+    pub fn slice<T: Element>(&mut self, place: usize) -> Option<&'a [T]> {
+        let arg = self.take::<T>(place).filter(|arg| matches!(arg.kind, Kind::Host { .. }))?;
+        // SAFETY: the argument borrows this many elements of this type, and is taken only once.
+        Some(unsafe { std::slice::from_raw_parts(pointer(arg), arg.len) })
+    }
+
+    /// A buffer to write.
+    pub fn slice_mut<T: Element>(&mut self, place: usize) -> Option<&'a mut [T]> {
+        let arg = self.take::<T>(place).filter(|arg| arg.kind == Kind::Host { writable: true })?;
+        // SAFETY: as for `slice`, and the argument's borrow is exclusive.
+        Some(unsafe { std::slice::from_raw_parts_mut(pointer(arg), arg.len) })
+    }
+}
+
+fn pointer<T>(arg: &Argument<'_>) -> *mut T {
+    with_exposed_provenance_mut(arg.bits as usize)
+}
+
+fn mismatch() -> DriverError {
+    DriverError::new(DriverErrorKind::Other, "the arguments do not match the embedded function")
+}
+
+impl Driver for Host {
+    type Code = Function;
+    type Loaded = Function;
+
+    fn device(&self) -> Device {
+        Device::Cpu(Cpu::current())
+    }
+
+    fn load(&self, code: &Function) -> Result<Function, DriverError> {
+        Ok(*code)
+    }
+
+    unsafe fn launch(
+        &self,
+        code: &Function,
+        _: Geometry,
+        args: &[Argument<'_>],
+        _: RawStream<'_>,
+    ) -> Result<(), DriverError> {
+        code.0(Args { args, taken: 0 }).ok_or_else(mismatch)
+    }
+
+    unsafe fn zero(&self, buffer: &Argument<'_>, _: RawStream<'_>) -> Result<(), DriverError> {
+        if buffer.kind != (Kind::Host { writable: true }) {
+            return Err(mismatch());
+        }
+        // SAFETY: the argument borrows this many bytes exclusively.
+        unsafe { pointer::<u8>(buffer).write_bytes(0, buffer.bytes()) };
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! The small trait between measuring and a device.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use super::{Allowance, Distribution, Mismatches, Survey};
+use crate::driver::{Driver, RawStream};
+use crate::{DriverError, Type};
+
+type Result<T = ()> = std::result::Result<T, DriverError>;
+
+/// A device's memory and stopwatch. Operations take effect in the order of the calls.
+///
+/// # Errors
+/// Every method passes on the device's failures, those of earlier launches included.
+#[allow(clippy::missing_errors_doc)]
+pub trait Backend: Sized {
+    /// Whether its memory is the CPU's.
+    const IS_HOST: bool;
+    /// The most launches in one sample.
+    const MAX_BATCH: usize;
+
+    /// The stream on which candidates must launch.
+    fn stream(&self) -> RawStream<'_>;
+    /// The size of the last-level cache.
+    fn cache_bytes(&self) -> usize;
+
+    /// Allocates memory that is aligned to 256 bytes.
+    fn allocate(&self, bytes: usize) -> Result<Allocation<Self>>;
+    /// Copies from the host, as many bytes as both sides have.
+    fn write(&self, to: Region<'_, Self>, from: &[u8]) -> Result;
+    /// Copies to the host, as many bytes as both sides have.
+    fn read(&self, to: &mut [u8], from: Region<'_, Self>) -> Result;
+    /// Copies within the device, as many bytes as both sides have.
+    fn copy(&self, to: Region<'_, Self>, from: Region<'_, Self>) -> Result;
+    /// Sets every byte.
+    fn set(&self, region: Region<'_, Self>, byte: u8) -> Result;
+
+    /// Sets element `i` to [`Distribution::draw`] of `seed` and `i`.
+    fn fill(&self, region: Region<'_, Self>, of: Type, values: Distribution, seed: u64) -> Result;
+    /// Sums up the magnitudes of the elements.
+    fn survey(&self, region: Region<'_, Self>, of: Type) -> Result<Survey>;
+    /// Finds the elements that [`Allowance::admits`] does not.
+    fn compare(
+        &self,
+        got: Region<'_, Self>,
+        expected: Region<'_, Self>,
+        of: Type,
+        allowance: Allowance,
+    ) -> Result<Option<Mismatches>>;
+    /// A checksum of the bytes. It reads them all, and so brings them into the cache.
+    fn digest(&self, region: Region<'_, Self>) -> Result<u64>;
+
+    /// The time that the device spends on the work that `queue` gives it.
+    fn time(&self, queue: &mut dyn FnMut() -> Result) -> Result<Duration>;
+
+    /// The state of the device, as far as it can be read.
+    fn conditions(&self) -> Conditions {
+        Conditions::default()
+    }
+}
+
+/// A driver whose device can be measured on while the program uses it.
+pub trait Laboratory: Driver {
+    /// The device's memory and stopwatch.
+    type Backend: Backend;
+
+    /// Whether the stream is being captured into a graph, which tuning would break.
+    fn is_capturing(&self, stream: RawStream<'_>) -> bool;
+
+    /// A backend whose work starts once that of the caller's stream is done.
+    ///
+    /// # Errors
+    /// The driver's own.
+    fn backend(&self, after: RawStream<'_>) -> Result<Self::Backend>;
+}
+
+/// Something that makes a sample say more about the moment than about the candidate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Disturbance {
+    /// The clocks were lowered to keep within the power limit.
+    PowerCap,
+    /// The clocks were lowered by heat or by the power supply.
+    Throttled,
+    /// Another process has a context on the device.
+    OtherProcess,
+}
+
+/// The state of a device.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Conditions {
+    pub core_mhz: Option<u32>,
+    pub memory_mhz: Option<u32>,
+    pub power_limit_watts: Option<u32>,
+    pub disturbances: Vec<Disturbance>,
+}
+
+/// Memory of backend `B`, freed on drop.
+pub struct Allocation<B> {
+    address: u64,
+    bytes: usize,
+    _owner: Box<dyn Any>,
+    backend: PhantomData<fn(&B)>,
+}
+
+impl<B> Allocation<B> {
+    /// # Safety
+    /// `address` must point to `bytes` bytes of `B`'s memory for as long as `owner` lives.
+    pub unsafe fn new(address: u64, bytes: usize, owner: impl Any) -> Self {
+        Self { address, bytes, _owner: Box::new(owner), backend: PhantomData }
+    }
+
+    /// All of it.
+    pub fn all(&self) -> Region<'_, B> {
+        Region { address: self.address, bytes: self.bytes, owner: PhantomData }
+    }
+}
+
+/// A part of an [`Allocation`].
+pub struct Region<'a, B> {
+    address: u64,
+    bytes: usize,
+    owner: PhantomData<&'a Allocation<B>>,
+}
+
+impl<B> Region<'_, B> {
+    /// Where it starts.
+    pub fn address(self) -> u64 {
+        self.address
+    }
+
+    /// Its size.
+    pub fn bytes(self) -> usize {
+        self.bytes
+    }
+
+    /// Up to `bytes` bytes from `offset` on.
+    #[must_use]
+    pub fn part(self, offset: usize, bytes: usize) -> Self {
+        let offset = offset.min(self.bytes);
+        Self { address: self.address + offset as u64, bytes: bytes.min(self.bytes - offset), ..self }
+    }
+}
+
+impl<B> Clone for Region<'_, B> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<B> Copy for Region<'_, B> {}

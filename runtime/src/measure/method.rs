@@ -1,0 +1,35 @@
+//! The choices of how to time.
+
+/// How samples are taken and summed up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sampling {
+    /// Batches sized to the kernel, hopeless candidates dropped early, leaders timed interleaved.
+    #[default]
+    Race,
+    /// One launch, as cuDNN's `CUDNN_FIND_SAMPLE_ONCE`.
+    Once,
+    /// The median of three launches, as `CUDNN_FIND_SAMPLE_MEDIAN_OF_THREE`.
+    MedianOfThree,
+    /// Launches for as long as one beats the best by over 5%, as `CUDNN_FIND_SAMPLE_TILL_STABLE`.
+    UntilStable,
+}
+
+/// The load under which the final round runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Load {
+    /// Short bursts on a warmed-up device.
+    #[default]
+    Burst,
+    /// Steady work, under which a card may reach its power limit and slow down.
+    Sustained,
+}
+
+/// How candidates are timed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Method {
+    pub sampling: Sampling,
+    pub load: Load,
+}

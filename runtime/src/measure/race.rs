@@ -1,0 +1,259 @@
+//! The rules of racing: how much to sample, who reaches the final round, and who won it.
+//!
+//! Times are microseconds for one launch. A contestant is known by its lane on a [`Track`].
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::{Disturbance, Load, Method, Rejection, Sampling, Timing};
+
+/// A challenger must take less than this share of the incumbent's time.
+const MARGIN: f64 = 0.99;
+/// A candidate this many times slower than the best so far is not sampled further.
+const HOPELESS: f64 = 1.5;
+/// How many of the fastest reach the final round, besides the incumbents.
+const LEADERS: usize = 6;
+/// How often a disturbed measurement is taken again before it is kept and flagged.
+const RETAKES: usize = 5;
+/// A sample costs a GPU about 2 µs more than its launches, so these keep that under 2% and 0.5%.
+const SCREENING_BATCH: Duration = Duration::from_micros(120);
+const FINAL_BATCH: Duration = Duration::from_micros(500);
+
+/// Where contestants are timed.
+pub trait Track {
+    /// The most launches in one sample.
+    fn max_batch(&self) -> usize;
+
+    /// The time of this many launches in a row.
+    ///
+    /// # Errors
+    /// If the contestant fails.
+    fn sample(&mut self, lane: usize, launches: usize) -> Result<Duration, Rejection>;
+
+    /// Keeps the device busy with a contestant, untimed, until it has been so for this long.
+    ///
+    /// # Errors
+    /// If the contestant fails.
+    fn warm(&mut self, lane: usize, busy: Duration) -> Result<(), Rejection>;
+
+    /// What is spoiling samples now.
+    fn disturbances(&mut self) -> Vec<Disturbance>;
+}
+
+/// A contestant that failed during a final round.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct Casualty {
+    pub lane: usize,
+    pub rejection: Rejection,
+}
+
+/// The outcome of a final round.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Heat {
+    /// For each lane, one time a lap. Times of the same lap were taken moments apart.
+    pub samples: Vec<Vec<f64>>,
+    /// What still spoiled laps once the retakes were used up.
+    pub flags: BTreeSet<Disturbance>,
+}
+
+fn micros(track: &mut impl Track, lane: usize, launches: usize) -> Result<f64, Rejection> {
+    // A clock may not tick during a launch, and a zero would poison every ratio.
+    let time = track.sample(lane, launches)?.max(Duration::from_nanos(1));
+    Ok(time.as_secs_f64() * 1e6 / launches as f64)
+}
+
+/// Grows a batch until it lasts about `target`. Gives its size and its time for one launch.
+fn size_batch(track: &mut impl Track, lane: usize, target: Duration) -> Result<(usize, f64), Rejection> {
+    let mut launches = 1;
+    loop {
+        let time = micros(track, lane, launches)?;
+        let wanted = ((target.as_secs_f64() * 1e6 / time).ceil() as usize).clamp(1, track.max_batch());
+        if wanted * 2 <= launches * 3 {
+            return Ok((launches, time));
+        }
+        launches = wanted;
+    }
+}
+
+/// A first estimate of a contestant's time, good enough to pick the finalists.
+///
+/// # Errors
+/// If the contestant fails.
+pub fn screen(
+    track: &mut impl Track,
+    lane: usize,
+    best: Option<f64>,
+    method: Method,
+) -> Result<f64, Rejection> {
+    track.warm(lane, Duration::from_millis(20))?;
+    let mut time = estimate(track, lane, best, method.sampling)?;
+    // Disturbances only add time, and one retake bounds the cost on a device that stays shared.
+    if !track.disturbances().is_empty() {
+        time = time.min(estimate(track, lane, best, method.sampling)?);
+    }
+    Ok(time)
+}
+
+fn estimate(
+    track: &mut impl Track,
+    lane: usize,
+    best: Option<f64>,
+    sampling: Sampling,
+) -> Result<f64, Rejection> {
+    match sampling {
+        Sampling::Once => micros(track, lane, 1),
+        Sampling::MedianOfThree => {
+            let times = [micros(track, lane, 1)?, micros(track, lane, 1)?, micros(track, lane, 1)?];
+            Ok(Timing::of(times).median)
+        }
+        Sampling::UntilStable => {
+            let mut fastest = f64::INFINITY;
+            for _ in 0..100 {
+                let time = micros(track, lane, 1)?;
+                let improved = time < 0.95 * fastest;
+                fastest = fastest.min(time);
+                if !improved {
+                    break;
+                }
+            }
+            Ok(fastest)
+        }
+        Sampling::Race => {
+            // The fastest sample counts: a lucky one costs a lane in the final, an unlucky one a winner.
+            let (launches, mut fastest) = size_batch(track, lane, SCREENING_BATCH)?;
+            for _ in 0..4 {
+                fastest = fastest.min(micros(track, lane, launches)?);
+                if best.is_some_and(|best| fastest > HOPELESS * best) {
+                    break;
+                }
+            }
+            Ok(fastest)
+        }
+    }
+}
+
+/// The places in `times` that reach the final round: the incumbents, then the leaders.
+pub fn finalists(times: &[f64], incumbents: &[usize]) -> Vec<usize> {
+    let mut leaders: Vec<usize> = (0..times.len()).collect();
+    leaders.sort_by(|&a, &b| times[a].total_cmp(&times[b]));
+    leaders.truncate(LEADERS);
+    leaders.retain(|place| !incumbents.contains(place));
+    [incumbents, &leaders].concat()
+}
+
+/// Times all lanes on fresh samples, in turns, until their medians are known well enough.
+///
+/// # Errors
+/// The first contestant that fails.
+pub fn final_round(track: &mut impl Track, lanes: usize, method: Method) -> Result<Heat, Casualty> {
+    let blame = |lane| move |rejection| Casualty { lane, rejection };
+    let (warm_up, stint) = match method.load {
+        Load::Burst => (Duration::from_millis(50), Duration::ZERO),
+        Load::Sustained => (Duration::from_secs(2), Duration::from_millis(20)),
+    };
+    let mut batches = Vec::new();
+    for lane in 0..lanes {
+        track.warm(lane, warm_up).map_err(blame(lane))?;
+        batches.push(size_batch(track, lane, FINAL_BATCH).map_err(blame(lane))?.0);
+    }
+
+    let mut heat = Heat { samples: vec![Vec::new(); lanes], flags: BTreeSet::new() };
+    let (mut retakes, mut spent_us) = (0, 0.0);
+    for lap in 0.. {
+        // Each lap starts one lane later, so that none always follows a pause.
+        for lane in (0..lanes).map(|turn| (turn + lap) % lanes) {
+            let time = match method.sampling {
+                Sampling::Race => run_stint(track, lane, batches[lane], stint),
+                other => estimate(track, lane, None, other),
+            };
+            let time = time.map_err(blame(lane))?;
+            heat.samples[lane].push(time);
+            spent_us += (time * batches[lane] as f64).max(stint.as_secs_f64() * 1e6);
+        }
+        let mut disturbances = track.disturbances();
+        // Running into the power limit is the very thing that a sustained round measures.
+        disturbances.retain(|&kind| (kind, method.load) != (Disturbance::PowerCap, Load::Sustained));
+        if !disturbances.is_empty() && retakes < RETAKES {
+            retakes += 1;
+            heat.samples.iter_mut().for_each(|samples| _ = samples.pop());
+            continue;
+        }
+        heat.flags.extend(disturbances);
+        if method.sampling != Sampling::Race || is_settled(&heat, spent_us) {
+            break;
+        }
+    }
+    Ok(heat)
+}
+
+/// Takes samples for at least `stint`, and gives the last.
+fn run_stint(
+    track: &mut impl Track,
+    lane: usize,
+    launches: usize,
+    stint: Duration,
+) -> Result<f64, Rejection> {
+    let mut left = stint.as_secs_f64() * 1e6;
+    loop {
+        let time = micros(track, lane, launches)?;
+        left -= time * launches as f64;
+        if left <= 0.0 {
+            return Ok(time);
+        }
+    }
+}
+
+/// Whether more laps are not worth their time.
+fn is_settled(heat: &Heat, spent_us: f64) -> bool {
+    let precise = || heat.samples.iter().all(|times| Timing::of(times.iter().copied()).spread() < 0.005);
+    match heat.samples.first().map_or(usize::MAX, Vec::len) {
+        0..8 => false,
+        8..16 => spent_us > 2e6,
+        16..100 => spent_us > 0.5e6 || precise(),
+        _ => true,
+    }
+}
+
+impl Heat {
+    /// Whether one lane is over 1% faster than another, beyond the noise.
+    ///
+    /// Times are compared lap by lap, which cancels whatever drifts.
+    pub fn beats(&self, challenger: usize, incumbent: usize) -> bool {
+        let laps = self.samples[challenger].iter().zip(&self.samples[incumbent]);
+        Timing::of(laps.map(|(ours, theirs)| ours / theirs)).high < MARGIN
+    }
+}
+
+/// A lane's time over all heats.
+pub fn timing(heats: &[Heat], lane: usize) -> Timing {
+    Timing::of(heats.iter().flat_map(|heat| &heat.samples[lane]).copied())
+}
+
+/// Every lane, best first.
+///
+/// The `standing` lanes keep their order, and their lead over the others, unless beaten in every
+/// heat: so near-ties do not flip from run to run. Nothing stays ahead of the `default` that is
+/// slower than it.
+pub fn rank(heats: &[Heat], standing: &[usize], default: Option<usize>) -> Vec<usize> {
+    let lanes = heats.first().map_or(0, |heat| heat.samples.len());
+    let median = |lane| timing(heats, lane).median;
+    let beats = |challenger, incumbent| heats.iter().all(|heat| heat.beats(challenger, incumbent));
+
+    let mut newcomers: Vec<usize> = (0..lanes).filter(|lane| !standing.contains(lane)).collect();
+    newcomers.sort_by(|&a, &b| median(a).total_cmp(&median(b)));
+    let mut ranking = Vec::with_capacity(lanes);
+    for lane in standing.iter().copied().chain(newcomers) {
+        let passed = ranking.iter().rev().take_while(|&&ahead| beats(lane, ahead)).count();
+        ranking.insert(ranking.len() - passed, lane);
+    }
+    if let Some((default, place)) = default.zip(ranking.iter().position(|&lane| Some(lane) == default)) {
+        let (faster, slower): (Vec<_>, Vec<_>) =
+            ranking[..place].iter().partition(|&&lane| !beats(default, lane));
+        ranking.splice(..=place, [faster, vec![default], slower].concat());
+    }
+    ranking
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,90 @@
+//! Why a candidate is out. Being slow is not a reason.
+
+use std::fmt;
+
+use crate::{DriverError, DriverErrorKind};
+
+/// The kinds of rejection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// It did not compile.
+    Compile,
+    /// The device refused to load or launch it.
+    Launch,
+    /// Its output differs from the reference's.
+    WrongOutput,
+    /// It wrote outside its outputs.
+    StrayWrite,
+    /// It faulted, panicked or aborted.
+    Crash,
+    /// It ran past the time-out.
+    Timeout,
+    /// Memory ran out.
+    OutOfMemory,
+}
+
+impl Reason {
+    /// Every reason.
+    pub const ALL: &[Self] = &[
+        Self::Compile,
+        Self::Launch,
+        Self::WrongOutput,
+        Self::StrayWrite,
+        Self::Crash,
+        Self::Timeout,
+        Self::OutOfMemory,
+    ];
+
+    /// The name in results and JSON.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Compile => "compile_error",
+            Self::Launch => "launch_refused",
+            Self::WrongOutput => "wrong_output",
+            Self::StrayWrite => "stray_write",
+            Self::Crash => "crash",
+            Self::Timeout => "timeout",
+            Self::OutOfMemory => "out_of_memory",
+        }
+    }
+
+    /// Whether the code itself is at fault, so that it cannot be trusted on other keys either.
+    pub const fn is_defect(self) -> bool {
+        matches!(self, Self::Compile | Self::WrongOutput | Self::StrayWrite | Self::Crash)
+    }
+}
+
+/// A reason, and the particulars for a person.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Rejection {
+    pub reason: Reason,
+    pub detail: String,
+}
+
+impl Rejection {
+    /// A rejection for this reason.
+    pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into() }
+    }
+}
+
+impl From<DriverError> for Rejection {
+    fn from(error: DriverError) -> Self {
+        let reason = match error.kind {
+            DriverErrorKind::OutOfMemory => Reason::OutOfMemory,
+            DriverErrorKind::Fault => Reason::Crash,
+            _ => Reason::Launch,
+        };
+        Self::new(reason, error.message)
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.reason.name().replace('_', " "), self.detail)
+    }
+}
+
+impl std::error::Error for Rejection {}

@@ -1,0 +1,213 @@
+//! Takes samples on a bench: rotates copies of arguments, and keeps the cache as the mode asks.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use super::cold::{Limits, Pool};
+use super::race::Track;
+use super::{Allocation, Backend, Bench, Contestant, Disturbance, Region, Rejection};
+use crate::DriverError;
+use crate::signature::Access;
+
+/// After this long without work, a device may have lowered its clocks.
+const IDLE: Duration = Duration::from_millis(100);
+
+/// The copies of one buffer, side by side.
+struct Copies<B> {
+    memory: Allocation<B>,
+    count: usize,
+    bytes: usize,
+}
+
+impl<B> Copies<B> {
+    /// Copies are a page apart, so that a prefetcher does not run from one into the next.
+    fn stride(bytes: usize) -> usize {
+        bytes.next_multiple_of(256) + 4096
+    }
+
+    fn get(&self, launch: usize) -> Region<'_, B> {
+        self.memory.all().part(launch % self.count * Self::stride(self.bytes), self.bytes)
+    }
+}
+
+/// What the launches of a bench cycle through.
+///
+/// Cold buffers have copies so that each is evicted before its next turn. In-place buffers have
+/// copies so that a launch sees the initial values and not the last launch's result.
+pub(super) struct Rotation<B> {
+    /// By slot. A buffer with none is used where it is.
+    copies: Vec<Option<Copies<B>>>,
+    /// Read in order to flush the cache, where the cold copies are too few.
+    ballast: Option<Allocation<B>>,
+    max_batch: usize,
+    launches: Cell<usize>,
+    /// When the present stretch of work began, and when it was last seen going on.
+    busy: Cell<Option<(Instant, Instant)>>,
+}
+
+impl<B: Backend> Rotation<B> {
+    fn new(bench: &Bench<'_, B>) -> Result<Self, DriverError> {
+        let (backend, cache) = (bench.backend, bench.backend.cache_bytes());
+        let total = |counts: &dyn Fn(&super::Buffer) -> bool| -> usize {
+            bench
+                .slots
+                .iter()
+                .filter(|slot| counts(&slot.buffer))
+                .map(|slot| slot.working.data().bytes())
+                .sum()
+        };
+        let limits =
+            Limits { bytes: bench.cold_limits.bytes.min(bench.memory_left() / 4), ..bench.cold_limits };
+        let mut pool = Pool::new(total(&|buffer| buffer.cold), total(&|buffer| !buffer.cold), cache, limits);
+        let mut max_batch = B::MAX_BATCH;
+        if pool.flush {
+            pool.copies = pool.copies.min(256);
+            max_batch = max_batch.min(pool.copies);
+        }
+        // Hot copies must fit in a corner of the cache, or they would not be hot.
+        let in_place_bytes = total(&|buffer| !buffer.cold && buffer.access == Access::ReadWrite);
+        let in_place_copies = (cache / 4 / in_place_bytes.max(1)).clamp(1, 256);
+
+        let mut copies = Vec::new();
+        for slot in &bench.slots {
+            let count = match slot.buffer.access {
+                _ if slot.buffer.cold => pool.copies,
+                Access::ReadWrite => in_place_copies,
+                _ => 1,
+            };
+            let bytes = slot.working.data().bytes();
+            if count == 1 {
+                copies.push(None);
+                continue;
+            }
+            let made = Copies { memory: bench.allocate(count * Copies::<B>::stride(bytes))?, count, bytes };
+            let source = slot.initial.as_ref().map_or(slot.working.data(), Allocation::all);
+            (0..count).try_for_each(|copy| backend.copy(made.get(copy), source))?;
+            copies.push(Some(made));
+        }
+        let ballast = pool.flush.then(|| bench.allocate(2 * cache)).transpose()?;
+        // Pages that were never written may all be the same page.
+        ballast.iter().try_for_each(|ballast| backend.set(ballast.all(), 1))?;
+        Ok(Self { copies, ballast, max_batch, launches: Cell::new(0), busy: Cell::new(None) })
+    }
+
+    /// Notes that the device is at work, and says for how long it has been.
+    fn note_work(&self, began: Instant) -> Duration {
+        let since =
+            self.busy.get().filter(|&(_, last)| began - last < IDLE).map_or(began, |(since, _)| since);
+        self.busy.set(Some((since, Instant::now())));
+        since.elapsed()
+    }
+}
+
+/// Contestants in their lanes on a bench.
+pub struct BenchTrack<'a, 'b, B> {
+    bench: &'a Bench<'b, B>,
+    lanes: &'a [&'a Contestant<'a, B>],
+    observer: Option<&'a dyn Fn(usize)>,
+}
+
+impl<'b, B: Backend> Bench<'b, B> {
+    /// A track for contestants that have passed [`Bench::check`].
+    pub fn track<'a>(&'a self, lanes: &'a [&'a Contestant<'a, B>]) -> BenchTrack<'a, 'b, B> {
+        BenchTrack { bench: self, lanes, observer: None }
+    }
+
+    fn rotation(&self) -> Result<&Rotation<B>, DriverError> {
+        if let Some(rotation) = self.rotation.get() {
+            return Ok(rotation);
+        }
+        let rotation = Rotation::new(self)?;
+        Ok(self.rotation.get_or_init(|| rotation))
+    }
+}
+
+impl<'a, B: Backend> BenchTrack<'a, '_, B> {
+    /// Calls `observer` with the lane before each sample, so that a crash or a hang has a culprit.
+    #[must_use]
+    pub fn observed_by(self, observer: &'a dyn Fn(usize)) -> Self {
+        Self { observer: Some(observer), ..self }
+    }
+
+    fn region(&self, rotation: &'a Rotation<B>, slot: usize, launch: usize) -> Region<'a, B> {
+        rotation.copies[slot]
+            .as_ref()
+            .map_or(self.bench.slots[slot].working.data(), |copies| copies.get(launch))
+    }
+
+    /// Evicts everything, then brings the hot buffers back.
+    fn flush(&self, rotation: &'a Rotation<B>, launches: std::ops::Range<usize>) -> Result<(), DriverError> {
+        let (Some(ballast), backend) = (&rotation.ballast, self.bench.backend) else { return Ok(()) };
+        backend.digest(ballast.all())?;
+        for (place, _) in self.bench.slots.iter().enumerate().filter(|(_, slot)| !slot.buffer.cold) {
+            let distinct = rotation.copies[place].as_ref().map_or(1, |copies| copies.count);
+            for launch in launches.clone().take(distinct) {
+                backend.digest(self.region(rotation, place, launch))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Restores the in-place buffers that these launches used.
+    ///
+    /// Doing so after their use, and not before the next, leaves cold ones to be evicted again.
+    fn restore(
+        &self,
+        rotation: &'a Rotation<B>,
+        launches: std::ops::Range<usize>,
+    ) -> Result<(), DriverError> {
+        for (place, slot) in self.bench.slots.iter().enumerate() {
+            let (Some(initial), Access::ReadWrite) = (&slot.initial, slot.buffer.access) else { continue };
+            let distinct = rotation.copies[place].as_ref().map_or(1, |copies| copies.count);
+            for launch in launches.clone().take(distinct) {
+                self.bench.backend.copy(self.region(rotation, place, launch), initial.all())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<B: Backend> Track for BenchTrack<'_, '_, B> {
+    fn max_batch(&self) -> usize {
+        self.bench.rotation().map_or(1, |rotation| rotation.max_batch)
+    }
+
+    fn sample(&mut self, lane: usize, launches: usize) -> Result<Duration, Rejection> {
+        let (bench, contestant, began) = (self.bench, self.lanes[lane], Instant::now());
+        let rotation = bench.rotation()?;
+        self.observer.inspect(|observer| observer(lane));
+        // Hot copies start over, so that a short batch keeps to the same few.
+        let any_cold = bench.slots.iter().any(|slot| slot.buffer.cold);
+        let first = if any_cold { rotation.launches.replace(rotation.launches.get() + launches) } else { 0 };
+        let batch = first..first + launches;
+        let distinct = if rotation.copies.iter().any(Option::is_some) { launches } else { 1 };
+        let arguments: Vec<_> = (batch.clone().take(distinct))
+            .map(|launch| bench.arguments(contestant, |slot| self.region(rotation, slot, launch)))
+            .collect();
+
+        self.flush(rotation, batch.clone())?;
+        let mut queue =
+            || arguments.iter().cycle().take(launches).try_for_each(|args| bench.launch(contestant, args));
+        let time = bench.backend.time(&mut queue)?;
+        self.restore(rotation, batch)?;
+        rotation.note_work(began);
+        Ok(time)
+    }
+
+    fn warm(&mut self, lane: usize, busy: Duration) -> Result<(), Rejection> {
+        let rotation = self.bench.rotation()?;
+        // A check leaves its result in the working copy of an in-place buffer.
+        self.restore(rotation, 0..1)?;
+        let mut launches = 1;
+        while rotation.note_work(Instant::now()) < busy {
+            if self.sample(lane, launches)? < Duration::from_millis(1) {
+                launches = (launches * 4).min(rotation.max_batch);
+            }
+        }
+        Ok(())
+    }
+
+    fn disturbances(&mut self) -> Vec<Disturbance> {
+        self.bench.backend.conditions().disturbances
+    }
+}

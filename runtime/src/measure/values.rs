@@ -1,0 +1,192 @@
+//! How test data is drawn and outputs are judged, element by element.
+//!
+//! A GPU backend has the same rules as kernels, and a test there holds it to these.
+
+use crate::Type;
+use crate::arith::Number;
+use crate::signature::{Fill, Tolerance};
+
+/// The `index`th word of the `SplitMix64` sequence of `seed`. Any thread can compute any word.
+#[inline]
+pub fn mix(seed: u64, index: u64) -> u64 {
+    let z = seed.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    z ^ (z >> 31)
+}
+
+/// Where a buffer's elements are drawn from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Distribution {
+    /// One of the `count` bit patterns from `low` upwards.
+    Bits { low: u64, count: u64 },
+    /// A float from `low` to `low + width`.
+    Floats { low: f64, width: f64 },
+}
+
+impl Distribution {
+    /// The distribution that a fill stands for, unless it is empty or does not fit the type.
+    pub fn new(fill: Fill, of: Type) -> Option<Self> {
+        let (low, high) = match fill {
+            Fill::Constant(value) => return Some(Self::Bits { low: of.encode(value)?, count: 1 }),
+            Fill::Range(low, high) => (low, high),
+            Fill::Random if of.is_float() => (Number::Int(-1), Number::Int(1)),
+            Fill::Random if of.is_signed() => (Number::Int(-128), Number::Int(128)),
+            Fill::Random => (Number::Int(0), Number::Int(256)),
+        };
+        of.encode(low).filter(|_| low < high)?;
+        if of.is_float() {
+            of.encode(high)?;
+            return Some(Self::Floats { low: low.to_f64(), width: high.to_f64() - low.to_f64() });
+        }
+        let (low, high) = (low.whole()?, high.whole()?);
+        of.encode(Number::Int(high - 1))?;
+        Some(Self::Bits { low: low as u64, count: high.abs_diff(low) })
+    }
+
+    /// The bits of one element. Those beyond the type's size are to be dropped.
+    #[inline]
+    pub fn draw(self, of: Type, seed: u64, index: u64) -> u64 {
+        let word = mix(seed, index);
+        match self {
+            Self::Bits { low, count } => {
+                low.wrapping_add(((u128::from(word) * u128::from(count)) >> 64) as u64)
+            }
+            Self::Floats { low, width } => {
+                of.round(low + width * ((word >> 11) as f64 / (1_u64 << 53) as f64))
+            }
+        }
+    }
+}
+
+/// The magnitudes of a buffer's elements, summed up in integers so that order does not matter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Survey {
+    /// How many are NaN or infinite.
+    pub non_finite: u64,
+    /// How many are finite and not zero.
+    pub nonzero: u64,
+    /// The sum of the biased `f64` exponents of those.
+    pub exponents: u64,
+}
+
+impl Survey {
+    /// Counts one more element.
+    #[inline]
+    pub fn add(&mut self, value: f64) {
+        if !value.is_finite() {
+            self.non_finite += 1;
+        } else if value != 0.0 {
+            self.nonzero += 1;
+            self.exponents += value.abs().to_bits() >> 52;
+        }
+    }
+
+    /// The geometric mean of the magnitudes, roughly. A few huge values do not move it.
+    pub fn typical(&self) -> f64 {
+        if self.nonzero == 0 {
+            return 0.0;
+        }
+        // An exponent alone understates a value by half a binade on average.
+        (self.exponents as f64 / self.nonzero as f64 - 1022.5).exp2()
+    }
+}
+
+/// A [`Tolerance`] applied to one expected output.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Allowance {
+    /// The spec's tolerance.
+    pub tolerance: Tolerance,
+    /// From [`Survey::typical`].
+    pub typical: f64,
+}
+
+impl Allowance {
+    /// No difference at all.
+    pub const EXACT: Self = Self { tolerance: Tolerance::EXACT, typical: 0.0 };
+
+    /// The largest error for an element with this expected value.
+    #[inline]
+    pub fn around(&self, expected: f64) -> f64 {
+        self.tolerance.absolute + self.tolerance.relative * expected.abs().max(self.typical)
+    }
+
+    /// Whether an element passes. NaN matches only NaN, and an infinity only itself.
+    #[inline]
+    pub fn admits(&self, of: Type, got: u64, expected: u64) -> bool {
+        if got == expected {
+            return true;
+        }
+        if !of.is_float() {
+            let error = of.to_integer(got).abs_diff(of.to_integer(expected));
+            return error as f64 <= self.around(of.to_f64(expected));
+        }
+        let (got, expected) = (of.to_f64(got), of.to_f64(expected));
+        if expected.is_finite() {
+            (got - expected).abs() <= self.around(expected)
+        } else {
+            got.is_nan() && expected.is_nan()
+        }
+    }
+}
+
+/// The elements that failed a comparison.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mismatches {
+    /// The lowest index among them.
+    pub first: usize,
+    /// How many there are.
+    pub count: usize,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passes(expected: &[f64], got: f64, index: usize) -> bool {
+        let mut survey = Survey::default();
+        expected.iter().for_each(|&value| survey.add(value));
+        let allowance = Allowance { tolerance: Tolerance::of(Type::F32), typical: survey.typical() };
+        allowance.admits(Type::F32, Type::F32.round(got), Type::F32.round(expected[index]))
+    }
+
+    #[test]
+    fn a_sum_that_cancels_is_judged_by_its_neighbours() {
+        let mut sums = vec![20.0; 100];
+        sums[0] = 1e-6;
+        assert!(passes(&sums, 3e-5, 0));
+        assert!(!passes(&sums, 0.1, 0));
+    }
+
+    #[test]
+    fn tiny_outputs_and_one_huge_value_do_not_loosen_the_check() {
+        assert!(!passes(&[1e-9; 100], 0.0, 0));
+        let mut values = vec![1.0; 1000];
+        values[1] = 1e30;
+        assert!(!passes(&values, 1.001, 0));
+    }
+
+    #[test]
+    fn nan_and_infinity_match_only_their_own_kind() {
+        let expected = [f64::NAN, f64::INFINITY, 1.0];
+        assert!(passes(&expected, -f64::NAN, 0) && passes(&expected, f64::INFINITY, 1));
+        assert!(!passes(&expected, 0.0, 0) && !passes(&expected, f64::NEG_INFINITY, 1));
+        assert!(!passes(&expected, f64::NAN, 2) && !passes(&expected, f64::INFINITY, 2));
+    }
+
+    #[test]
+    fn large_integers_are_compared_exactly() {
+        assert!(!Allowance::EXACT.admits(Type::U64, u64::MAX, u64::MAX - 1));
+    }
+
+    #[test]
+    fn a_range_reaches_its_first_and_last_value_and_no_other() {
+        let range = Distribution::new(Fill::Range(Number::Int(-2), Number::Int(3)), Type::I8).unwrap();
+        let drawn: std::collections::BTreeSet<i8> =
+            (0..500).map(|i| range.draw(Type::I8, 7, i) as i8).collect();
+        assert_eq!(Vec::from_iter(drawn), [-2, -1, 0, 1, 2]);
+        assert_eq!(Distribution::new(Fill::Range(Number::Int(0), Number::Int(257)), Type::U8), None);
+        assert_eq!(Distribution::new(Fill::Range(Number::Int(4), Number::Int(4)), Type::U8), None);
+    }
+}
