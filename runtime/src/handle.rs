@@ -28,6 +28,9 @@ pub(crate) struct Request<'a, O: Op> {
     pub stream: RawStream<'a>,
 }
 
+/// A plan's code once it was first used. An error says that the device will never run it.
+type Lazy<T> = OnceLock<Result<T, DriverError>>;
+
 /// A [`Table`] on one device. The generated `Table` type wraps it, and derefs to it.
 ///
 /// It is `Send` and `Sync`. Once a plan is loaded, a hit takes no lock and allocates nothing.
@@ -37,8 +40,8 @@ pub struct Handle<O: Op, D: Driver> {
     pub(crate) fallback: Option<Box<dyn Fallback<O, D>>>,
     device: Device,
     place: Option<usize>,
-    /// By the plan's place. An error here says that the device will never run the plan.
-    loaded: Box<[OnceLock<Result<D::Loaded, DriverError>>]>,
+    /// By the plan's place.
+    loaded: Box<[Lazy<D::Loaded>]>,
     misses: AtomicU64,
 }
 

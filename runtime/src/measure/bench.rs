@@ -246,6 +246,18 @@ impl<'b, B: Backend> Bench<'b, B> {
         Ok(digest)
     }
 
+    /// The right outputs, as [`Reference::Outputs`] takes them for a bench on another device.
+    ///
+    /// # Errors
+    /// The device's own.
+    pub fn expected_outputs(&self) -> Result<Vec<Vec<u8>>, DriverError> {
+        let download = |(_, expected): (_, Region<'_, B>)| {
+            let mut bytes = vec![0; expected.bytes()];
+            self.backend.read(&mut bytes, expected).map(|()| bytes)
+        };
+        self.outputs().map(download).collect()
+    }
+
     /// Whether the copies that judge contestants are still what [`Bench::prepare`] left.
     ///
     /// A wild write that misses the red zones could hit them, and get innocent contestants blamed.

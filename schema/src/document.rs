@@ -1,0 +1,137 @@
+//! A user's file in memory, and the placing of mistakes in it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use ron::extensions::Extensions;
+use serde::Deserialize;
+
+use crate::diagnostic::suggest;
+use crate::{Diagnostic, Text};
+
+/// Something wrong at a string, before it is known in which file.
+#[derive(Debug)]
+pub(crate) struct Mistake {
+    pub at: Text,
+    pub message: String,
+    pub help: String,
+}
+
+pub(crate) type Checked<T = ()> = Result<T, Mistake>;
+
+pub(crate) fn mistake<T>(at: &Text, message: impl Into<String>, help: impl Into<String>) -> Checked<T> {
+    Err(Mistake { at: at.clone(), message: message.into(), help: help.into() })
+}
+
+/// Refuses the second of two equal names.
+pub(crate) fn require_distinct<'a>(what: &str, names: impl IntoIterator<Item = &'a Text>) -> Checked {
+    let mut seen = std::collections::BTreeSet::new();
+    match names.into_iter().find(|&name| !seen.insert(name)) {
+        Some(name) => {
+            mistake(name, format!("the {what} `{name}` is given twice"), "remove or rename one of the two")
+        }
+        None => Ok(()),
+    }
+}
+
+/// The dialect of both formats: `Cuda(file: …)` with single parentheses, and no `Some(…)`.
+pub(crate) fn dialect() -> ron::Options {
+    ron::Options::default()
+        .with_default_extension(Extensions::IMPLICIT_SOME | Extensions::UNWRAP_VARIANT_NEWTYPES)
+        .with_recursion_limit(64)
+}
+
+#[derive(Debug)]
+pub(crate) struct Document {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Document {
+    pub fn read(path: &Path, limit_mib: u64) -> Result<Self, Diagnostic> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take((limit_mib << 20) + 1).read_to_end(&mut bytes))
+            .map_err(|error| Diagnostic::new(path, format!("cannot be read: {error}"), "check the path"))?;
+        if bytes.len() as u64 > limit_mib << 20 {
+            return Err(Diagnostic::new(path, format!("is over the limit of {limit_mib} MiB"), "split it"));
+        }
+        let text = String::from_utf8(bytes).map_err(|error| {
+            let text = String::from_utf8_lossy(error.as_bytes());
+            Diagnostic::new(path, "is not UTF-8 text", "save it as UTF-8")
+                .at(&text, error.utf8_error().valid_up_to())
+        })?;
+        Ok(Self { path: path.into(), text: text.trim_start_matches('\u{feff}').into() })
+    }
+
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Diagnostic> {
+        dialect().from_str(&self.text).map_err(|error| self.explain(&error))
+    }
+
+    pub fn error_at(&self, offset: usize, message: impl Into<String>, help: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(&self.path, message, help).at(&self.text, offset)
+    }
+
+    pub fn locate(&self, Mistake { at, message, help }: Mistake) -> Diagnostic {
+        let lent =
+            at.address.checked_sub(self.text.as_ptr().addr()).filter(|&offset| offset < self.text.len());
+        // A string with escapes is not lent, so look for how it was written.
+        let offset = lent.or_else(|| self.text.find(&format!("{at:?}")));
+        self.error_at(offset.unwrap_or(usize::MAX), message, help)
+    }
+
+    fn offset_of(&self, ron::error::Position { line, col }: ron::error::Position) -> usize {
+        let start: usize = self.text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum();
+        start + self.text[start..].chars().take(col.saturating_sub(1)).map(char::len_utf8).sum::<usize>()
+    }
+
+    fn explain(&self, error: &ron::error::SpannedError) -> Diagnostic {
+        use ron::Error;
+        if let Some(offset) = self.text.find("\n<<<<<<< ") {
+            return self.error_at(
+                offset + 1,
+                "has an unresolved merge conflict",
+                "keep one side of each conflict",
+            );
+        }
+        let end = self.offset_of(error.span.end);
+        let start = self.offset_of(error.span.start).min(end);
+        // A span may begin with the white space before its token.
+        let offset = (end - self.text[start..end].trim_start().len()).min(self.text.trim_end().len());
+        let (message, help) = match &error.code {
+            Error::NoSuchStructField { expected, found, .. } => {
+                (format!("unknown field `{found}`"), suggest(found, expected.iter().copied()))
+            }
+            Error::NoSuchEnumVariant { expected, found, .. } => {
+                (format!("unknown name `{found}`"), suggest(found, expected.iter().copied()))
+            }
+            Error::MissingStructField { field, outer } => (
+                format!("`{}` lacks the field `{field}`", outer.as_deref().unwrap_or("this")),
+                format!("add `{field}: …` before this closing parenthesis"),
+            ),
+            Error::DuplicateStructField { field, .. } => {
+                (format!("the field `{field}` is given twice"), "keep one of the two".into())
+            }
+            Error::Message(text) => {
+                let (message, help) = text.split_once('\n').unwrap_or((text, ""));
+                (message.into(), help.into())
+            }
+            Error::ExpectedDifferentStructName { expected, found } => (
+                format!("expected `{expected}(…)` but found `{found}(…)`"),
+                "check that this is the right file".into(),
+            ),
+            _ if self.text[end..].trim().is_empty() && error.code != Error::TrailingCharacters => (
+                "ends early: it is truncated, or a bracket is not closed".into(),
+                "close what is open, or restore the file".into(),
+            ),
+            Error::ExpectedString => ("expected a string".into(), "put it in double quotes".into()),
+            Error::ExpectedArray => ("expected a list".into(), "put it in square brackets".into()),
+            other => (
+                other.to_string(),
+                "check the commas, colons, quotes and brackets here and just before".into(),
+            ),
+        };
+        self.error_at(offset, message, help)
+    }
+}

@@ -1,0 +1,215 @@
+//! Parses tokens by precedence climbing.
+
+use std::fmt;
+
+use super::lex::{Token, lex};
+use super::tree::{Binary, Comparison, Function, Node, Unary, level};
+use crate::diagnostic::suggest;
+
+/// The most bytes in an expression.
+pub const MAX_LENGTH: usize = 10_000;
+/// The most operators and brackets between an expression's root and any of its operands.
+pub const MAX_DEPTH: usize = 100;
+
+const KEYWORDS: [&str; 6] = ["and", "or", "not", "in", "if", "else"];
+
+/// Why some text is not an expression.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ParseError {
+    pub(super) message: String,
+    pub(super) help: String,
+}
+
+impl ParseError {
+    pub(super) fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { message: message.into(), help: help.into() }
+    }
+}
+
+impl fmt::Display for ParseError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}; {}", self.message, self.help)
+    }
+}
+
+impl std::error::Error for ParseError {}
+
+type Parsed<T = Node> = Result<T, ParseError>;
+
+pub(super) fn parse(text: &str) -> Parsed {
+    if text.len() > MAX_LENGTH {
+        return Err(ParseError::new(format!("the expression is over {MAX_LENGTH} bytes long"), "split it"));
+    }
+    let mut parser = Parser { tokens: &lex(text)?, depth: 0 };
+    let root = parser.expression(level::IF)?;
+    if parser.tokens.is_empty() { Ok(root) } else { Err(parser.expected("an operator")) }
+}
+
+struct Parser<'a> {
+    tokens: &'a [(Token<'a>, &'a str)],
+    depth: usize,
+}
+
+impl Parser<'_> {
+    /// Takes the next token if it is this keyword or symbol.
+    fn eat(&mut self, wanted: &str) -> bool {
+        let found = self.tokens.first().is_some_and(|(_, text)| *text == wanted);
+        self.tokens = &self.tokens[usize::from(found)..];
+        found
+    }
+
+    fn require(&mut self, wanted: &str) -> Parsed<()> {
+        if self.eat(wanted) { Ok(()) } else { Err(self.expected(&format!("`{wanted}`"))) }
+    }
+
+    fn expected(&self, what: &str) -> ParseError {
+        let place = self.tokens.first().map_or("at its end".into(), |(_, text)| format!("before `{text}`"));
+        ParseError::new(format!("the expression lacks {what} {place}"), "write it as in Python")
+    }
+
+    fn descend(&mut self) -> Parsed<()> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            return Err(ParseError::new(format!("the expression nests over {MAX_DEPTH} deep"), "split it"));
+        }
+        Ok(())
+    }
+
+    /// An expression whose operators all bind at least as tightly as `floor`.
+    fn expression(&mut self, floor: u8) -> Parsed {
+        let outer = self.depth;
+        self.descend()?;
+        let mut node = self.prefixed(floor)?;
+        loop {
+            let before = self.tokens.len();
+            node = self.extend(node, floor)?;
+            if self.tokens.len() == before {
+                self.depth = outer;
+                return Ok(node);
+            }
+            self.descend()?;
+        }
+    }
+
+    fn boxed(&mut self, floor: u8) -> Parsed<Box<Node>> {
+        self.expression(floor).map(Box::new)
+    }
+
+    /// Applies one more operator to `left`, if one follows that binds tightly enough.
+    fn extend(&mut self, left: Node, floor: u8) -> Parsed {
+        for operator in Binary::ALL {
+            let (symbol, own) = operator.symbol_and_level();
+            if own >= floor && self.eat(symbol) {
+                // `**` groups to the right, and takes a signed exponent.
+                let right = self.boxed(if operator == Binary::Power { level::SIGN } else { own + 1 })?;
+                return Ok(Node::Binary(operator, left.into(), right));
+            }
+        }
+        if floor <= level::COMPARE && self.at_comparison() {
+            return self.comparison(left);
+        }
+        Ok(if floor <= level::AND && self.eat("and") {
+            Node::And(left.into(), self.boxed(level::AND + 1)?)
+        } else if floor <= level::OR && self.eat("or") {
+            Node::Or(left.into(), self.boxed(level::OR + 1)?)
+        } else if floor == level::IF && self.eat("if") {
+            let condition = self.boxed(level::OR)?;
+            self.require("else")?;
+            Node::If { condition, then: left.into(), otherwise: self.boxed(level::IF)? }
+        } else {
+            left
+        })
+    }
+
+    fn at_comparison(&self) -> bool {
+        let starts_one =
+            |text| matches!(text, "in" | "not") || Comparison::ALL.iter().any(|c| c.symbol() == text);
+        self.tokens.first().is_some_and(|(_, text)| starts_one(text))
+    }
+
+    fn comparison(&mut self, left: Node) -> Parsed {
+        let mut links = Vec::new();
+        while let Some(link) = Comparison::ALL.into_iter().find(|link| self.eat(link.symbol())) {
+            self.descend()?;
+            links.push((link, self.expression(level::COMPARE + 1)?));
+        }
+        let node = if links.is_empty() {
+            let negated = self.eat("not");
+            self.require("in")?;
+            let close = if self.eat("(") { ")" } else { self.require("[").map(|()| "]")? };
+            let test = Node::In(left.into(), self.list(close)?);
+            if negated { Node::Unary(Unary::Not, test.into()) } else { test }
+        } else {
+            Node::Compare(left.into(), links)
+        };
+        if self.at_comparison() {
+            return Err(ParseError::new(
+                "`in` cannot be chained with another comparison",
+                "join the two with `and`",
+            ));
+        }
+        Ok(node)
+    }
+
+    fn prefixed(&mut self, floor: u8) -> Parsed {
+        if floor <= level::NOT && self.eat("not") {
+            return Ok(Node::Unary(Unary::Not, self.boxed(level::NOT)?));
+        }
+        for (symbol, operator) in [("-", Unary::Minus), ("+", Unary::Plus), ("~", Unary::Invert)] {
+            if self.eat(symbol) {
+                return Ok(Node::Unary(operator, self.boxed(level::SIGN)?));
+            }
+        }
+        if self.eat("(") {
+            let inner = self.expression(level::IF)?;
+            return self.require(")").map(|()| inner);
+        }
+        match self.tokens {
+            [(Token::Literal(value), _), rest @ ..] => {
+                self.tokens = rest;
+                Ok(Node::Value(value.clone()))
+            }
+            [(Token::Word(name), _), rest @ ..] if !KEYWORDS.contains(name) => {
+                self.tokens = rest;
+                if self.eat("(") { self.call(name) } else { Ok(Node::Name((*name).into())) }
+            }
+            _ => Err(self.expected("a value")),
+        }
+    }
+
+    fn list(&mut self, close: &str) -> Parsed<Vec<Node>> {
+        let mut items = Vec::new();
+        while !self.eat(close) {
+            items.push(self.expression(level::IF)?);
+            if !self.eat(",") {
+                return self.require(close).map(|()| items);
+            }
+        }
+        Ok(items)
+    }
+
+    fn call(&mut self, name: &str) -> Parsed {
+        let args = self.list(")")?;
+        let misuse = |usage: &str| {
+            Err(ParseError::new(
+                format!("`{name}` has the wrong arguments"),
+                format!("write `{name}{usage}`"),
+            ))
+        };
+        if name == "alignment" {
+            let [Node::Name(buffer)] = args.as_slice() else { return misuse("(buffer)") };
+            return Ok(Node::Name(format!("alignment({buffer})")));
+        }
+        let bare = name.strip_prefix("math.").unwrap_or(name);
+        let Some(function) = Function::ALL.into_iter().find(|function| function.name() == bare) else {
+            let known = Function::ALL.map(Function::name).into_iter().chain(["alignment"]);
+            return Err(ParseError::new(format!("unknown function `{name}`"), suggest(bare, known)));
+        };
+        let (counts, usage) = match function {
+            Function::Min | Function::Max => (2..=MAX_DEPTH, "(a, b, …)"),
+            Function::CeilDiv => (2..=2, "(a, b)"),
+            _ => (1..=1, "(x)"),
+        };
+        if counts.contains(&args.len()) { Ok(Node::Call(function, args)) } else { misuse(usage) }
+    }
+}

@@ -1,0 +1,194 @@
+//! The syntax tree of an expression.
+
+use crate::Value;
+
+/// An operator with two operands, both always evaluated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Binary {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    FloorDivide,
+    Modulo,
+    Power,
+    ShiftLeft,
+    ShiftRight,
+    BitAnd,
+    BitXor,
+    BitOr,
+}
+
+/// A prefix operator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Unary {
+    Plus,
+    Minus,
+    Invert,
+    Not,
+}
+
+/// A link in a chain of comparisons.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+/// A built-in function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Function {
+    Min,
+    Max,
+    Abs,
+    CeilDiv,
+    Ceil,
+    Floor,
+    Round,
+    Int,
+    Float,
+    Bool,
+    Sqrt,
+    Log2,
+}
+
+/// A node of the tree.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Node {
+    Value(Value),
+    /// Also `device.arch` and `alignment(input)`, which are names with an odd spelling.
+    Name(String),
+    Unary(Unary, Box<Node>),
+    Binary(Binary, Box<Node>, Box<Node>),
+    /// `a < b <= c`.
+    Compare(Box<Node>, Vec<(Comparison, Node)>),
+    /// `needle in [a, b]`.
+    In(Box<Node>, Vec<Node>),
+    And(Box<Node>, Box<Node>),
+    Or(Box<Node>, Box<Node>),
+    /// `then if condition else otherwise`.
+    If {
+        condition: Box<Node>,
+        then: Box<Node>,
+        otherwise: Box<Node>,
+    },
+    Call(Function, Vec<Node>),
+}
+
+/// How tightly each level of Python's grammar binds.
+pub(super) mod level {
+    pub const IF: u8 = 0;
+    pub const OR: u8 = 1;
+    pub const AND: u8 = 2;
+    pub const NOT: u8 = 3;
+    pub const COMPARE: u8 = 4;
+    pub const SIGN: u8 = 11;
+    pub const POWER: u8 = 12;
+    pub const ATOM: u8 = 13;
+}
+
+impl Binary {
+    pub(super) const ALL: [Self; 12] = {
+        use Binary::*;
+        [
+            Add,
+            Subtract,
+            Multiply,
+            Divide,
+            FloorDivide,
+            Modulo,
+            Power,
+            ShiftLeft,
+            ShiftRight,
+            BitAnd,
+            BitXor,
+            BitOr,
+        ]
+    };
+
+    pub(super) fn symbol_and_level(self) -> (&'static str, u8) {
+        match self {
+            Self::BitOr => ("|", 5),
+            Self::BitXor => ("^", 6),
+            Self::BitAnd => ("&", 7),
+            Self::ShiftLeft => ("<<", 8),
+            Self::ShiftRight => (">>", 8),
+            Self::Add => ("+", 9),
+            Self::Subtract => ("-", 9),
+            Self::Multiply => ("*", 10),
+            Self::Divide => ("/", 10),
+            Self::FloorDivide => ("//", 10),
+            Self::Modulo => ("%", 10),
+            Self::Power => ("**", level::POWER),
+        }
+    }
+}
+
+impl Comparison {
+    pub(super) const ALL: [Self; 6] =
+        [Self::Equal, Self::NotEqual, Self::Less, Self::LessOrEqual, Self::Greater, Self::GreaterOrEqual];
+
+    /// The operator, which Python and Rust spell alike.
+    pub fn symbol(self) -> &'static str {
+        ["==", "!=", "<", "<=", ">", ">="][self as usize]
+    }
+}
+
+impl Function {
+    pub(super) const ALL: [Self; 12] = {
+        use Function::*;
+        [Min, Max, Abs, CeilDiv, Ceil, Floor, Round, Int, Float, Bool, Sqrt, Log2]
+    };
+
+    pub(super) fn name(self) -> &'static str {
+        ["min", "max", "abs", "ceil_div", "ceil", "floor", "round", "int", "float", "bool", "sqrt", "log2"]
+            [self as usize]
+    }
+}
+
+impl Node {
+    /// Calls `visit` with this node and all below it.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
+        visit(self);
+        match self {
+            Self::Value(_) | Self::Name(_) => {}
+            Self::Unary(_, a) => a.walk(visit),
+            Self::Binary(_, a, b) | Self::And(a, b) | Self::Or(a, b) => {
+                [a, b].into_iter().for_each(|n| n.walk(visit))
+            }
+            Self::If { condition, then, otherwise } => {
+                [condition, then, otherwise].into_iter().for_each(|n| n.walk(visit))
+            }
+            Self::Compare(first, links) => {
+                first.walk(visit);
+                links.iter().for_each(|(_, node)| node.walk(visit));
+            }
+            Self::In(needle, items) => {
+                needle.walk(visit);
+                items.iter().for_each(|node| node.walk(visit));
+            }
+            Self::Call(_, args) => args.iter().for_each(|node| node.walk(visit)),
+        }
+    }
+
+    /// The names that it uses, with repeats.
+    pub fn names(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        self.walk(&mut |node| {
+            if let Self::Name(name) = node {
+                names.push(name.as_str());
+            }
+        });
+        names
+    }
+}

@@ -1,0 +1,34 @@
+//! The two files of pretune, and the expression language that both use.
+//!
+//! A [`Spec`] says what to tune; [`Results`] hold what tuning found. Both are RON, and both are
+//! validated as they load: a mistake comes back as a [`Diagnostic`] with its file, line and fix.
+
+mod diagnostic;
+mod digest;
+mod document;
+pub mod expr;
+mod map;
+mod mirror;
+mod recipe;
+pub mod results;
+pub mod shapes;
+mod signature;
+pub mod spec;
+mod text;
+mod value;
+
+pub use diagnostic::Diagnostic;
+pub use digest::{digest, read_source};
+pub use expr::Expr;
+pub use map::Map;
+pub use recipe::{Invocation, Recipe};
+pub use results::Results;
+pub use signature::{Arg, Buffer, Fill, Scalar, Scope, Scratch, Signature, Tolerance};
+pub use spec::Spec;
+pub use text::Text;
+pub use value::{Key, Params, Value, plan_id};
+
+/// Modules for `#[serde(with)]`, for the runtime's types.
+pub mod with {
+    pub use crate::mirror::{DeviceDef, MethodDef, RejectionDef, TargetDef, disturbances};
+}

@@ -1,0 +1,160 @@
+//! How the runtime's types are written down. The runtime itself has no serde.
+
+use pretune::cuda::Target;
+use pretune::measure::{Disturbance, Load, Method, Reason, Rejection, Sampling};
+use pretune::signature::Access;
+use pretune::{Cpu, CpuArch, Device, Gpu, Type};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+
+/// Mirrors a `non_exhaustive` enum of unit variants, which `#[serde(remote)]` cannot.
+macro_rules! mirror {
+    ($mirror:ident of $remote:ident: $($variant:ident $(or $($alias:literal)|+)?),*) => {
+        #[derive(Serialize, Deserialize)]
+        pub(crate) enum $mirror {
+            $($(#[serde($(alias = $alias),+)])? $variant),*
+        }
+
+        #[allow(dead_code, unreachable_patterns)]
+        impl $mirror {
+            fn new<E: ser::Error>(remote: $remote) -> Result<Self, E> {
+                match remote {
+                    $($remote::$variant => Ok(Self::$variant),)*
+                    other => Err(E::custom(format!("{other:?} cannot be written"))),
+                }
+            }
+
+            fn remote(self) -> $remote {
+                match self { $(Self::$variant => $remote::$variant),* }
+            }
+
+            pub(crate) fn serialize<S: Serializer>(remote: &$remote, serializer: S) -> Result<S::Ok, S::Error> {
+                Serialize::serialize(&Self::new(*remote)?, serializer)
+            }
+
+            pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<$remote, D::Error> {
+                <Self as Deserialize>::deserialize(deserializer).map(Self::remote)
+            }
+        }
+    };
+}
+
+mirror!(TypeDef of Type:
+    F64 or "f64", F32 or "f32", F16 or "f16", Bf16 or "bf16" | "BF16",
+    I64 or "i64", I32 or "i32", I16 or "i16", I8 or "i8",
+    U64 or "u64", U32 or "u32", U16 or "u16", U8 or "u8", Usize or "usize");
+mirror!(AccessDef of Access: Read or "read", Write or "write", ReadWrite or "readwrite" | "read_write");
+mirror!(SamplingDef of Sampling: Race, Once, MedianOfThree, UntilStable);
+mirror!(LoadDef of Load: Burst, Sustained);
+mirror!(DisturbanceDef of Disturbance: PowerCap, Throttled, OtherProcess);
+mirror!(ReasonDef of Reason: Compile, Launch, WrongOutput, StrayWrite, Crash, Timeout, OutOfMemory);
+mirror!(CpuArchDef of CpuArch: X86_64, Aarch64, Other);
+
+/// For a [`Method`].
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Method", rename = "Method", deny_unknown_fields)]
+pub struct MethodDef {
+    #[serde(with = "SamplingDef")]
+    sampling: Sampling,
+    #[serde(with = "LoadDef")]
+    load: Load,
+}
+
+/// For a [`Rejection`].
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Rejection")]
+pub struct RejectionDef {
+    #[serde(with = "ReasonDef")]
+    reason: Reason,
+    detail: String,
+}
+
+/// For a list of [`Disturbance`]s.
+#[allow(missing_docs)]
+pub mod disturbances {
+    use super::{Deserialize, Deserializer, Disturbance, DisturbanceDef, Serializer};
+
+    pub fn serialize<S: Serializer>(list: &[Disturbance], serializer: S) -> Result<S::Ok, S::Error> {
+        let mirrored: Result<Vec<_>, _> = list.iter().copied().map(DisturbanceDef::new).collect();
+        serializer.collect_seq(mirrored?)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Disturbance>, D::Error> {
+        Ok(Vec::deserialize(deserializer)?.into_iter().map(DisturbanceDef::remote).collect())
+    }
+}
+
+/// For a [`Target`].
+#[derive(Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum TargetDef {
+    Cubin(u32),
+    Ptx(u32),
+}
+
+#[allow(missing_docs)]
+impl TargetDef {
+    pub fn serialize<S: Serializer>(target: &Target, serializer: S) -> Result<S::Ok, S::Error> {
+        match *target {
+            Target::Cubin(arch) => Self::Cubin(arch).serialize(serializer),
+            Target::Ptx(arch) => Self::Ptx(arch).serialize(serializer),
+            other => Err(ser::Error::custom(format!("{other:?} cannot be written"))),
+        }
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Target, D::Error> {
+        Ok(match <Self as Deserialize>::deserialize(deserializer)? {
+            Self::Cubin(arch) => Target::Cubin(arch),
+            Self::Ptx(arch) => Target::Ptx(arch),
+        })
+    }
+}
+
+/// For a [`Device`].
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[allow(missing_docs)]
+pub enum DeviceDef {
+    Cuda {
+        arch: u32,
+        multiprocessors: u32,
+        cache_kib: u32,
+        memory_class_gib: u32,
+    },
+    Cpu {
+        #[serde(with = "CpuArchDef")]
+        arch: CpuArch,
+        features: Vec<String>,
+    },
+}
+
+#[allow(missing_docs)]
+impl DeviceDef {
+    pub fn serialize<S: Serializer>(device: &Device, serializer: S) -> Result<S::Ok, S::Error> {
+        let mirrored = match *device {
+            Device::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib }) => {
+                Self::Cuda { arch, multiprocessors, cache_kib, memory_class_gib }
+            }
+            Device::Cpu(cpu) => {
+                Self::Cpu { arch: cpu.arch, features: cpu.feature_names().map(Into::into).collect() }
+            }
+            other => return Err(ser::Error::custom(format!("{other:?} cannot be written"))),
+        };
+        Serialize::serialize(&mirrored, serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Device, D::Error> {
+        Ok(match <Self as Deserialize>::deserialize(deserializer)? {
+            Self::Cuda { arch, multiprocessors, cache_kib, memory_class_gib } => {
+                Device::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib })
+            }
+            Self::Cpu { arch, features } => {
+                let features = features.iter().try_fold(0, |bits, name| {
+                    let bit = Cpu::FEATURES.iter().position(|known| known == name);
+                    bit.map(|bit| bits | 1 << bit)
+                        .ok_or_else(|| de::Error::unknown_variant(name, &Cpu::FEATURES))
+                })?;
+                Device::Cpu(Cpu { arch, features })
+            }
+        })
+    }
+}

@@ -1,0 +1,111 @@
+//! Whether results still describe the files around them.
+
+use std::path::{Path, PathBuf};
+
+use super::{DeviceResults, Kernel, Reference, Results, Source, kernel_folder};
+use crate::spec::{self, KernelSpec};
+use crate::{Diagnostic, Spec, digest, read_source};
+
+fn beside(results: &Path, relative: &str) -> PathBuf {
+    results.with_file_name("").join(relative)
+}
+
+/// A path as a shell takes it.
+fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+impl Results {
+    /// Every file, other than the kernel folder, whose change can make these results stale.
+    pub fn inputs(&self, path: &Path) -> Vec<PathBuf> {
+        let of_device = |section: &'_ DeviceResults| {
+            let files = section.sources_and_reference().flat_map(|source| source.built_from.files.names());
+            files.chain([section.spec.as_str()]).map(|file| beside(path, file)).collect::<Vec<_>>()
+        };
+        self.devices.iter().flat_map(of_device).collect()
+    }
+
+    /// What changed since tuning, each with the command that mends it. `path` is this file's own.
+    pub fn staleness(&self, path: &Path) -> Vec<Diagnostic> {
+        self.devices.iter().flat_map(|section| section.staleness(path)).collect()
+    }
+}
+
+impl DeviceResults {
+    /// The command that tunes this device again.
+    pub fn remedy(&self, path: &Path) -> String {
+        format!(
+            "on {}, run `pretune tune {} -o {}`",
+            self.name,
+            quoted(&beside(path, &self.spec)),
+            quoted(path)
+        )
+    }
+
+    /// The content of a kernel's file.
+    ///
+    /// # Errors
+    /// If the file is missing, or is not the one that was saved.
+    pub fn read_kernel(&self, path: &Path, kernel: &Kernel) -> Result<Vec<u8>, Diagnostic> {
+        let file = kernel_folder(path).join(kernel.file.as_str());
+        let help = || format!("restore it from version control, or {}", self.remedy(path));
+        match std::fs::read(&file) {
+            Ok(content) if kernel.format.file_name(&content) == *kernel.file => Ok(content),
+            Ok(_) => Err(Diagnostic::new(&file, "is not the kernel that was tuned", help())),
+            Err(error) => {
+                Err(Diagnostic::new(&file, format!("this tuned kernel cannot be read: {error}"), help()))
+            }
+        }
+    }
+
+    fn staleness(&self, path: &Path) -> Vec<Diagnostic> {
+        let mut causes = Vec::new();
+        for (file, hash) in self.sources_and_reference().flat_map(|source| source.built_from.files.iter()) {
+            let file = beside(path, file);
+            match read_source(&file) {
+                Ok(text) if digest([&text]) == **hash => {}
+                Ok(_) => causes.push(format!("{} changed since tuning", file.display())),
+                Err(error) => {
+                    causes.push(format!("{} was tuned but cannot be read now: {error}", file.display()))
+                }
+            }
+        }
+        // Results may be shipped without their spec.
+        if let Ok(spec) = Spec::read(&beside(path, &self.spec), false) {
+            causes.extend(
+                self.changes_in(&spec)
+                    .map(|what| format!("{what} changed in {} since tuning", spec.path().display())),
+            );
+        }
+        causes.dedup();
+        causes
+            .into_iter()
+            .map(|cause| Diagnostic::new(path, format!("is stale: {cause}"), self.remedy(path)))
+            .collect()
+    }
+
+    /// New values and shapes are not listed: they leave the saved plans right.
+    fn changes_in(&self, spec: &Spec) -> impl Iterator<Item = String> {
+        let mut pairs: Vec<(&Source, &KernelSpec)> = Vec::new();
+        pairs.extend(spec.sources.iter().filter_map(|now| Some((self.source(&now.recipe.name)?, now))));
+        if let (Reference::Kernel(then), spec::Reference::Kernel(now)) = (&self.reference, &spec.reference) {
+            pairs.push((then, now));
+        }
+        let changed = pairs.into_iter().filter_map(|(then, now)| {
+            let differences = [
+                ("entry", then.built_from.entry != now.entry),
+                ("options", then.built_from.options != now.options),
+                ("launch", then.recipe.invocation != now.recipe.invocation),
+                ("conditions", then.recipe.require != now.recipe.require),
+            ];
+            let (what, _) = differences.into_iter().find(|(_, differs)| *differs)?;
+            Some(format!("the {what} of `{}`", now.recipe.name))
+        });
+        (self.signature() != spec.signature)
+            .then(|| "the key or the arguments".into())
+            .into_iter()
+            .chain(changed)
+    }
+}

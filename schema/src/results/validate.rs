@@ -1,0 +1,82 @@
+//! Checks that results are consistent, since they may have been edited or merged by hand.
+
+use std::collections::BTreeSet;
+
+use pretune::Code;
+
+use super::{DeviceResults, Entry, Plan, Results};
+use crate::document::{Checked, mistake, require_distinct};
+use crate::{Signature, Text};
+
+const MEND: &str = "restore the file from version control, or remove this part and tune again";
+
+fn require(holds: bool, at: &Text, message: impl FnOnce() -> String) -> Checked {
+    if holds { Ok(()) } else { mistake(at, message(), MEND) }
+}
+
+impl Results {
+    pub(super) fn validate(&self) -> Checked {
+        crate::spec::validate::op_name(&self.op)?;
+        let mut seen = BTreeSet::new();
+        self.devices.iter().try_for_each(|section| {
+            require(seen.insert(section.device), &section.name, || {
+                format!("the device `{}` appears twice", section.name)
+            })?;
+            section.validate()
+        })
+    }
+}
+
+impl DeviceResults {
+    fn validate(&self) -> Checked {
+        let signature = self.signature();
+        signature.validate(&self.name)?;
+        require_distinct("source", self.sources.iter().map(|source| &source.recipe.name))?;
+        for (id, kernel) in self.kernels.iter() {
+            let is_plain = kernel.file.chars().all(|c| c.is_ascii_alphanumeric() || c == '.')
+                && !kernel.file.starts_with('.');
+            require(is_plain, id, || format!("`{}` is not the name of a kernel's file", kernel.file))?;
+        }
+        for source in self.sources_and_reference() {
+            source.recipe.validate(&signature)?;
+            for id in &source.default_kernels {
+                require(self.kernels.get(id).is_some(), id, || format!("there is no kernel `{id}`"))?;
+            }
+        }
+        for (place, entry) in self.entries.iter().enumerate() {
+            let at = entry.key.iter().next().map_or(&self.name, |(name, _)| name);
+            let fits = entry.key.names().eq(self.key.iter().map(Text::as_str))
+                && entry.key.values().all(|&size| i64::try_from(size).is_ok());
+            require(fits, at, || format!("the key {} does not fit the op", entry.key))?;
+            let follows = place == 0 || self.entries[place - 1].key < entry.key;
+            require(follows, at, || format!("the key {} is repeated or out of order", entry.key))?;
+            require(!entry.plans.is_empty(), at, || format!("the key {} has no plan", entry.key))?;
+            require(entry.default_us.is_none_or(is_time), at, || {
+                "the default's time is not a positive number".into()
+            })?;
+            entry.plans.iter().try_for_each(|plan| self.validate_plan(&signature, entry, plan))?;
+        }
+        Ok(())
+    }
+
+    fn validate_plan(&self, signature: &Signature, entry: &Entry, plan: &Plan) -> Checked {
+        let at = &plan.source;
+        let Some(source) = self.source(at) else {
+            return mistake(at, format!("there is no source `{at}`"), MEND);
+        };
+        require(plan.params.names().eq(source.recipe.default.names()), at, || {
+            format!("these are not the parameters of `{at}`")
+        })?;
+        let times = [plan.time_us, plan.interval_us.0, plan.interval_us.1];
+        require(times.into_iter().all(is_time), at, || "a time is not a positive number".into())?;
+        let runs_here =
+            self.kernels.get(&plan.kernel).is_some_and(|kernel| kernel.format.runs_on(&self.device));
+        require(runs_here, &plan.kernel, || format!("there is no kernel `{}` for this device", plan.kernel))?;
+        let legal = source.recipe.admits(signature, &plan.params, &signature.scope(&entry.key, &self.device));
+        require(legal, at, || format!("the plan {} is not legal for its key, {}", plan.params, entry.key))
+    }
+}
+
+fn is_time(us: f64) -> bool {
+    us > 0.0 && us.is_finite()
+}
