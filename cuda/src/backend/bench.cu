@@ -1,0 +1,131 @@
+// The kernels behind `GpuBackend`. They follow `pretune::measure` bit for bit, and a test compares
+// the two. They ship as `bench.ptx`, so that the live tuner needs no compiler; to make that again:
+//
+//     PRETUNE_BLESS=1 cargo test -p pretune-cuda --features nvrtc --test nvrtc -- --ignored
+
+typedef unsigned long long u64;
+
+enum Kind { Unsigned, Signed, F64, F32, F16, Bf16 };
+
+#define EACH(i, n) \
+    _Pragma("unroll 1") for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < (n); i += gridDim.x * (u64)blockDim.x)
+
+static __device__ u64 mix(u64 seed, u64 index) {
+    u64 z = seed + (index + 1) * 0x9e3779b97f4a7c15ull;
+    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9ull;
+    z = (z ^ (z >> 27)) * 0x94d049bb133111ebull;
+    return z ^ (z >> 31);
+}
+
+static __device__ u64 load(const void* data, u64 i, u64 size) {
+    if (size == 1) return ((const unsigned char*)data)[i];
+    if (size == 2) return ((const unsigned short*)data)[i];
+    if (size == 4) return ((const unsigned*)data)[i];
+    return ((const u64*)data)[i];
+}
+
+static __device__ long long sign_extend(u64 bits, u64 size) {
+    return (long long)(bits << (64 - 8 * size)) >> (64 - 8 * size);
+}
+
+static __device__ double to_double(u64 bits, u64 kind, u64 size) {
+    float single = __uint_as_float(kind == Bf16 ? bits << 16 : bits);
+    if (kind == F16) asm("cvt.f32.f16 %0, %1;" : "=f"(single) : "h"((unsigned short)bits));
+    if (kind == Unsigned) return bits;
+    if (kind == Signed) return sign_extend(bits, size);
+    return kind == F64 ? __longlong_as_double(bits) : single;
+}
+
+static __device__ u64 round_to(double x, u64 kind) {
+    if (kind == F64) return __double_as_longlong(x);
+    if (kind == F32) return __float_as_uint(__double2float_rn(x));
+    u64 fraction_bits = kind == F16 ? 10 : 7, lowest = kind == F16 ? 1009 : 897;
+    u64 exponent = max((u64)__double_as_longlong(fabs(x)) >> 52, lowest);
+    u64 anchor = (exponent + 52 - fraction_bits) << 52;
+    u64 steps = __double_as_longlong(__dadd_rn(fabs(x), __longlong_as_double(anchor))) - anchor;
+    return (u64)__double_as_longlong(x) >> 63 << 15 | (((exponent - lowest) << fraction_bits) + steps);
+}
+
+// Adds a value of every thread to a total, with one atomic a warp.
+static __device__ void accumulate(u64* total, u64 value) {
+    for (int lane = 16; lane > 0; lane /= 2) value += __shfl_down_sync(~0u, value, lane);
+    if (threadIdx.x % 32 == 0 && value != 0) atomicAdd(total, value);
+}
+
+// Keeps the stream waiting until the host has queued a whole sample and written `ticket` to
+// `flags[0]`. It gives up after `patience_ns`, and says so in `flags[1]`.
+extern "C" __global__ void hold(volatile u64* flags, u64 ticket, u64 patience_ns) {
+    u64 start, now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+    while (flags[0] != ticket) {
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+        if (now - start > patience_ns) {
+            flags[1] = ticket;
+            return;
+        }
+    }
+}
+
+// With a `count`, draws bit patterns from `low` upwards; with none, floats.
+extern "C" __global__ void fill(void* data, u64 len, u64 kind, u64 size, u64 seed, u64 low, u64 count, double width) {
+    EACH(i, len) {
+        u64 word = mix(seed, i);
+        double x = __dadd_rn(__longlong_as_double(low), __dmul_rn(width, (word >> 11) * 0x1p-53));
+        u64 bits = count ? low + __umul64hi(word, count) : round_to(x, kind);
+        if (size == 1) ((unsigned char*)data)[i] = bits;
+        if (size == 2) ((unsigned short*)data)[i] = bits;
+        if (size == 4) ((unsigned*)data)[i] = bits;
+        if (size == 8) ((u64*)data)[i] = bits;
+    }
+}
+
+extern "C" __global__ void survey(u64* totals, const void* data, u64 len, u64 kind, u64 size) {
+    u64 non_finite = 0, nonzero = 0, exponents = 0;
+    EACH(i, len) {
+        double x = fabs(to_double(load(data, i, size), kind, size));
+        non_finite += !isfinite(x);
+        if (isfinite(x) && x != 0) nonzero += 1, exponents += (u64)__double_as_longlong(x) >> 52;
+    }
+    accumulate(totals, non_finite);
+    accumulate(totals + 1, nonzero);
+    accumulate(totals + 2, exponents);
+}
+
+// `totals` gets the number of mismatches, and the complement of the lowest index among them.
+extern "C" __global__ void compare(u64* totals, const void* got, const void* expected, u64 len, u64 kind, u64 size,
+                                   double absolute, double relative, double typical) {
+    // Most outputs match to the bit, so whole groups of 16 bytes are tried first.
+    u64 group = 16 / size, count = 0, first = ~0ull;
+    bool aligned = ((u64)got | (u64)expected) % 16 == 0;
+    EACH(g, (len + group - 1) / group) {
+        u64 end = min((g + 1) * group, len);
+        if (aligned && end == (g + 1) * group) {
+            ulonglong2 a = ((const ulonglong2*)got)[g], b = ((const ulonglong2*)expected)[g];
+            if (a.x == b.x && a.y == b.y) continue;
+        }
+#pragma unroll 1
+        for (u64 i = g * group; i < end; i++) {
+            u64 a = load(got, i, size), b = load(expected, i, size);
+            if (a == b) continue;
+            double x = to_double(a, kind, size), y = to_double(b, kind, size), error = fabs(x - y);
+            if (kind == Unsigned) error = a > b ? a - b : b - a;
+            if (kind == Signed) {
+                long long p = sign_extend(a, size), q = sign_extend(b, size);
+                error = p > q ? (u64)p - (u64)q : (u64)q - (u64)p;
+            }
+            double allowed = __dadd_rn(absolute, __dmul_rn(relative, fmax(fabs(y), typical)));
+            if (isfinite(y) ? error <= allowed : isnan(x) && isnan(y)) continue;
+            count += 1;
+            first = min(first, i);
+        }
+    }
+    accumulate(totals, count);
+    if (count) atomicMax(totals + 1, ~first);
+}
+
+// `data` is aligned to 8 bytes.
+extern "C" __global__ void digest(u64* totals, const void* data, u64 bytes) {
+    u64 words = bytes / 8, sum = 0;
+    EACH(i, words + bytes % 8) sum += mix(i < words ? ((const u64*)data)[i] : load(data, 7 * words + i, 1), i);
+    accumulate(totals, sum);
+}

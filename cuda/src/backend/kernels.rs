@@ -1,0 +1,80 @@
+//! The kernels of `bench.cu`, all of whose parameters are 64-bit words.
+
+use pretune::driver::Argument;
+use pretune::{Geometry, Type};
+
+use super::stream::Stream;
+use crate::library::Result;
+use crate::module::Module;
+use crate::{Gpu, LoadedKernel};
+
+const THREADS: u32 = 256;
+
+pub struct Kernels {
+    pub hold: Kernel,
+    pub fill: Kernel,
+    pub survey: Kernel,
+    pub compare: Kernel,
+    pub digest: Kernel,
+}
+
+pub struct Kernel {
+    loaded: LoadedKernel,
+    /// Enough to fill the GPU.
+    max_blocks: u32,
+}
+
+impl Kernels {
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        let module = Module::new(gpu, include_bytes!("bench.ptx"))?;
+        let kernel = |name, words| {
+            let loaded = LoadedKernel::within(module.clone(), name, &Vec::from_iter(0..words), &[])?;
+            Result::Ok(Kernel { loaded, max_blocks: 8 * gpu.identity().multiprocessors })
+        };
+        Ok(Self {
+            hold: kernel("hold", 3)?,
+            fill: kernel("fill", 8)?,
+            survey: kernel("survey", 5)?,
+            compare: kernel("compare", 9)?,
+            digest: kernel("digest", 3)?,
+        })
+    }
+}
+
+impl Kernel {
+    /// Launches enough threads to stride over this many items.
+    ///
+    /// # Safety
+    /// The words must be what the kernel takes.
+    pub unsafe fn sweep(&self, items: usize, words: &[u64], stream: &Stream) -> Result {
+        let blocks = (items / THREADS as usize).clamp(1, self.max_blocks as usize) as u32;
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.launch(
+                Geometry { grid: [blocks, 1, 1], block: [THREADS, 1, 1], shared_bytes: 0 },
+                words,
+                stream,
+            )
+        }
+    }
+
+    /// # Safety
+    /// The words must be what the kernel takes.
+    pub unsafe fn launch(&self, geometry: Geometry, words: &[u64], stream: &Stream) -> Result {
+        let args: Vec<_> = words.iter().copied().map(Argument::scalar).collect();
+        // SAFETY: the caller's promise.
+        unsafe { self.loaded.launch(geometry, &args, stream.borrow()) }
+    }
+}
+
+/// The `len`, `kind` and `size` by which the kernels know some bytes.
+pub fn describe(bytes: usize, of: Type) -> [u64; 3] {
+    let kind = match of {
+        Type::F64 => 2,
+        Type::F32 => 3,
+        Type::F16 => 4,
+        Type::Bf16 => 5,
+        integer => integer.is_signed().into(),
+    };
+    [(bytes / of.size()) as u64, kind, of.size() as u64]
+}

@@ -1,0 +1,210 @@
+//! A GPU's memory and stopwatch, for `pretune::measure`.
+
+mod kernels;
+mod nvml;
+mod stopwatch;
+mod stream;
+
+use std::time::Duration;
+
+use cudarc::driver::sys;
+use pretune::Type;
+use pretune::driver::RawStream;
+use pretune::measure::{
+    Allocation, Allowance, Backend, Conditions, Distribution, Laboratory, Mismatches, Region, Survey,
+};
+
+use self::kernels::{Kernels, describe};
+use self::nvml::Monitor;
+use self::stopwatch::Stopwatch;
+use self::stream::Stream;
+use crate::Gpu;
+use crate::library::{Result, check, outside_capture, query};
+
+/// A GPU as a [`Backend`], with a stream of its own. Its context must stay current on the thread.
+pub struct GpuBackend {
+    stopwatch: Stopwatch,
+    kernels: Kernels,
+    /// Where the kernels leave their sums.
+    totals: Allocation<Self>,
+    stream: Stream,
+    monitor: Option<Monitor>,
+    cache_bytes: usize,
+}
+
+struct DeviceMemory(u64);
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        // SAFETY: `allocate` got this address, and freeing waits for the work that uses it.
+        outside_capture(|| unsafe { sys::cuMemFree_v2(self.0) });
+    }
+}
+
+fn allocate(bytes: usize) -> Result<Allocation<GpuBackend>> {
+    let doing = format!("allocating {bytes} bytes");
+    // SAFETY: the pointer is valid for the call.
+    let address =
+        outside_capture(|| query(0, &doing, |out| unsafe { sys::cuMemAlloc_v2(out, bytes.max(1)) }))?;
+    // SAFETY: the owner frees these bytes only when it is dropped.
+    Ok(unsafe { Allocation::new(address, bytes, DeviceMemory(address)) })
+}
+
+impl GpuBackend {
+    /// A backend that does not watch the card's state.
+    ///
+    /// # Errors
+    /// The driver's own.
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        outside_capture(|| {
+            Ok(Self {
+                kernels: Kernels::new(gpu)?,
+                stopwatch: Stopwatch::new()?,
+                totals: allocate(24)?,
+                stream: Stream::new()?,
+                monitor: None,
+                cache_bytes: gpu.identity().cache_kib as usize * 1024,
+            })
+        })
+    }
+
+    /// A backend that reads clocks, throttling and other processes from NVML, where that is present.
+    ///
+    /// # Errors
+    /// The driver's own.
+    pub fn monitored(gpu: &Gpu) -> Result<Self> {
+        Ok(Self { monitor: Monitor::new(&gpu.bus_id()?), ..Self::new(gpu)? })
+    }
+
+    /// Runs a kernel whose first parameter is `totals`, and reads those.
+    fn total(&self, kernel: &kernels::Kernel, items: usize, words: &[u64]) -> Result<[u64; 3]> {
+        let totals = self.totals.all();
+        self.set(totals, 0)?;
+        // SAFETY: the words come from live regions, and `totals` has room for three sums.
+        unsafe { kernel.sweep(items, &[&[totals.address()], words].concat(), &self.stream) }?;
+        let mut bytes = [[0; 8]; 3];
+        self.read(bytes.as_flattened_mut(), totals)?;
+        Ok(bytes.map(u64::from_le_bytes))
+    }
+}
+
+impl Backend for GpuBackend {
+    const IS_HOST: bool = false;
+    /// Building a graph costs the host about 8 µs a launch.
+    const MAX_BATCH: usize = 256;
+
+    fn stream(&self) -> RawStream<'_> {
+        self.stream.borrow()
+    }
+
+    fn cache_bytes(&self) -> usize {
+        self.cache_bytes
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Allocation<Self>> {
+        allocate(bytes)
+    }
+
+    fn write(&self, to: Region<'_, Self>, from: &[u8]) -> Result {
+        let bytes = from.len().min(to.bytes());
+        // SAFETY: both sides have this many bytes, and the copy is waited for.
+        check(
+            unsafe { sys::cuMemcpyHtoDAsync_v2(to.address(), from.as_ptr().cast(), bytes, self.stream.0) },
+            "uploading",
+        )?;
+        self.stream.synchronize()
+    }
+
+    fn read(&self, to: &mut [u8], from: Region<'_, Self>) -> Result {
+        let bytes = from.bytes().min(to.len());
+        // SAFETY: both sides have this many bytes, and the copy is waited for.
+        let code = unsafe {
+            sys::cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from.address(), bytes, self.stream.0)
+        };
+        self.stream.synchronize().and(check(code, "downloading"))
+    }
+
+    fn copy(&self, to: Region<'_, Self>, from: Region<'_, Self>) -> Result {
+        let bytes = from.bytes().min(to.bytes());
+        // SAFETY: both sides have this many bytes.
+        check(
+            unsafe { sys::cuMemcpyDtoDAsync_v2(to.address(), from.address(), bytes, self.stream.0) },
+            "copying",
+        )
+    }
+
+    fn set(&self, region: Region<'_, Self>, byte: u8) -> Result {
+        // SAFETY: the region has this many bytes.
+        check(
+            unsafe { sys::cuMemsetD8Async(region.address(), byte, region.bytes(), self.stream.0) },
+            "setting bytes",
+        )
+    }
+
+    fn fill(&self, region: Region<'_, Self>, of: Type, values: Distribution, seed: u64) -> Result {
+        let [len, kind, size] = describe(region.bytes(), of);
+        let [low, count, width] = match values {
+            Distribution::Bits { low, count } => [low, count.max(1), 0],
+            Distribution::Floats { low, width } => [low.to_bits(), 0, width.to_bits()],
+        };
+        let words = [region.address(), len, kind, size, seed, low, count, width];
+        // SAFETY: the region has `len` elements of this size.
+        unsafe { self.kernels.fill.sweep(len as usize, &words, &self.stream) }
+    }
+
+    fn survey(&self, region: Region<'_, Self>, of: Type) -> Result<Survey> {
+        let [len, kind, size] = describe(region.bytes(), of);
+        let [non_finite, nonzero, exponents] =
+            self.total(&self.kernels.survey, len as usize, &[region.address(), len, kind, size])?;
+        Ok(Survey { non_finite, nonzero, exponents })
+    }
+
+    fn compare(
+        &self,
+        got: Region<'_, Self>,
+        expected: Region<'_, Self>,
+        of: Type,
+        allowance: Allowance,
+    ) -> Result<Option<Mismatches>> {
+        let bytes = got.bytes().min(expected.bytes());
+        let Allowance { tolerance, typical } = allowance;
+        let bounds = [tolerance.absolute, tolerance.relative, typical].map(f64::to_bits);
+        let words = [&[got.address(), expected.address()][..], &describe(bytes, of), &bounds].concat();
+        let [count, not_first, _] = self.total(&self.kernels.compare, bytes / 16, &words)?;
+        Ok((count > 0).then_some(Mismatches { first: !not_first as usize, count: count as usize }))
+    }
+
+    fn digest(&self, region: Region<'_, Self>) -> Result<u64> {
+        Ok(self.total(
+            &self.kernels.digest,
+            region.bytes() / 8,
+            &[region.address(), region.bytes() as u64],
+        )?[0])
+    }
+
+    fn time(&self, queue: &mut dyn FnMut() -> Result) -> Result<Duration> {
+        self.stopwatch.time(&self.stream, &self.kernels.hold, queue)
+    }
+
+    fn conditions(&self) -> Conditions {
+        self.monitor.as_ref().map(Monitor::read).unwrap_or_default()
+    }
+}
+
+impl Laboratory for Gpu {
+    type Backend = GpuBackend;
+
+    fn is_capturing(&self, stream: RawStream<'_>) -> bool {
+        let idle = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the stream is live, and the pointer is valid for the call.
+        let status = query(idle, "", |out| unsafe { sys::cuStreamIsCapturing(stream.as_ptr().cast(), out) });
+        // The question itself fails on the default stream while another is captured.
+        status != Ok(idle)
+    }
+
+    fn backend(&self, after: RawStream<'_>) -> Result<GpuBackend> {
+        self.require_current()?;
+        stream::synchronize(after.as_ptr().cast())?;
+        GpuBackend::new(self)
+    }
+}

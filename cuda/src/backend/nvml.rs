@@ -1,0 +1,91 @@
+//! Reads a card's state from NVML. It changes no setting.
+
+use std::ffi::{CString, c_char, c_void};
+use std::ptr::null_mut;
+
+use libloading::Library;
+use pretune::measure::{Conditions, Disturbance};
+
+type Card = *mut c_void;
+
+// From `nvml.h`.
+const SUCCESS: u32 = 0;
+const INSUFFICIENT_SIZE: u32 = 7;
+const CLOCK_SM: u32 = 1;
+const CLOCK_MEMORY: u32 = 2;
+const SOFTWARE_POWER_CAP: u64 = 0x04;
+/// Hardware slowdown, software and hardware thermal slowdown, and the power brake.
+const SLOWDOWNS: u64 = 0x08 | 0x20 | 0x40 | 0x80;
+
+pub struct Monitor {
+    library: Library,
+    card: Card,
+}
+
+/// Calls a function of NVML by name. Gives `None` if this version lacks it.
+macro_rules! call {
+    ($library:expr, $name:literal $(, $arg:expr => $of:ty)*) => {
+        // SAFETY: each use spells the signature as `nvml.h` has it, with pointers that are valid.
+        unsafe { $library.get::<unsafe extern "C" fn($($of),*) -> u32>($name).ok().map(|function| function($($arg),*)) }
+    };
+}
+
+impl Monitor {
+    /// Gives `None` where NVML is missing or does not know the card.
+    pub fn new(bus_id: &str) -> Option<Self> {
+        // SAFETY: loading NVIDIA's library has no preconditions.
+        let library =
+            unsafe { Library::new(if cfg!(windows) { "nvml.dll" } else { "libnvidia-ml.so.1" }) }.ok()?;
+        call!(library, "nvmlInit_v2").filter(|&code| code == SUCCESS)?;
+        let (mut monitor, bus_id) = (Self { library, card: null_mut() }, CString::new(bus_id).ok()?);
+        let code = call!(monitor.library, "nvmlDeviceGetHandleByPciBusId_v2", bus_id.as_ptr() => *const c_char, &raw mut monitor.card => *mut Card);
+        (code == Some(SUCCESS)).then_some(monitor)
+    }
+
+    pub fn read(&self) -> Conditions {
+        let reasons = self.throttle_reasons();
+        let found = [
+            (Disturbance::PowerCap, reasons & SOFTWARE_POWER_CAP != 0),
+            (Disturbance::Throttled, reasons & SLOWDOWNS != 0),
+            // Process ids differ within a container, so ours cannot be picked out, only counted.
+            (Disturbance::OtherProcess, self.processes() > 1),
+        ];
+        Conditions {
+            core_mhz: self.clock(CLOCK_SM),
+            memory_mhz: self.clock(CLOCK_MEMORY),
+            power_limit_watts: self.power_limit_milliwatts().map(|milliwatts| milliwatts / 1000),
+            disturbances: found.into_iter().filter_map(|(kind, present)| present.then_some(kind)).collect(),
+        }
+    }
+
+    fn clock(&self, which: u32) -> Option<u32> {
+        let mut mhz = 0;
+        let code = call!(self.library, "nvmlDeviceGetClockInfo", self.card => Card, which => u32, &raw mut mhz => *mut u32);
+        (code == Some(SUCCESS)).then_some(mhz)
+    }
+
+    fn power_limit_milliwatts(&self) -> Option<u32> {
+        let mut limit = 0;
+        let code = call!(self.library, "nvmlDeviceGetEnforcedPowerLimit", self.card => Card, &raw mut limit => *mut u32);
+        (code == Some(SUCCESS)).then_some(limit)
+    }
+
+    fn throttle_reasons(&self) -> u64 {
+        let mut reasons = 0;
+        let code = call!(self.library, "nvmlDeviceGetCurrentClocksThrottleReasons", self.card => Card, &raw mut reasons => *mut u64);
+        if code == Some(SUCCESS) { reasons } else { 0 }
+    }
+
+    /// Given no room for the list, NVML answers with its length.
+    fn processes(&self) -> u32 {
+        let mut count = 0;
+        let code = call!(self.library, "nvmlDeviceGetComputeRunningProcesses_v3", self.card => Card, &raw mut count => *mut u32, null_mut() => *mut c_void);
+        if code == Some(INSUFFICIENT_SIZE) { count } else { 0 }
+    }
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        call!(self.library, "nvmlShutdown");
+    }
+}

@@ -1,0 +1,27 @@
+//! pretune on NVIDIA GPUs. A deployed binary needs only the driver, which is loaded at run time.
+//!
+//! [`Gpu`] is the driver that a generated table takes:
+//!
+//! ```no_run
+//! # fn main() -> Result<(), pretune::DriverError> {
+//! let context = pretune_cuda::open_context(0)?;
+//! let gpu = pretune_cuda::Gpu::new(&context)?;
+//! # Ok(()) }
+//! ```
+
+#[cfg(feature = "measure")]
+mod backend;
+mod buffers;
+mod gpu;
+mod library;
+mod module;
+#[cfg(feature = "nvrtc")]
+pub mod nvrtc;
+
+#[cfg(feature = "measure")]
+pub use backend::GpuBackend;
+pub use buffers::Holds;
+/// The version of `cudarc` whose contexts, streams and buffers [`Gpu`] works with.
+pub use cudarc;
+pub use gpu::{Gpu, open_context};
+pub use module::LoadedKernel;

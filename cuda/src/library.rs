@@ -1,0 +1,57 @@
+//! Finding the driver, and turning its codes into errors.
+
+use std::sync::OnceLock;
+
+use cudarc::driver::sys::{self, CUresult};
+use libloading::Library;
+use pretune::{DriverError, DriverErrorKind};
+
+pub type Result<T = ()> = std::result::Result<T, DriverError>;
+
+/// The driver's library. `cudarc` panics where it is missing, so every way in asks here first.
+pub fn driver() -> Result<&'static Library> {
+    static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
+    let name = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+    // SAFETY: loading NVIDIA's driver has no preconditions.
+    let library = LIBRARY.get_or_init(|| unsafe { Library::new(name) }.ok());
+    let missing = || format!("there is no NVIDIA driver: {name} cannot be loaded");
+    library.as_ref().ok_or_else(|| DriverError::new(DriverErrorKind::Unavailable, missing()))
+}
+
+/// Turns a code into an error that says what was being done.
+#[inline]
+pub fn check(code: CUresult, doing: &str) -> Result {
+    if code == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(error(code, doing)) }
+}
+
+/// Calls a function that answers through a pointer.
+#[inline]
+pub fn query<T>(mut answer: T, doing: &str, call: impl FnOnce(*mut T) -> CUresult) -> Result<T> {
+    check(call(&raw mut answer), doing).map(|()| answer)
+}
+
+#[cold]
+pub fn error(code: CUresult, doing: &str) -> DriverError {
+    // By number, as in `cuda.h`, since the names vary with the CUDA version that cudarc binds.
+    let kind = match code as u32 {
+        2 => DriverErrorKind::OutOfMemory,
+        34 | 35 | 46 | 100 | 101 | 802..=804 => DriverErrorKind::Unavailable,
+        200 | 209 | 218 | 221..=223 | 701 => DriverErrorKind::Unsupported,
+        700 | 702 | 710 | 714..=719 => DriverErrorKind::Fault,
+        _ => DriverErrorKind::Other,
+    };
+    let cause = cudarc::driver::DriverError(code);
+    let text = cause.error_string().map_or_else(|_| "".into(), |text| text.to_string_lossy());
+    DriverError::new(kind, format!("{doing}: {text} ({code:?})"))
+}
+
+/// Runs calls that would otherwise invalidate a graph capture that the program has under way.
+pub fn outside_capture<T>(calls: impl FnOnce() -> T) -> T {
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: this swaps a setting of the thread, and the second call swaps it back.
+    let mut swap = || unsafe { sys::cuThreadExchangeStreamCaptureMode(&raw mut mode) };
+    swap();
+    let outcome = calls();
+    swap();
+    outcome
+}

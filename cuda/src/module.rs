@@ -1,0 +1,230 @@
+//! Loading an image and launching its kernel.
+
+use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUfunction_attribute as Attribute};
+use pretune::cuda::Kernel;
+use pretune::driver::{Argument, RawStream};
+use pretune::signature::MAX_ARGS;
+use pretune::{DriverError, DriverErrorKind, Geometry};
+
+use crate::Gpu;
+use crate::library::{self, Result, check, outside_capture, query};
+
+/// An image within a context.
+pub(crate) struct Module {
+    raw: sys::CUmodule,
+    gpu: Gpu,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Module {}
+// SAFETY: as above.
+unsafe impl Sync for Module {}
+
+impl Module {
+    pub fn new(gpu: &Gpu, image: &[u8]) -> Result<Arc<Self>> {
+        gpu.require_current()?;
+        // `include_bytes!` gives neither the alignment that a cubin needs nor the zero that ends PTX.
+        let word =
+            |bytes: &[u8]| u64::from_ne_bytes(std::array::from_fn(|i| bytes.get(i).copied().unwrap_or(0)));
+        let words: Vec<u64> = image.chunks(8).map(word).chain([0]).collect();
+        // SAFETY: the image ends in a zero, and the driver keeps no pointer into it.
+        let raw = query(null_mut(), "loading a kernel", |out| unsafe {
+            sys::cuModuleLoadData(out, words.as_ptr().cast())
+        })?;
+        Ok(Arc::new(Self { raw, gpu: gpu.clone() }))
+    }
+
+    /// The address and size of a `__constant__` variable.
+    fn global(&self, symbol: &str) -> Result<(u64, usize)> {
+        let (name, mut bytes) = (c_string(symbol)?, 0);
+        // SAFETY: the pointers are valid for the call.
+        let find = |out| unsafe { sys::cuModuleGetGlobal_v2(out, &raw mut bytes, self.raw, name.as_ptr()) };
+        Ok((query(0, &format!("finding `{symbol}`"), find)?, bytes))
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // Under another context the module is left to go with its own, since we switch none.
+        if self.gpu.require_current().is_ok() {
+            // SAFETY: every function of the module holds it, so none is left.
+            outside_capture(|| unsafe { sys::cuModuleUnload(self.raw) });
+        }
+    }
+}
+
+fn c_string(symbol: &str) -> Result<CString> {
+    CString::new(symbol).map_err(|error| DriverError::new(DriverErrorKind::Other, error.to_string()))
+}
+
+fn unsupported(message: String) -> DriverError {
+    DriverError::new(DriverErrorKind::Unsupported, message)
+}
+
+/// A `__constant__` variable, and the place of the buffer that is copied into it.
+struct Constant {
+    address: u64,
+    capacity: usize,
+    place: usize,
+}
+
+/// A kernel that is ready to launch.
+pub struct LoadedKernel {
+    module: Arc<Module>,
+    function: sys::CUfunction,
+    parameters: Box<[usize]>,
+    /// As the kernel declares them. Drivers before CUDA 12.4 cannot tell.
+    parameter_sizes: Option<Box<[usize]>>,
+    constants: Box<[Constant]>,
+    max_threads: u32,
+    max_shared_bytes: u32,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for LoadedKernel {}
+// SAFETY: as above.
+unsafe impl Sync for LoadedKernel {}
+
+impl LoadedKernel {
+    /// Loads a kernel into the GPU's context, which must be current.
+    ///
+    /// # Errors
+    /// Of the kind [`DriverErrorKind::Unsupported`], if this GPU or driver cannot run the image.
+    pub fn new(gpu: &Gpu, kernel: &Kernel<'_>) -> Result<Self> {
+        outside_capture(|| {
+            Self::within(Module::new(gpu, kernel.image)?, kernel.symbol, kernel.parameters, kernel.constants)
+        })
+    }
+
+    pub(crate) fn within(
+        module: Arc<Module>,
+        symbol: &str,
+        parameters: &[usize],
+        constants: &[(&str, usize)],
+    ) -> Result<Self> {
+        let (name, doing) = (c_string(symbol)?, &format!("loading `{symbol}`"));
+        // SAFETY: the pointers are valid for the call.
+        let function = query(null_mut(), doing, |out| unsafe {
+            sys::cuModuleGetFunction(out, module.raw, name.as_ptr())
+        })?;
+        // SAFETY: the pointer is valid for the call.
+        let attribute =
+            |which| query(0, doing, |out| unsafe { sys::cuFuncGetAttribute(out, which, function) });
+
+        // A kernel gets more than 48 KiB only by asking. Asking for all there is costs nothing.
+        let max_shared = module.gpu.max_shared_bytes.cast_signed()
+            - attribute(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+        let which = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the function is live.
+        check(unsafe { sys::cuFuncSetAttribute(function, which, max_shared) }, doing)?;
+
+        let constant = |&(symbol, place)| {
+            module.global(symbol).map(|(address, capacity)| Constant { address, capacity, place })
+        };
+        Ok(Self {
+            function,
+            parameters: parameters.into(),
+            parameter_sizes: parameter_sizes(function),
+            constants: constants.iter().map(constant).collect::<Result<_>>()?,
+            max_threads: attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?.cast_unsigned(),
+            max_shared_bytes: max_shared.cast_unsigned(),
+            module,
+        })
+    }
+
+    /// Queues a launch, after the copies into the kernel's constants. `args` are all of the op's.
+    ///
+    /// # Safety
+    /// The kernel must stay within the buffers, given these arguments and this geometry.
+    ///
+    /// # Errors
+    /// Of the kind [`DriverErrorKind::Unsupported`], before anything is queued, if the kernel cannot
+    /// take this geometry or these arguments.
+    pub unsafe fn launch(&self, geometry: Geometry, args: &[Argument<'_>], stream: RawStream<'_>) -> Result {
+        self.module.gpu.require_current()?;
+        self.admit(geometry, args)?;
+        let stream = stream.as_ptr().cast();
+        for Constant { address, place, .. } in &self.constants {
+            // SAFETY: `admit` saw that the buffer fits the variable.
+            let code = unsafe {
+                sys::cuMemcpyDtoDAsync_v2(*address, *args[*place].bits(), args[*place].bytes(), stream)
+            };
+            check(code, "copying into constant memory")?;
+        }
+        let mut pointers = [null_mut::<c_void>(); MAX_ARGS];
+        for (pointer, &place) in pointers.iter_mut().zip(&self.parameters) {
+            *pointer = std::ptr::from_ref(args[place].bits()).cast_mut().cast();
+        }
+        let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = geometry;
+        // SAFETY: each pointer leads to a word that holds its parameter; the rest is the caller's promise.
+        let code = unsafe {
+            sys::cuLaunchKernel(
+                self.function,
+                gx,
+                gy,
+                gz,
+                bx,
+                by,
+                bz,
+                shared_bytes,
+                stream,
+                pointers.as_mut_ptr(),
+                null_mut(),
+            )
+        };
+        check(code, "launching a kernel")
+    }
+
+    fn admit(&self, geometry: Geometry, args: &[Argument<'_>]) -> Result {
+        let (threads, shared) = (geometry.block.iter().product::<u32>(), geometry.shared_bytes);
+        if threads > self.max_threads {
+            let most = self.max_threads;
+            return Err(unsupported(format!(
+                "{threads} threads a block, but its registers or launch bounds allow {most}"
+            )));
+        }
+        if shared > self.max_shared_bytes {
+            let most = self.max_shared_bytes;
+            return Err(unsupported(format!(
+                "{shared} bytes of dynamic shared memory, but this GPU leaves it {most}"
+            )));
+        }
+        let given =
+            || self.parameters.iter().map(|&place| args.get(place).map_or(0, Argument::parameter_size));
+        if given().any(|size| size == 0)
+            || self.parameter_sizes.as_ref().is_some_and(|sizes| !given().eq(sizes.iter().copied()))
+        {
+            return Err(unsupported(format!(
+                "the kernel takes parameters of {:?} bytes, but the spec's `args` have {:?}",
+                self.parameter_sizes.as_deref().unwrap_or_default(),
+                Vec::from_iter(given())
+            )));
+        }
+        match self
+            .constants
+            .iter()
+            .find(|constant| args.get(constant.place).is_none_or(|arg| arg.bytes() > constant.capacity))
+        {
+            Some(Constant { capacity, .. }) => {
+                Err(unsupported(format!("a buffer does not fit its `__constant__` of {capacity} bytes")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn parameter_sizes(function: sys::CUfunction) -> Option<Box<[usize]>> {
+    type GetParamInfo = unsafe extern "C" fn(sys::CUfunction, usize, *mut usize, *mut usize) -> u32;
+    // SAFETY: this is the function's signature in `cuda.h`.
+    let get = unsafe { library::driver().ok()?.get::<GetParamInfo>("cuFuncGetParamInfo") }.ok()?;
+    let size = |index| {
+        let (mut offset, mut size) = (0, 0);
+        // SAFETY: the pointers are valid for the call, which fails past the last parameter.
+        (unsafe { get(function, index, &raw mut offset, &raw mut size) } == 0).then_some(size)
+    };
+    Some((0..=MAX_ARGS).map_while(size).collect())
+}

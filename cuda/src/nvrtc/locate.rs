@@ -1,0 +1,68 @@
+//! Finds NVRTC and the CUDA headers in a toolkit, a conda environment or pip's packages.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Names the library or an install, and turns the search off.
+pub const VARIABLE: &str = "PRETUNE_NVRTC";
+
+/// Where an install may keep the library, below its root.
+const LIBRARY_FOLDERS: [&str; 7] = [
+    ".",
+    "lib64",
+    "lib",
+    "lib/*-linux-gnu",
+    "targets/*/lib",
+    "nvidia/*/lib",
+    "lib/python*/site-packages/nvidia/*/lib",
+];
+
+/// Where headers may lie, from the library's folder. pip split them up before CUDA 13.
+const HEADER_FOLDERS: [&str; 7] = [
+    "../include",
+    "../include/cccl",
+    "../targets/*/include",
+    "../targets/*/include/cccl",
+    "../../cuda_runtime/include",
+    "../../cuda_nvcc/include",
+    "../../cuda_cccl/include",
+];
+
+pub fn matches(folder: &Path, pattern: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    let pattern = format!("{}/{pattern}", glob::Pattern::escape(&folder.to_string_lossy()));
+    glob::glob(&pattern).into_iter().flatten().flatten()
+}
+
+/// Every copy of the library, the likeliest first. Python is only asked if the list is read that far.
+pub fn libraries() -> Box<dyn Iterator<Item = PathBuf>> {
+    let within = |root: PathBuf| {
+        let below = LIBRARY_FOLDERS.map(|folder| matches(&root, &format!("{folder}/libnvrtc.so.*")));
+        root.is_file().then_some(root).into_iter().chain(below.into_iter().flatten())
+    };
+    if let Some(root) = env::var_os(VARIABLE) {
+        return Box::new(within(root.into()));
+    }
+    let listed =
+        |variable| env::var_os(variable).map_or_else(Vec::new, |list| env::split_paths(&list).collect());
+    let named = ["CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "LD_LIBRARY_PATH"]
+        .into_iter()
+        .flat_map(listed);
+    let on_path = listed("PATH").into_iter().filter_map(|bin: PathBuf| bin.parent().map(Path::to_path_buf));
+    let usual = ["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from);
+    let roots = named.chain(on_path).chain(usual).chain(std::iter::once_with(python_packages).flatten());
+    Box::new(roots.filter(|root| root.is_absolute()).flat_map(within))
+}
+
+fn python_packages() -> Vec<PathBuf> {
+    let output = Command::new("python3").args(["-c", "import sys; print(*sys.path, sep='\\n')"]).output();
+    output.map_or_else(
+        |_| Vec::new(),
+        |output| String::from_utf8_lossy(&output.stdout).lines().map(PathBuf::from).collect(),
+    )
+}
+
+/// The header folders that go with the library in a folder.
+pub fn headers(library_folder: &Path) -> Vec<PathBuf> {
+    HEADER_FOLDERS.iter().flat_map(|folder| matches(library_folder, folder)).collect()
+}

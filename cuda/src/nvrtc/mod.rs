@@ -1,0 +1,146 @@
+//! Compiles CUDA C++ with NVRTC, which needs no GPU.
+//!
+//! The library is opened by its full path and not through cudarc, whose search would take the first
+//! copy on the loader's path, whatever its version and wherever its headers are.
+
+mod locate;
+mod program;
+
+use std::ffi::c_int;
+use std::path::{Path, PathBuf};
+
+use libloading::Library;
+use pretune::cuda::Target;
+use pretune::{DriverError, DriverErrorKind};
+
+use self::program::Program;
+
+/// An install of NVRTC.
+#[derive(Debug)]
+pub struct Nvrtc {
+    library: Library,
+    /// NVRTC asks the loader for this by name, which only finds it in pip's folder if it is open.
+    _builtins: Option<Library>,
+    path: PathBuf,
+    headers: Vec<PathBuf>,
+    version: (u32, u32),
+}
+
+/// One translation unit.
+#[derive(Clone, Copy, Debug)]
+pub struct Unit<'a> {
+    /// The file's name in messages.
+    pub name: &'a str,
+    /// Its text.
+    pub text: &'a str,
+    /// Options for NVRTC, such as `--use_fast_math` and `-I`.
+    pub options: &'a [String],
+    /// C++ expressions whose mangled names are wanted: `kernel<float>`, `&constant`.
+    pub symbols: &'a [String],
+    /// What to build.
+    pub target: Target,
+}
+
+/// What NVRTC made of a [`Unit`].
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    /// A cubin or PTX.
+    pub image: Vec<u8>,
+    /// The mangled name of each of [`Unit::symbols`].
+    pub symbols: Vec<String>,
+}
+
+impl Nvrtc {
+    /// Finds an install whose major version is at most this, as a driver needs it to be.
+    ///
+    /// # Errors
+    /// If there is none; the message says how to get one.
+    pub fn find(newest_major: u32) -> Result<Self, DriverError> {
+        let mut passed_over = String::new();
+        for path in locate::libraries() {
+            match Self::open(&path) {
+                Ok(nvrtc) if nvrtc.version.0 <= newest_major => return Ok(nvrtc),
+                Ok(_) => passed_over = format!(" ({} is too new for the driver)", path.display()),
+                Err(error) => passed_over = format!(" ({error})"),
+            }
+        }
+        let packages = match newest_major {
+            ..=12 => {
+                "nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12 nvidia-cuda-nvcc-cu12 nvidia-cuda-cccl-cu12"
+            }
+            _ => "nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-crt nvidia-cuda-cccl",
+        };
+        let message = format!(
+            "NVRTC was not found{passed_over}\n  help: install the CUDA toolkit, or run `pip install {packages}`; \
+             {} may name the library or its install",
+            locate::VARIABLE
+        );
+        Err(DriverError::new(DriverErrorKind::Unavailable, message))
+    }
+
+    /// Opens the library at a path.
+    ///
+    /// # Errors
+    /// If that is not NVRTC.
+    pub fn open(path: &Path) -> Result<Self, DriverError> {
+        let unusable = |error: libloading::Error| {
+            DriverError::new(
+                DriverErrorKind::Unavailable,
+                format!("{} cannot be used: {error}", path.display()),
+            )
+        };
+        let folder = path.with_file_name("");
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: loading NVIDIA's libraries has no preconditions, and the signature is that of `nvrtc.h`.
+        unsafe {
+            let library = Library::new(path).map_err(unusable)?;
+            let version = library
+                .get::<unsafe extern "C" fn(*mut u32, *mut u32) -> c_int>("nvrtcVersion")
+                .map_err(unusable)?;
+            version(&raw mut major, &raw mut minor);
+            let builtins = Library::new(folder.join(format!("libnvrtc-builtins.so.{major}.{minor}"))).ok();
+            Ok(Self {
+                library,
+                _builtins: builtins,
+                path: path.into(),
+                headers: locate::headers(&folder),
+                version: (major, minor),
+            })
+        }
+    }
+
+    /// The library's file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Its major and minor version.
+    pub fn version(&self) -> (u32, u32) {
+        self.version
+    }
+
+    /// Compiles a unit. Any number of threads may do so at once.
+    ///
+    /// # Errors
+    /// The compiler's log.
+    pub fn compile(&self, unit: &Unit<'_>) -> Result<Compiled, String> {
+        let (architecture, format) = match unit.target {
+            Target::Cubin(arch) => (format!("-arch=sm_{arch}"), "CUBIN"),
+            Target::Ptx(arch) => (format!("-arch=compute_{arch}"), "PTX"),
+            other => return Err(format!("NVRTC cannot build {other:?}")),
+        };
+        // Helpers that carry no `__device__` would otherwise be refused as host functions.
+        let fixed = [architecture, "-default-device".into()];
+        let headers = self.headers.iter().map(|folder| format!("-I{}", folder.display()));
+        let options: Vec<String> =
+            fixed.into_iter().chain(unit.options.iter().cloned()).chain(headers).collect();
+
+        let program = Program::new(&self.library, unit.name, unit.text)?;
+        unit.symbols.iter().try_for_each(|symbol| program.want(symbol))?;
+        program.compile(&options)?;
+        let mut image = program.output(format)?;
+        image.truncate(image.len().saturating_sub(usize::from(format == "PTX")));
+        let symbols = unit.symbols.iter().map(|symbol| program.mangled(symbol)).collect::<Result<_, _>>()?;
+        Ok(Compiled { image, symbols })
+    }
+}

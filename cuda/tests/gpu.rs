@@ -1,0 +1,94 @@
+//! The GPU's backend and launcher, held against the CPU's backend.
+
+use pretune::arith::Number;
+use pretune::cuda::{Kernel, Target};
+use pretune::driver::{Argument, RawStream};
+use pretune::measure::{Allowance, Backend, Distribution, HostBackend, Mismatches, Survey};
+use pretune::signature::{Fill, Tolerance};
+use pretune::{DriverErrorKind, Geometry, Type};
+use pretune_cuda::nvrtc::{Nvrtc, Unit};
+use pretune_cuda::{Gpu, GpuBackend, LoadedKernel, open_context};
+
+const LEN: usize = 100_003;
+
+/// All that a backend says about a seeded buffer and a copy with some bytes spoiled.
+fn observe<B: Backend>(backend: &B, of: Type, fill: Fill) -> (Vec<u8>, Survey, Vec<Option<Mismatches>>, u64) {
+    let [a, b] = [(); 2].map(|()| backend.allocate(LEN * of.size()).unwrap());
+    backend.fill(a.all(), of, Distribution::new(fill, of).unwrap(), 42).unwrap();
+    backend.copy(b.all(), a.all()).unwrap();
+    backend
+        .fill(b.all().part(4000, 8000), Type::U8, Distribution::new(Fill::Random, Type::U8).unwrap(), 1)
+        .unwrap();
+    backend.set(b.all().part((LEN - 1) * of.size(), 8), 0xff).unwrap();
+
+    let mut bytes = vec![0; LEN * of.size()];
+    backend.read(&mut bytes, a.all()).unwrap();
+    let loose = Allowance { tolerance: Tolerance { relative: 0.5, absolute: 3.0 }, typical: 2.0 };
+    let mut mismatches = Vec::new();
+    for (allowance, skipped) in
+        [(Allowance::EXACT, 0), (loose, 0), (loose, of.size()), (Allowance::EXACT, 16_000)]
+    {
+        let [a, b] = [&a, &b].map(|memory| memory.all().part(skipped, usize::MAX));
+        mismatches.extend(
+            [(a, b), (b, a), (a, a)]
+                .map(|(got, expected)| backend.compare(got, expected, of, allowance).unwrap()),
+        );
+    }
+    (bytes, backend.survey(b.all(), of).unwrap(), mismatches, backend.digest(b.all()).unwrap())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_kernels_fill_and_judge_as_the_cpu_does() {
+    use Type::*;
+    let gpu = GpuBackend::new(&Gpu::new(&open_context(0).unwrap()).unwrap()).unwrap();
+    for of in [F64, F32, F16, Bf16, I64, I32, I16, I8, U64, U32, U16, U8, Usize] {
+        for fill in
+            [Fill::Random, Fill::Constant(Number::Int(7)), Fill::Range(Number::Int(3), Number::Int(100))]
+        {
+            let (theirs, ours) = (observe(&gpu, of, fill), observe(&HostBackend::default(), of, fill));
+            assert!(theirs.0 == ours.0, "{of:?} {fill:?}: the bytes differ");
+            assert_eq!((theirs.1, theirs.2, theirs.3), (ours.1, ours.2, ours.3), "{of:?} {fill:?}");
+        }
+    }
+}
+
+fn load(gpu: &Gpu, text: &str) -> LoadedKernel {
+    let target = Target::Cubin(gpu.identity().arch);
+    let unit = Unit { name: "k.cu", text, options: &[], symbols: &["k".into()], target };
+    let compiled = Nvrtc::find(gpu.cuda_version().unwrap().0).unwrap().compile(&unit).unwrap();
+    let kernel = Kernel {
+        image: &compiled.image,
+        target,
+        symbol: &compiled.symbols[0],
+        parameters: &[0],
+        constants: &[],
+    };
+    LoadedKernel::new(gpu, &kernel).unwrap()
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_launches_that_cannot_work_are_refused_before_the_driver_sees_them() {
+    let gpu = Gpu::new(&open_context(0).unwrap()).unwrap();
+    let kernel = load(&gpu, "__global__ void __launch_bounds__(64) k(int n) {}");
+    // SAFETY: the kernel touches no memory.
+    let launch = |geometry, arg| unsafe { kernel.launch(geometry, &[arg], RawStream::DEFAULT) };
+    launch(Geometry { shared_bytes: 60_000, ..Geometry::SERIAL }, Argument::scalar(1_i32)).unwrap();
+    for (geometry, arg, expected) in [
+        (Geometry { block: [128, 1, 1], ..Geometry::SERIAL }, Argument::scalar(1_i32), "allow 64"),
+        (Geometry { shared_bytes: 1 << 20, ..Geometry::SERIAL }, Argument::scalar(1_i32), "shared memory"),
+        (Geometry::SERIAL, Argument::scalar(1_i64), "parameters of [4] bytes"),
+    ] {
+        let error = launch(geometry, arg).unwrap_err();
+        assert!(error.kind == DriverErrorKind::Unsupported && error.message.contains(expected), "{error}");
+    }
+    let elsewhere =
+        std::thread::scope(|scope| scope.spawn(|| launch(Geometry::SERIAL, Argument::scalar(1_i32))).join());
+    assert!(elsewhere.unwrap().unwrap_err().message.contains("not current"));
+}
+
+#[test]
+fn a_missing_gpu_or_driver_is_an_error_value() {
+    assert_eq!(open_context(10_000).unwrap_err().kind, DriverErrorKind::Unavailable);
+}

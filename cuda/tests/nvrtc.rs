@@ -1,0 +1,45 @@
+//! Compiling, which needs NVRTC but no GPU.
+
+use pretune::cuda::Target;
+use pretune_cuda::nvrtc::{Nvrtc, Unit};
+
+fn unit<'a>(text: &'a str, symbols: &'a [String], target: Target) -> Unit<'a> {
+    Unit { name: "test.cu", text, options: &[], symbols, target }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_instantiates_a_template_with_cuda_headers() {
+    let text = "#include <cuda_bf16.h>\n#include <cuda/std/cstdint>\n\
+        namespace ops { __constant__ float scale[4];\n\
+        template <class T, int N> __global__ void twice(T* x) { x[threadIdx.x] = N * scale[0]; } }";
+    let symbols = ["ops::twice<__nv_bfloat16, 2>".into(), "&ops::scale".into()];
+    let compiled = Nvrtc::find(u32::MAX).unwrap().compile(&unit(text, &symbols, Target::Cubin(90))).unwrap();
+    assert!(compiled.image.starts_with(b"\x7fELF"));
+    assert_eq!(compiled.symbols, ["_ZN3ops5twiceI13__nv_bfloat16Li2EEEvPT_", "_ZN3ops5scaleE"]);
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_errors_carry_the_log() {
+    let broken = unit("\n__global__ void k() { nonsense; }", &[], Target::Cubin(90));
+    let log = Nvrtc::find(u32::MAX).unwrap().compile(&broken).unwrap_err();
+    assert!(log.contains("test.cu(2)") && log.contains("nonsense"), "{log}");
+}
+
+#[test]
+#[ignore = "needs NVRTC 13.0, which made the checked-in file"]
+fn nvrtc_still_makes_the_checked_in_bench_kernels() {
+    let source = include_str!("../src/backend/bench.cu");
+    let compiled = Nvrtc::find(u32::MAX).unwrap().compile(&unit(source, &[], Target::Ptx(75))).unwrap();
+    // The kernels use nothing newer than PTX 7.0, and saying so lets any CUDA 11 driver load them.
+    let text = String::from_utf8(compiled.image).unwrap();
+    let body = &text[text.find(".target").unwrap()..];
+    let ptx = format!("// @generated from bench.cu, which says how.\n\n.version 7.0\n{body}");
+
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/backend/bench.ptx");
+    if std::env::var_os("PRETUNE_BLESS").is_some() {
+        std::fs::write(path, &ptx).unwrap();
+    }
+    assert!(std::fs::read_to_string(path).unwrap().replace("\r\n", "\n") == ptx, "bench.ptx is out of date");
+}
