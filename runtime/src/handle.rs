@@ -70,6 +70,11 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         self.misses.load(Ordering::Relaxed)
     }
 
+    /// Makes every call run the default, as if nothing had been tuned. It is for comparisons.
+    pub fn ignore_tuning(&mut self) {
+        (self.place, self.fallback) = (None, None);
+    }
+
     fn exact(&self, key: &[usize]) -> impl Iterator<Item = usize> + use<O, D> {
         let entry = self.place.and_then(|place| self.table.entry(place, key));
         entry.map_or(&[][..], |entry| entry.plans).iter().copied()
@@ -97,7 +102,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         Err(refusal)
     }
 
-    /// Runs a call with the first legal plan or, if `tuned` is false, with the default.
+    /// Runs a call with the first legal plan.
     ///
     /// `args` has a place for each of the table's arguments. Generated launchers fill it.
     ///
@@ -110,16 +115,13 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         args: &mut [Argument<'_>],
         workspace: Argument<'_>,
         stream: RawStream<'_>,
-        tuned: bool,
     ) -> Result<Origin, Error> {
         let writes_anything = self.complete(call, args)?;
         let workspace = aligned::<O>(workspace);
         let mut refusal = self.no_default();
-        if tuned {
-            for place in self.exact(key) {
-                if self.attempt(place, call, args, &workspace, stream, &mut refusal)? {
-                    return Ok(Origin::Exact);
-                }
+        for place in self.exact(key) {
+            if self.attempt(place, call, args, &workspace, stream, &mut refusal)? {
+                return Ok(Origin::Exact);
             }
         }
         if !writes_anything {
@@ -127,13 +129,13 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
             return Ok(Origin::Default);
         }
         let mut found = Vec::new();
-        if let Some(live) = self.fallback.as_ref().filter(|_| tuned) {
+        if let Some(live) = &self.fallback {
             let workspace_bytes = workspace.bytes();
             found = live.find(self, &Request { key, call, args, workspace_bytes, stream });
         }
         for (place, origin) in ladder([], || found, self.defaults()) {
             if self.attempt(place, call, args, &workspace, stream, &mut refusal)? {
-                self.misses.fetch_add(u64::from(tuned && origin != Origin::Live), Ordering::Relaxed);
+                self.misses.fetch_add(u64::from(origin != Origin::Live), Ordering::Relaxed);
                 return Ok(origin);
             }
         }

@@ -101,6 +101,10 @@ fn tune<O: Op, D: Laboratory<Code = O::Code>>(
         .take_while(|_| deadline.is_none_or(|deadline| Instant::now() < deadline));
     let mut field: Vec<(usize, Contestant<'_, D::Backend>, f64)> = Vec::new();
     for place in default.into_iter().chain(others) {
+        // A plan may be embedded as machine code and again as PTX.
+        if field.iter().any(|entrant| table.plans[entrant.0].id == table.plans[place].id) {
+            continue;
+        }
         let Ok(code) = handle.load(place) else { continue };
         let Some(contestant) = enter(&bench, &backend, driver, code, &table.plans[place].launch, call) else {
             continue;

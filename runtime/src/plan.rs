@@ -81,7 +81,7 @@ pub struct Launch<O: Op> {
 }
 
 impl<O: Op> Launch<O> {
-    /// Scratch arguments start at multiples of this within the workspace, which must start at one.
+    /// Scratch arguments start at multiples of this in memory.
     pub const SCRATCH_ALIGNMENT: usize = 256;
 
     /// The size of each scratch argument for a call.
@@ -89,7 +89,7 @@ impl<O: Op> Launch<O> {
         self.scratch.iter().map(move |bytes| bytes(call)?.try_into().ok())
     }
 
-    /// The workspace that a call needs.
+    /// The aligned workspace that a call needs.
     pub fn workspace_bytes(&self, call: &O::Call) -> Option<usize> {
         self.scratch_bytes(call).try_fold(0_usize, |end, bytes| {
             end.checked_next_multiple_of(Self::SCRATCH_ALIGNMENT)?.checked_add(bytes?)
@@ -110,6 +110,17 @@ pub struct Plan<O: Op> {
 }
 
 impl<O: Op> Plan<O> {
+    /// The geometry of its launch for a call, if that is within [`Geometry::LIMITS`].
+    pub fn geometry(&self, call: &O::Call) -> Option<Geometry> {
+        (self.launch.geometry)(call)
+    }
+
+    /// A size of workspace that serves a call, wherever that workspace starts.
+    pub fn workspace_bytes(&self, call: &O::Call) -> Option<usize> {
+        let bytes = self.launch.workspace_bytes(call)?;
+        bytes.checked_add(if bytes == 0 { 0 } else { Launch::<O>::SCRATCH_ALIGNMENT - 1 })
+    }
+
     /// The geometry for a call that this plan may serve with this much workspace.
     ///
     /// # Errors
@@ -122,7 +133,7 @@ impl<O: Op> Plan<O> {
         if self.launch.workspace_bytes(call).is_none_or(|needed| needed > workspace_bytes) {
             return Err("the workspace holds the plan's scratch buffers");
         }
-        (self.launch.geometry)(call).ok_or(Geometry::LIMITS)
+        self.geometry(call).ok_or(Geometry::LIMITS)
     }
 }
 

@@ -130,6 +130,12 @@ impl Invocation {
 }
 
 impl Recipe {
+    /// Its conditions and launch sizes.
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        let Invocation { block, grid, shared, .. } = &self.invocation;
+        self.require.iter().chain(block).chain(grid).chain(shared)
+    }
+
     /// The conditions that are left for the call, once the parameters are known.
     pub fn guards(&self, params: &Params) -> impl Iterator<Item = Node> {
         let specialised = self.require.iter().map(|condition| condition.root().specialise(params));

@@ -212,6 +212,16 @@ impl Signature {
         })
     }
 
+    /// Every expression that a table evaluates for the arguments.
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        self.args.iter().flat_map(|arg| match arg {
+            Arg::Buffer(Buffer { len, fill: Fill::Constant(value), .. }) => vec![len, value],
+            Arg::Buffer(Buffer { len, fill: Fill::Range(low, high), .. }) => vec![len, low, high],
+            Arg::Buffer(Buffer { len, .. }) | Arg::Scratch(Scratch { len, .. }) => vec![len],
+            Arg::Scalar(scalar) => scalar.value.iter().collect(),
+        })
+    }
+
     /// The place of an argument.
     pub fn place_of(&self, name: &str) -> Option<usize> {
         self.args.iter().position(|arg| arg.name().as_str() == name)

@@ -29,25 +29,30 @@ pub struct GpuBackend {
     totals: Allocation<Self>,
     stream: Stream,
     monitor: Option<Monitor>,
-    cache_bytes: usize,
+    /// Last, since it may be what keeps the context of all the others alive.
+    gpu: Gpu,
 }
 
-struct DeviceMemory(u64);
+struct DeviceMemory {
+    address: u64,
+    _context: Gpu,
+}
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
         // SAFETY: `allocate` got this address, and freeing waits for the work that uses it.
-        outside_capture(|| unsafe { sys::cuMemFree_v2(self.0) });
+        outside_capture(|| unsafe { sys::cuMemFree_v2(self.address) });
     }
 }
 
-fn allocate(bytes: usize) -> Result<Allocation<GpuBackend>> {
+fn allocate(gpu: &Gpu, bytes: usize) -> Result<Allocation<GpuBackend>> {
+    gpu.require_current()?;
     let doing = format!("allocating {bytes} bytes");
     // SAFETY: the pointer is valid for the call.
     let address =
         outside_capture(|| query(0, &doing, |out| unsafe { sys::cuMemAlloc_v2(out, bytes.max(1)) }))?;
     // SAFETY: the owner frees these bytes only when it is dropped.
-    Ok(unsafe { Allocation::new(address, bytes, DeviceMemory(address)) })
+    Ok(unsafe { Allocation::new(address, bytes, DeviceMemory { address, _context: gpu.clone() }) })
 }
 
 impl GpuBackend {
@@ -60,10 +65,10 @@ impl GpuBackend {
             Ok(Self {
                 kernels: Kernels::new(gpu)?,
                 stopwatch: Stopwatch::new()?,
-                totals: allocate(24)?,
+                totals: allocate(gpu, 24)?,
                 stream: Stream::new()?,
                 monitor: None,
-                cache_bytes: gpu.identity().cache_kib as usize * 1024,
+                gpu: gpu.clone(),
             })
         })
     }
@@ -98,11 +103,11 @@ impl Backend for GpuBackend {
     }
 
     fn cache_bytes(&self) -> usize {
-        self.cache_bytes
+        self.gpu.identity().cache_kib as usize * 1024
     }
 
     fn allocate(&self, bytes: usize) -> Result<Allocation<Self>> {
-        allocate(bytes)
+        allocate(&self.gpu, bytes)
     }
 
     fn write(&self, to: Region<'_, Self>, from: &[u8]) -> Result {

@@ -52,7 +52,7 @@ pub struct DeviceResults {
     /// The product's name, which plays no part in matching.
     pub name: Text,
     /// The identity.
-    #[serde(with = "DeviceDef")]
+    #[serde(serialize_with = "layout::device", deserialize_with = "DeviceDef::deserialize")]
     pub device: Device,
     /// The driver's version.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -122,6 +122,14 @@ impl Spec {
         self.document.locate(Mistake { at: at.clone(), message: message.into(), help: help.into() })
     }
 
+    /// Checks a recipe from elsewhere against this op, as the spec's own were.
+    ///
+    /// # Errors
+    /// If it names an argument or a value that the op lacks.
+    pub fn check_recipe(&self, recipe: &Recipe) -> Result<(), Diagnostic> {
+        recipe.validate(&self.signature).map_err(|mistake| self.document.locate(mistake))
+    }
+
     /// The names of the buffers that `cold` stands for, in the op's order.
     ///
     /// # Errors

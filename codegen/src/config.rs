@@ -1,0 +1,180 @@
+//! The settings, and the writing of files.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use pretune_schema::results::kernel_folder;
+use pretune_schema::{Diagnostic, Results};
+use quote::quote;
+
+use crate::model::{Input, Model};
+use crate::names::Names;
+use crate::page::Page;
+use crate::{launcher, table};
+
+/// Set to `1`, this does what [`Config::allow_stale`] does.
+const ALLOW_STALE: &str = "PRETUNE_ALLOW_STALE";
+
+/// How to generate tables.
+///
+/// ```no_run
+/// pretune_codegen::Config::new()
+///     .allow_stale(true)
+///     .build(&["norm_h100.tuned.ron", "norm_a100.tuned.ron"])
+///     .unwrap();
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    allow_stale: bool,
+    launcher: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Config {
+    /// Stale results are an error, and the launcher is included.
+    pub fn new() -> Self {
+        Self { allow_stale: false, launcher: true }
+    }
+
+    /// Makes a kernel that changed since tuning a warning. The table holds it as it was tuned.
+    ///
+    /// `PRETUNE_ALLOW_STALE=1` in the environment does the same.
+    pub fn allow_stale(self, allow_stale: bool) -> Self {
+        Self { allow_stale, ..self }
+    }
+
+    /// Whether to include the launcher. Without it, a table of CUDA kernels builds for `no_std`.
+    pub fn launcher(self, launcher: bool) -> Self {
+        Self { launcher, ..self }
+    }
+
+    /// For `build.rs`: writes `OUT_DIR/<op name>.rs` for each op, and tells Cargo what to watch.
+    ///
+    /// # Errors
+    /// If results are invalid or stale, or do not agree with each other.
+    pub fn build(&self, results: &[impl AsRef<Path>]) -> Result<(), Diagnostic> {
+        let no_out_dir = || {
+            Diagnostic::new(
+                Path::new("OUT_DIR"),
+                "is not set",
+                "call this from build.rs, or use `Config::write`",
+            )
+        };
+        let folder = PathBuf::from(std::env::var_os("OUT_DIR").ok_or_else(no_out_dir)?);
+        let inputs = load(results)?;
+        println!("cargo:rerun-if-env-changed={ALLOW_STALE}");
+        for Input { path, results } in &inputs {
+            let watched = [path.clone(), kernel_folder(path)].into_iter().chain(results.inputs(path));
+            // Cargo takes a missing file for one that changes all the time.
+            for path in watched.filter(|path| path.exists() && !path.to_string_lossy().contains('\n')) {
+                println!("cargo:rerun-if-changed={}", path.display());
+            }
+        }
+        for warning in self.vet(&inputs)? {
+            warning.to_string().lines().for_each(|line| println!("cargo:warning={line}"));
+        }
+        by_op(&inputs)
+            .into_iter()
+            .try_for_each(|(op, inputs)| self.emit(&[inputs], &folder.join(format!("{op}.rs")), false))
+    }
+
+    /// Writes one file, and gives the warnings. Several ops get a module each.
+    ///
+    /// If the file lies in or below the results' folder, it names their kernels by relative paths.
+    /// Otherwise they are copied beside it, into `<op name>.kernels`.
+    ///
+    /// # Errors
+    /// As for [`Config::build`].
+    pub fn write(&self, results: &[impl AsRef<Path>], output: &Path) -> Result<Vec<Diagnostic>, Diagnostic> {
+        if output.extension().is_none_or(|extension| extension != "rs") {
+            return Err(Diagnostic::new(output, "is not the name of a Rust file", "end it in `.rs`"));
+        }
+        let inputs = load(results)?;
+        let is_output = |path: &PathBuf| {
+            path.canonicalize().is_ok_and(|path| output.canonicalize().is_ok_and(|output| output == path))
+        };
+        if inputs.iter().flat_map(|input| input.results.inputs(&input.path)).any(|path| is_output(&path)) {
+            return Err(Diagnostic::new(
+                output,
+                "is a kernel's own file, and the table would replace it",
+                "give the table another name",
+            ));
+        }
+        let warnings = self.vet(&inputs)?;
+        self.emit(&Vec::from_iter(by_op(&inputs).into_values()), output, true).map(|()| warnings)
+    }
+
+    fn vet(&self, inputs: &[Input]) -> Result<Vec<Diagnostic>, Diagnostic> {
+        let stale: Vec<Diagnostic> =
+            inputs.iter().flat_map(|input| input.results.staleness(&input.path)).collect();
+        let allowed = self.allow_stale || std::env::var_os(ALLOW_STALE).is_some_and(|value| value == "1");
+        match stale.first() {
+            Some(first) if !allowed => Err(first.clone()),
+            _ => Ok(stale),
+        }
+    }
+
+    fn emit(&self, ops: &[Vec<&Input>], output: &Path, may_link: bool) -> Result<(), Diagnostic> {
+        let folder = output.with_file_name(".");
+        fs::create_dir_all(output.with_file_name("")).map_err(|error| unwritable(output, &error))?;
+        let (mut page, mut names, mut tokens) = (Page::default(), Names::default(), quote!());
+        for inputs in ops {
+            let model = Model::new(inputs, &folder, may_link)?;
+            model
+                .copies
+                .iter()
+                .try_for_each(|(path, content)| write_if_changed(&folder.join(path), content))?;
+            let mut items = table::table(&model, &mut page)?;
+            items.extend(self.launcher.then(|| launcher::launcher(&model)));
+            let (name, doc) =
+                (names.lowercase(model.op), crate::page::doc(&format!("The table of `{}`.", model.op)));
+            tokens.extend(if ops.len() == 1 { items } else { quote!(#doc pub mod #name { #items }) });
+        }
+        let files: Vec<_> =
+            ops.iter().flatten().filter_map(|input| input.path.file_name()?.to_str()).collect();
+        let header = format!(
+            "@generated by pretune-codegen {} from {}. Do not edit.",
+            env!("CARGO_PKG_VERSION"),
+            files.join(", ")
+        );
+        let text = page.render(&header, tokens).map_err(|error| {
+            Diagnostic::new(output, format!("is not valid Rust: {error}"), "check `entry`")
+        })?;
+        write_if_changed(output, text.as_bytes())
+    }
+}
+
+/// In the order of their names, so that the order of the arguments does not show in the table.
+fn load(paths: &[impl AsRef<Path>]) -> Result<Vec<Input>, Diagnostic> {
+    let mut paths: Vec<&Path> = paths.iter().map(AsRef::as_ref).collect();
+    paths.sort_by_key(|&path| (path.file_name(), path));
+    paths.dedup();
+    paths.into_iter().map(|path| Ok(Input { path: path.into(), results: Results::load(path)? })).collect()
+}
+
+fn by_op(inputs: &[Input]) -> BTreeMap<&str, Vec<&Input>> {
+    let mut ops = BTreeMap::<_, Vec<_>>::new();
+    inputs.iter().for_each(|input| ops.entry(input.results.op.as_str()).or_default().push(input));
+    ops
+}
+
+fn unwritable(path: &Path, error: &std::io::Error) -> Diagnostic {
+    Diagnostic::new(path, format!("cannot be written: {error}"), "")
+}
+
+/// An untouched file spares Cargo a rebuild.
+fn write_if_changed(path: &Path, content: &[u8]) -> Result<(), Diagnostic> {
+    if fs::read(path).is_ok_and(|old| old == content) {
+        return Ok(());
+    }
+    fs::create_dir_all(path.with_file_name(""))
+        .and_then(|()| fs::write(path, content))
+        .map_err(|error| unwritable(path, &error))
+}

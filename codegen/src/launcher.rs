@@ -1,0 +1,210 @@
+//! The module with the typed `Table`, which wraps a handle.
+
+use pretune::signature::Access;
+use pretune_schema::{Arg, Buffer, Scalar};
+use proc_macro2::{Ident, TokenStream};
+use quote::quote;
+
+use crate::model::Model;
+use crate::names::rust_type;
+use crate::page::number;
+use crate::table::allowances;
+
+/// An argument that the caller passes.
+struct Passed<'a> {
+    name: &'a Ident,
+    of: TokenStream,
+    /// None for a scalar.
+    access: Option<Access>,
+}
+
+/// For each of the op's arguments, how the caller passes it, if at all.
+fn passed<'a>(model: &'a Model<'_>) -> Vec<Option<Passed<'a>>> {
+    let describe = |(arg, name): (&Arg, &'a Ident)| {
+        let (of, access) = match *arg {
+            Arg::Buffer(Buffer { of, access, .. }) => (of, Some(access)),
+            Arg::Scalar(Scalar { of, sample: Some(_), .. }) => (of, None),
+            _ => return None,
+        };
+        Some(Passed { name, of: rust_type(if model.on_gpu { of } else { of.on_host() }), access })
+    };
+    model.signature.args.iter().zip(&model.call.parameters).map(describe).collect()
+}
+
+/// The parameters of a `run`, given the types of a buffer that is read and one that is written.
+fn parameters(
+    args: &[Option<Passed<'_>>],
+    read: fn(&TokenStream) -> TokenStream,
+    written: fn(&TokenStream) -> TokenStream,
+) -> TokenStream {
+    let declare = |Passed { name, of, access }: &Passed<'_>| {
+        let of = access
+            .map_or_else(|| of.clone(), |access| if access == Access::Read { read(of) } else { written(of) });
+        quote!(#name: #of,)
+    };
+    args.iter().flatten().map(declare).collect()
+}
+
+/// The body of the `run` that reaches the handle.
+fn dispatch(
+    model: &Model<'_>,
+    args: &[Option<Passed<'_>>],
+    workspace: TokenStream,
+    stream: TokenStream,
+) -> TokenStream {
+    let erased = args.iter().map(|arg| match arg {
+        None => quote!(Argument::SUPPLIED),
+        Some(Passed { name, access: None, .. }) => quote!(Argument::scalar(#name)),
+        Some(Passed { name, .. }) if model.on_gpu => quote!(Argument::from(#name)),
+        Some(Passed { name, access: Some(Access::Read), .. }) => quote!(Argument::slice(#name)),
+        Some(Passed { name, .. }) => quote!(Argument::slice_mut(#name)),
+    });
+    let alignments = model.signature.args.iter().enumerate().filter_map(|(place, arg)| {
+        let ((field, _), place) =
+            (model.call.fields.get(&format!("alignment({})", arg.name()))?, number(place));
+        Some(quote!(call.#field = args[#place].alignment();))
+    });
+    let (_, scalars) = model.call.passed(model.on_gpu);
+    quote! {
+        let mut call = self.call(key, #(#scalars),*)?;
+        let mut args = [#(#erased),*];
+        #(#alignments)*
+        self.0.run(&key.fields(), &call, &mut args, #workspace, #stream)
+    }
+}
+
+fn has_scratch(model: &Model<'_>) -> bool {
+    model.signature.args.iter().any(|arg| matches!(arg, Arg::Scratch(_)))
+}
+
+fn host_methods(model: &Model<'_>) -> TokenStream {
+    let args = passed(model);
+    let declared = parameters(&args, |of| quote!(&[#of]), |of| quote!(&mut [#of]));
+    let (workspace_parameter, workspace) = if has_scratch(model) {
+        (quote!(workspace: &mut [u8]), quote!(Argument::slice_mut(workspace)))
+    } else {
+        (quote!(), quote!(Argument::slice_mut::<u8>(&mut [])))
+    };
+    let body = dispatch(model, &args, workspace, quote!(RawStream::DEFAULT));
+    quote! {
+        /// The table for the CPU that runs this program.
+        pub fn for_host() -> Result<Self, Error> {
+            Ok(Self(Handle::new(&TABLE, Host)))
+        }
+
+        /// Selects a plan, checks its guards and the buffers' lengths, and runs it.
+        pub fn run(&self, key: Key, #declared #workspace_parameter) -> Result<Origin, Error> { #body }
+    }
+}
+
+fn gpu_methods(model: &Model<'_>) -> TokenStream {
+    let args = passed(model);
+    let typed = parameters(&args, |of| quote!(&impl Input<D, #of>), |of| quote!(&mut impl Output<D, #of>));
+    let raw = parameters(&args, |of| quote!(DeviceSlice<'_, #of>), |of| quote!(DeviceSliceMut<'_, #of>));
+    // Each `_loan` lives to the end of the function, shadowed or not.
+    let loans = args.iter().flatten().filter_map(|Passed { name, access, .. }| {
+        let lend = if (*access)? == Access::Read { quote!(lend) } else { quote!(lend_mut) };
+        Some(quote!(let (#name, _loan) = #name.#lend(stream);))
+    });
+    let (workspace_parameter, workspace) = if has_scratch(model) {
+        (
+            quote!(workspace: &mut impl Output<D, u8>),
+            quote!(let (workspace, _loan) = workspace.lend_mut(stream);),
+        )
+    } else {
+        (quote!(), quote!(let workspace = DeviceSliceMut::empty();))
+    };
+    let (names, body) = (
+        args.iter().flatten().map(|arg| arg.name),
+        dispatch(model, &args, quote!(workspace.into()), quote!(stream)),
+    );
+    quote! {
+        /// The table for a GPU. Kernels load into its context on first use.
+        pub fn new(gpu: D) -> Self {
+            Self(Handle::new(&TABLE, gpu))
+        }
+
+        /// Selects a plan, checks its guards and the buffers' lengths, and queues it on the stream.
+        pub fn run(&self, stream: &D::Stream, key: Key, #typed #workspace_parameter) -> Result<Origin, Error> {
+            #(#loans)*
+            #workspace
+            self.run_raw(D::raw_stream(stream), key, #(#names,)* workspace)
+        }
+
+        /// As `run`, for the raw pointers and stream of any CUDA binding.
+        pub fn run_raw(&self, stream: RawStream<'_>, key: Key, #raw workspace: DeviceSliceMut<'_, u8>) -> Result<Origin, Error> {
+            #body
+        }
+    }
+}
+
+pub fn launcher(model: &Model<'_>) -> TokenStream {
+    let (imports, generics, table, driver, methods) = if model.on_gpu {
+        let imports = quote!(
+            use ::pretune::gpu::{DeviceSlice, DeviceSliceMut, GpuDriver, Input, Output};
+        );
+        (imports, quote!(<D: GpuDriver>), quote!(Table<D>), quote!(D), gpu_methods(model))
+    } else {
+        (
+            quote!(
+                use ::pretune::host::Host;
+            ),
+            quote!(),
+            quote!(Table),
+            quote!(Host),
+            host_methods(model),
+        )
+    };
+    let ((declared, scalars), allow) = (model.call.passed(model.on_gpu), allowances());
+    quote! {
+        #[allow(unused_imports, unreachable_pub)]
+        pub use self::pretune_launcher::Table;
+
+        #allow
+        mod pretune_launcher {
+            use ::pretune::driver::{Argument, RawStream};
+            use ::pretune::{Error, Handle, Origin, Type};
+            #imports
+            use super::pretune_table::{Call, Key, Op, Plan, TABLE};
+
+            /// The table on one device. It is `Send` and `Sync`, and derefs to its handle.
+            pub struct Table #generics (Handle<Op, #driver>);
+
+            impl #generics #table {
+                #methods
+
+                /// The plan that well-aligned buffers and an ample workspace would get now.
+                pub fn plan(&self, key: Key, #(#declared),*) -> Result<(&'static Plan, Origin), Error> {
+                    self.0.select(&key.fields(), &self.call(key, #(#scalars),*)?)
+                }
+
+                /// The workspace that this plan needs. With less, another plan answers.
+                pub fn workspace_bytes(&self, key: Key, #(#declared),*) -> Result<usize, Error> {
+                    let call = self.call(key, #(#scalars),*)?;
+                    let (plan, _) = self.0.select(&key.fields(), &call)?;
+                    Ok(plan.workspace_bytes(&call).unwrap_or(usize::MAX))
+                }
+
+                fn call(&self, key: Key, #(#declared),*) -> Result<Call, Error> {
+                    let op = TABLE.name;
+                    Call::new(&self.0.device(), key, #(#scalars),*).ok_or(Error::OutOfRange { op, argument: "key", of: Type::I64 })
+                }
+            }
+
+            impl #generics ::core::ops::Deref for #table {
+                type Target = Handle<Op, #driver>;
+                fn deref(&self) -> &Self::Target { &self.0 }
+            }
+
+            impl #generics ::core::ops::DerefMut for #table {
+                fn deref_mut(&mut self) -> &mut Self::Target { &mut self.0 }
+            }
+
+            impl #generics ::core::fmt::Debug for #table {
+                fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+                    write!(f, "{} on {}", TABLE.name, self.0.device())
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! One op's results, joined across files and checked against each other.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use pretune::Device;
+use pretune_schema::results::{DeviceResults, Entry, Format, kernel_folder};
+use pretune_schema::{Diagnostic, Results, Signature};
+
+use crate::call::CallType;
+
+pub struct Input {
+    pub path: PathBuf,
+    pub results: Results,
+}
+
+/// Where a table gets a kernel's file from.
+pub enum Embedded {
+    /// `include_bytes!` of this path, relative to the table.
+    Path(String),
+    /// This Rust.
+    Text(String),
+}
+
+pub struct Model<'a> {
+    pub op: &'a str,
+    /// The first results file, for errors.
+    pub path: &'a Path,
+    pub on_gpu: bool,
+    pub signature: Signature,
+    pub call: CallType,
+    pub sections: Vec<&'a DeviceResults>,
+    pub devices: Vec<Device>,
+    /// By the place of the device, and the key.
+    pub entries: BTreeMap<(usize, Vec<u64>), (&'a DeviceResults, &'a Entry)>,
+    /// By the name of a kernel's file.
+    pub kernels: BTreeMap<&'a str, Embedded>,
+    /// Files to write beside the table.
+    pub copies: Vec<(String, Vec<u8>)>,
+}
+
+impl<'a> Model<'a> {
+    /// `folder` is where the table goes, and exists.
+    pub fn new(inputs: &[&'a Input], folder: &Path, may_link: bool) -> Result<Self, Diagnostic> {
+        let mut located: Vec<(&Path, &DeviceResults)> = Vec::new();
+        inputs.iter().for_each(|input| {
+            located.extend(input.results.devices.iter().map(|section| (&*input.path, section)))
+        });
+        located.sort_by_key(|(_, section)| section.device);
+        let Some(&(path, first)) = located.first() else {
+            return Err(Diagnostic::new(
+                &inputs[0].path,
+                "has no results for any device",
+                "run `pretune tune`",
+            ));
+        };
+        let sections: Vec<_> = located.iter().map(|&(_, section)| section).collect();
+        let mut devices: Vec<Device> = sections.iter().map(|section| section.device).collect();
+        devices.dedup();
+        let (on_gpu, signature) = (matches!(first.device, Device::Cuda(_)), first.signature());
+        let (op, call) = (inputs[0].results.op.as_str(), CallType::new(&signature, &sections));
+        let (entries, kernels, copies) = Default::default();
+        let mut model =
+            Self { op, path, on_gpu, signature, call, sections, devices, entries, kernels, copies };
+
+        for (path, section) in located {
+            if matches!(section.device, Device::Cuda(_)) != on_gpu {
+                return Err(Diagnostic::new(
+                    path,
+                    format!("`{op}` has results for both CPUs and GPUs"),
+                    "give the two ops different names",
+                ));
+            }
+            if section.signature() != model.signature {
+                let message =
+                    format!("`{op}` had other arguments on {} than on {}", section.name, first.name);
+                return Err(Diagnostic::new(path, message, "tune the present spec on both"));
+            }
+            model.add_entries(path, section)?;
+            model.add_kernels(path, section, may_link.then(|| link(path, folder)).flatten())?;
+        }
+        Ok(model)
+    }
+
+    fn add_entries(&mut self, path: &Path, section: &'a DeviceResults) -> Result<(), Diagnostic> {
+        let device = self.devices.partition_point(|device| *device < section.device);
+        for entry in &section.entries {
+            let earlier =
+                self.entries.insert((device, entry.key.values().copied().collect()), (section, entry));
+            if earlier.is_some_and(|(_, earlier)| earlier != entry) {
+                let message = format!("{} on {} is also in another of the files", entry.key, section.name);
+                return Err(Diagnostic::new(path, message, "pass only one of the two"));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_kernels(
+        &mut self,
+        path: &Path,
+        section: &'a DeviceResults,
+        link: Option<String>,
+    ) -> Result<(), Diagnostic> {
+        for kernel in section.kernels.values() {
+            let content = section.read_kernel(path, kernel)?;
+            let embedded = match (kernel.format, &link) {
+                (Format::Rust, _) => Embedded::Text(String::from_utf8_lossy(&content).replace("\r\n", "\n")),
+                (_, Some(link)) => Embedded::Path(format!("{link}/{}", kernel.file)),
+                (_, None) => {
+                    let copy = format!("{}.kernels/{}", self.op, kernel.file);
+                    self.copies.push((copy.clone(), content));
+                    Embedded::Path(copy)
+                }
+            };
+            self.kernels.insert(&kernel.file, embedded);
+        }
+        Ok(())
+    }
+}
+
+/// The way to the results' kernels from a folder in or below their own.
+fn link(results: &Path, from: &Path) -> Option<String> {
+    let (home, from) = (results.with_file_name(".").canonicalize().ok()?, from.canonicalize().ok()?);
+    let depth = from.strip_prefix(home).ok()?.components().count();
+    Some("../".repeat(depth) + kernel_folder(results).file_name()?.to_str()?)
+}

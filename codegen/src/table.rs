@@ -1,0 +1,308 @@
+//! The module that holds an op's types and static data.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::Write;
+
+use pretune::Device;
+use pretune_schema::results::{self, Choice, Format, Reference};
+use pretune_schema::{Arg, Buffer, Diagnostic, Fill, Scalar, Scratch};
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+
+use crate::formula::{Compiler, float};
+use crate::model::Model;
+use crate::names::type_tag;
+use crate::page::{Page, doc, number, one_line, printable};
+use crate::params::ParamsType;
+use crate::plans::{Shared, Writer};
+
+/// Lints that a program's use of a table, or a spec's names and expressions, could set off.
+pub fn allowances() -> TokenStream {
+    quote! {
+        #[allow(unused, non_snake_case, non_camel_case_types, unreachable_pub)]
+        #[allow(clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
+    }
+}
+
+pub fn table(model: &Model<'_>, page: &mut Page) -> Result<TokenStream, Diagnostic> {
+    let invalid =
+        |error| Diagnostic::new(model.path, format!("cannot be made into Rust: {error}"), "tune again");
+    module(model, page).map_err(invalid)
+}
+
+fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
+    let params = ParamsType::new(model);
+    let mut plans = Plans {
+        writer: Writer { model, page, shared: Shared::default() },
+        params: &params,
+        places: HashMap::new(),
+        rows: Vec::new(),
+    };
+    let mut defaults = Vec::new();
+    for choice in results::defaults(&model.sections) {
+        let place = plans.place(choice)?;
+        plans.rows[place].is_default = true;
+        defaults.extend(Some(place).filter(|place| !defaults.contains(place)));
+    }
+    let entries = entries(model, &mut plans)?;
+    let (listing, count) = (plans.listing()?, plans.rows.len());
+    let mut writer = plans.writer;
+    let references =
+        references(model).map(|choice| writer.launch(choice)).collect::<syn::Result<Vec<_>>>()?;
+    let args: Vec<TokenStream> =
+        model.signature.args.iter().map(|it| arg(model, it, &mut writer.shared)).collect();
+    let shared = writer.shared.into_items();
+
+    let (salt, index) = index(model);
+    let [listing, entries, index] = [listing, entries, index].map(|text| page.items(text));
+    let (name, types, params, allow) =
+        (model.op, model.call.declarations(model.on_gpu), params.declaration(), allowances());
+    let (code, code_imports) = if model.on_gpu {
+        (
+            quote!(Kernel<'static>),
+            quote!(
+                use ::pretune::cuda::{Kernel, Target};
+            ),
+        )
+    } else {
+        (
+            quote!(Function),
+            quote!(
+                use ::pretune::host::Function;
+            ),
+        )
+    };
+    let devices = model.devices.iter().map(device);
+    let names: Vec<&str> = model
+        .devices
+        .iter()
+        .filter_map(|id| model.sections.iter().find(|it| it.device == *id))
+        .map(|it| &*it.name)
+        .collect();
+    let devices_doc = doc(&format!("The devices that were tuned: `{}`.", names.join("`, `")));
+    let (defaults, salt) = (defaults.into_iter().map(number), number(salt));
+    let plans = (0..count).map(|place| format_ident!("PLAN_{place}"));
+    Ok(quote! {
+        #[allow(unused_imports, unreachable_pub)]
+        pub use self::pretune_table::*;
+
+        #allow
+        mod pretune_table {
+            use ::pretune::arith::{self, Number};
+            use ::pretune::signature::{Access, Arg, Buffer, Fill, Tolerance};
+            use ::pretune::{Cpu, CpuArch, Device, Entry, Geometry, Gpu, Guard, Launch, Type, phf};
+            #code_imports
+
+            #types
+            #params
+
+            /// Ties the op's types together.
+            #[derive(Clone, Copy, Debug)]
+            pub enum Op {}
+
+            impl ::pretune::Op for Op {
+                type Call = Call;
+                type Params = Params;
+                type Code = #code;
+            }
+
+            /// A way to run the op, with its parameters, guards and launch geometry.
+            pub type Plan = ::pretune::Plan<Op>;
+
+            /// The winner for a device and a key, if that was tuned. It works in a `const`.
+            pub const fn lookup(device: &Device, key: Key) -> Option<&'static Plan> {
+                TABLE.winner(device, &key.fields())
+            }
+
+            #devices_doc
+            pub const DEVICES: &[Device] = &[#(#devices),*];
+
+            /// All that is known of the op.
+            pub static TABLE: ::pretune::Table<Op> = ::pretune::Table {
+                name: #name,
+                args: &[#(#args),*],
+                devices: DEVICES,
+                plans: &[#(#plans),*],
+                defaults: &[#(#defaults),*],
+                references: &[#(#references),*],
+                entries: ENTRIES,
+                index: &INDEX,
+                salt: #salt,
+            };
+
+            #listing
+            #entries
+            #index
+            #shared
+        }
+    })
+}
+
+struct Row {
+    tokens: TokenStream,
+    is_default: bool,
+    /// For each key that it wins, its gain over the default, if that ran.
+    wins: Vec<Option<f64>>,
+}
+
+/// The distinct plans, in the order of their first use.
+struct Plans<'a> {
+    writer: Writer<'a>,
+    params: &'a ParamsType,
+    /// By a source's record, a kernel's record and parameters, which spares writing a plan again.
+    places: HashMap<(usize, usize, String), usize>,
+    rows: Vec<Row>,
+}
+
+impl Plans<'_> {
+    fn place(&mut self, choice: Choice<'_>) -> syn::Result<usize> {
+        let identity = (
+            std::ptr::from_ref(choice.source).addr(),
+            std::ptr::from_ref(choice.kernel).addr(),
+            choice.params.to_string(),
+        );
+        if let Some(&place) = self.places.get(&identity) {
+            return Ok(place);
+        }
+        let tokens = self.writer.plan(choice, self.params)?;
+        let text = tokens.to_string();
+        // Devices of one architecture may share a plan.
+        let twin = (self.writer.model.sections.len() > 1)
+            .then(|| self.rows.iter().position(|row| row.tokens.to_string() == text));
+        let place = twin.flatten().unwrap_or_else(|| {
+            self.rows.push(Row { tokens, is_default: false, wins: Vec::new() });
+            self.rows.len() - 1
+        });
+        self.places.insert(identity, place);
+        Ok(place)
+    }
+
+    fn listing(&self) -> syn::Result<String> {
+        let mut text = String::new();
+        for (place, Row { tokens, is_default, wins }) in self.rows.iter().enumerate() {
+            let keys = if wins.len() == 1 { "1 key".into() } else { format!("{} keys", wins.len()) };
+            let merit = match (is_default, wins.iter().flatten().copied().reduce(f64::max)) {
+                (true, _) if wins.is_empty() => "The default.".into(),
+                (true, _) => format!("The default, unbeaten on {keys}."),
+                (false, Some(gain)) => format!("Wins {keys}, at up to {gain:.2} times the default's speed."),
+                (false, None) if wins.is_empty() => "A runner-up.".into(),
+                (false, None) => format!("Wins {keys}."),
+            };
+            let name = format_ident!("PLAN_{place}");
+            _ = writeln!(text, "/// {merit}\n{}", one_line(quote!(const #name: Plan = #tokens;))?);
+        }
+        Ok(text)
+    }
+}
+
+fn entries(model: &Model<'_>, plans: &mut Plans<'_>) -> syn::Result<String> {
+    let mut text = String::from("#[rustfmt::skip]\nstatic ENTRIES: &[Entry] = &[\n");
+    for ((device, key), (section, entry)) in &model.entries {
+        let choices = entry.plans.iter().filter_map(|plan| section.choice(plan));
+        let places = choices.map(|choice| plans.place(choice)).collect::<syn::Result<Vec<_>>>()?;
+        plans.rows[places[0]].wins.push(entry.gain());
+        let gain = entry.gain().map_or(String::new(), |gain| format!(", {gain:.2}x"));
+        let remark = printable(&format!("{} us{gain}", entry.plans[0].time_us));
+        _ = writeln!(
+            text,
+            "    Entry {{ device: {device}, key: &{key:?}, plans: &{places:?} }}, // {remark}"
+        );
+    }
+    Ok(text + "];")
+}
+
+/// The first salt under which all fingerprints differ, and the map. Equal ones would hang `phf`.
+fn index(model: &Model<'_>) -> (u64, String) {
+    let prints = |salt| {
+        model
+            .entries
+            .keys()
+            .map(move |(device, key)| pretune::fingerprint(salt, *device, key.iter().copied()))
+    };
+    let salt =
+        (1..).find(|&salt| prints(salt).collect::<BTreeSet<_>>().len() == model.entries.len()).unwrap_or(1);
+    let mut map = phf_codegen::Map::new();
+    map.phf_path("phf");
+    for (place, print) in prints(salt).enumerate() {
+        map.entry(print, place.to_string());
+    }
+    (salt, format!("static INDEX: phf::Map<u64, u32> = {};", map.build()))
+}
+
+/// The builds of the reference that run where the plans do.
+fn references<'a>(model: &'a Model<'a>) -> impl Iterator<Item = Choice<'a>> {
+    let kernels = model.sections.iter().filter_map(|section| match &section.reference {
+        Reference::Kernel(source) => Some(section.default_choices(source)),
+        _ => None,
+    });
+    let mut seen = BTreeSet::new();
+    kernels.flatten().filter(move |choice| {
+        (choice.kernel.format != Format::Rust) == model.on_gpu && seen.insert(&choice.kernel.file)
+    })
+}
+
+fn device(device: &Device) -> TokenStream {
+    match *device {
+        Device::Cuda(gpu) => {
+            let [arch, multiprocessors, cache, memory] =
+                [gpu.arch, gpu.multiprocessors, gpu.cache_kib, gpu.memory_class_gib].map(number);
+            quote!(Device::Cuda(Gpu { arch: #arch, multiprocessors: #multiprocessors, cache_kib: #cache, memory_class_gib: #memory }))
+        }
+        Device::Cpu(cpu) => {
+            let (arch, features) = (format_ident!("{}", format!("{:?}", cpu.arch)), number(cpu.features));
+            quote!(Device::Cpu(Cpu { arch: CpuArch::#arch, features: #features }))
+        }
+        _ => quote!(compile_error!("this device needs a newer pretune-codegen")),
+    }
+}
+
+fn arg(model: &Model<'_>, arg: &Arg, shared: &mut Shared) -> TokenStream {
+    let (name, compiler) = (arg.name().as_str(), Compiler(&model.call.fields));
+    let evaluate = |expr: &pretune_schema::Expr| compiler.number(&expr.root().specialise(&()));
+    match arg {
+        Arg::Scratch(Scratch { of, zeroed, .. }) => {
+            let of = type_tag(*of);
+            quote!(Arg::Scratch { name: #name, of: #of, zeroed: #zeroed })
+        }
+        Arg::Scalar(Scalar { of, value, .. }) => {
+            let of = type_tag(*of);
+            match value.as_ref().map(evaluate) {
+                Some(value) => quote!(Arg::Derived { name: #name, of: #of, value: |call| Some(#value) }),
+                None => quote!(Arg::Passed { name: #name, of: #of }),
+            }
+        }
+        Arg::Buffer(buffer @ Buffer { of, len, access, fill, .. }) => {
+            let size = compiler.size(&len.root().specialise(&()));
+            let len = shared.formula(
+                "len",
+                &format!("`{}` elements.", len.root()),
+                quote!(i64),
+                quote!(Some(#size)),
+            );
+            let fill = match fill {
+                Fill::Random => Some(quote!(Fill::Random)),
+                Fill::Constant(value) => Some(evaluate(value)).map(|value| quote!(Fill::Constant(#value))),
+                Fill::Range(low, high) => {
+                    Some([low, high].map(evaluate)).map(|[low, high]| quote!(Fill::Range(#low, #high)))
+                }
+                _ => None,
+            };
+            let fill = fill.map_or(quote!(None), |fill| quote!(Some(|call| Some(#fill))));
+            let tolerance = buffer.effective_tolerance();
+            let (relative, absolute) = (float(tolerance.relative), float(tolerance.absolute));
+            let (of, access) = (type_tag(*of), format_ident!("{access:?}"));
+            let cold = model.entries.values().any(|(_, entry)| entry.measured.cold.contains(&buffer.name));
+            quote! {
+                Arg::Buffer(Buffer {
+                    name: #name,
+                    of: #of,
+                    access: Access::#access,
+                    len: #len,
+                    fill: #fill,
+                    tolerance: Tolerance { relative: #relative, absolute: #absolute },
+                    cold: #cold,
+                })
+            }
+        }
+    }
+}
