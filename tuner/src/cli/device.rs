@@ -1,0 +1,23 @@
+//! `pretune device`.
+
+use std::process::ExitCode;
+
+use pretune_tuner::Hardware;
+
+use crate::{Outcome, output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The ordinal of the GPU
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    gpu: usize,
+    /// Print the CPU instead
+    #[arg(long, conflicts_with = "gpu")]
+    cpu: bool,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let Hardware { name, device, .. } = Hardware::detect((!args.cpu).then_some(args.gpu))?;
+    output::print([format!("{name} ({device})")])?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,59 @@
+//! The `pretune` command. Data goes to standard output, progress and messages to standard error.
+
+mod check;
+mod device;
+mod explain;
+mod generate;
+mod output;
+mod progress;
+mod show;
+mod signals;
+mod tune;
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
+
+/// Tunes kernels ahead of time, and compiles the winners into a Rust binary.
+#[derive(Parser)]
+#[command(
+    name = "pretune",
+    version,
+    after_help = "Exit status: 0 on success, 1 on failure, 2 on wrong usage, 130 or 143 if interrupted."
+)]
+enum Command {
+    /// Tunes the op of a spec on this machine; run again, it resumes
+    Tune(tune::Args),
+    /// Prints the winners in a results file
+    Show(show::Args),
+    /// Writes the table of results as Rust
+    Gen(generate::Args),
+    /// Fails if results are invalid, or a kernel changed since tuning
+    Check(check::Args),
+    /// Says which plan a table gives each shape of a CSV file
+    Explain(explain::Args),
+    /// Checks and times saved plans again on this machine
+    Verify(verify::Args),
+    /// Prints the identity of a GPU, and fails if there is none
+    Device(device::Args),
+}
+
+fn main() -> ExitCode {
+    pretune_tuner::serve_if_worker();
+    let outcome = match Command::parse() {
+        Command::Tune(args) => tune::run(args),
+        Command::Show(args) => show::run(&args),
+        Command::Gen(args) => generate::run(&args),
+        Command::Check(args) => check::run(&args),
+        Command::Explain(args) => explain::run(&args),
+        Command::Verify(args) => verify::run(&args),
+        Command::Device(args) => device::run(&args),
+    };
+    outcome.unwrap_or_else(|error| {
+        output::say(format_args!("error: {error}"));
+        signals::exit_code().unwrap_or(ExitCode::FAILURE)
+    })
+}

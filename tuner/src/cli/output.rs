@@ -1,0 +1,79 @@
+//! Printing that the commands share.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use comfy_table::{CellAlignment, Table, presets};
+use pretune_schema::plan_id;
+use pretune_schema::results::{Entry, Plan};
+
+/// Prints a message. A closed terminal is no reason to give up a run.
+pub fn say(message: impl Display) {
+    _ = writeln!(io::stderr(), "{message}");
+}
+
+/// Prints data. A reader that has seen enough, such as `head`, is no failure.
+pub fn print(lines: impl IntoIterator<Item = impl Display>) -> io::Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    match lines.into_iter().try_for_each(|line| writeln!(out, "{line}")).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
+}
+
+/// Aligned columns. Those at the places in `numeric` go to the right.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    numeric: &[usize],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    for (place, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        if numeric.contains(&place) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+pub fn time(micros: f64) -> String {
+    match micros {
+        ..1.0 => format!("{micros:.3} µs"),
+        ..1e3 => format!("{micros:.2} µs"),
+        _ => format!("{:.2} ms", micros / 1e3),
+    }
+}
+
+/// A plan's parameters, after its source where that needs saying.
+pub fn plan(plan: &Plan, with_source: bool) -> String {
+    if with_source || plan.params.is_empty() {
+        plan_id(&plan.source, &plan.params)
+    } else {
+        plan.params.to_string()
+    }
+}
+
+/// The winners of some entries.
+pub fn winners(entries: &[Entry], with_source: bool) -> String {
+    let row = |entry: &Entry| {
+        let rejected =
+            entry.rejected.iter().map(|(reason, count)| format!("{count} {}", reason.replace('_', " ")));
+        let flags = entry.measured.flags.iter().map(|flag| format!("(timed with {flag:?})"));
+        [
+            entry.key.to_string(),
+            plan(&entry.plans[0], with_source),
+            time(entry.plans[0].time_us),
+            entry.default_us.map_or("-".into(), time),
+            entry.gain().map_or("-".into(), |gain| format!("{gain:.2}x")),
+            entry.tried.to_string(),
+            rejected.chain(flags).collect::<Vec<_>>().join(", "),
+        ]
+    };
+    table(
+        ["key", "plan", "time", "default", "gain", "tried", "rejected"],
+        &[2, 3, 4, 5],
+        entries.iter().map(row),
+    )
+}

@@ -1,0 +1,149 @@
+//! `pretune tune`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use pretune::measure::{Load, Method, Sampling};
+use pretune_schema::Spec;
+use pretune_schema::spec::Cold;
+use pretune_tuner::{Options, Summary, Tuner};
+
+use crate::output::{self, say};
+use crate::progress::Progress;
+use crate::{Outcome, signals};
+
+/// How many warnings or failures are spelled out.
+const SHOWN: usize = 3;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example: pretune tune transpose.ron -o transpose.tuned.ron --budget 200")]
+pub struct Args {
+    /// The spec
+    spec: PathBuf,
+    /// The results, which are created or updated [default: the spec's name, ending in .tuned.ron]
+    #[arg(short, long, value_name = "RESULTS")]
+    output: Option<PathBuf>,
+    /// The most candidates to try for a key [default: all]
+    #[arg(long, value_name = "N")]
+    budget: Option<NonZeroUsize>,
+    /// Time everything again, starting from the saved winners
+    #[arg(long)]
+    refresh: bool,
+    /// The buffers to time out of cache: none, weights, all, or names with commas [default: as in the spec]
+    #[arg(long, value_name = "MODE", value_parser = cold)]
+    cold: Option<Cold>,
+    /// How to sample: our race, or one of cuDNN's techniques
+    #[arg(long, value_enum, default_value_t = Technique::Race)]
+    sampling: Technique,
+    /// Hold the final round under steady load, and not in short bursts
+    #[arg(long)]
+    sustained: bool,
+    /// How many compilers run at once [default: one for each CPU]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Print every candidate's outcome
+    #[arg(short, long)]
+    verbose: bool,
+    #[command(flatten)]
+    running: Running,
+}
+
+/// The flags of every command that runs kernels.
+#[derive(clap::Args)]
+pub struct Running {
+    /// Decides the test data, and which candidates a budget buys
+    #[arg(long, value_name = "S", default_value_t = 0)]
+    seed: u64,
+    /// The limit on one run of a candidate [default: 10]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// The ordinal of the GPU
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    gpu: usize,
+    /// The most memory for copies of cold buffers; past it the cache is flushed instead
+    #[arg(long, value_name = "MIB", default_value_t = 1024)]
+    cold_memory: u32,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Technique {
+    Race,
+    Once,
+    MedianOfThree,
+    UntilStable,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("give a number of seconds above 0, such as 0.5")
+}
+
+fn cold(text: &str) -> Result<Cold, std::convert::Infallible> {
+    Ok(match text {
+        "none" => Cold::None,
+        "weights" => Cold::Weights,
+        "all" => Cold::All,
+        names => Cold::Named(names.split(',').map(|name| name.trim().into()).collect()),
+    })
+}
+
+impl Running {
+    /// Options that Ctrl-C and SIGTERM stop.
+    pub fn options(&self) -> std::io::Result<Options> {
+        let mut options = Options::default();
+        (options.seed, options.timeout, options.gpu) = (self.seed, self.timeout, self.gpu);
+        options.cold_limits.bytes = (self.cold_memory as usize) << 20;
+        signals::forward_to(&options.stop)?;
+        Ok(options)
+    }
+}
+
+pub fn run(args: Args) -> Outcome {
+    let mut spec = Spec::load(&args.spec)?;
+    spec.cold = args.cold.unwrap_or(spec.cold);
+    let mut options = args.running.options()?;
+    (options.budget, options.refresh, options.jobs) = (args.budget, args.refresh, args.jobs);
+    options.method = Method {
+        sampling: match args.sampling {
+            Technique::Race => Sampling::Race,
+            Technique::Once => Sampling::Once,
+            Technique::MedianOfThree => Sampling::MedianOfThree,
+            Technique::UntilStable => Sampling::UntilStable,
+        },
+        load: if args.sustained { Load::Sustained } else { Load::Burst },
+    };
+
+    let results = args.output.unwrap_or_else(|| args.spec.with_extension("tuned.ron"));
+    let progress = Progress::new(args.verbose);
+    let summary = Tuner::new(&spec).options(options).observer(&|event| progress.observe(event)).run(&results);
+    progress.clear();
+    let summary = summary?;
+
+    if !summary.entries.is_empty() {
+        output::print([output::winners(&summary.entries, spec.sources.len() > 1)])?;
+    }
+    remark_on(&summary);
+    Ok(if summary.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn remark_on(summary: &Summary) {
+    let gains: Vec<f64> = summary.entries.iter().filter_map(|entry| entry.gain()).collect();
+    if gains.len() > 1 {
+        let mean = (gains.iter().map(|gain| gain.ln()).sum::<f64>() / gains.len() as f64).exp();
+        say(format_args!("The gain over the default is {mean:.2}x in geometric mean."));
+    }
+    summary.examples.values().for_each(|example| say(format_args!("note: {example}")));
+    if !summary.examples.is_empty() {
+        say(format_args!("note: every candidate's outcome is in {}", summary.journal.display()));
+    }
+    let failures: Vec<String> =
+        summary.failures.iter().map(|(key, cause)| format!("{key} has no plan: {cause}")).collect();
+    for (level, remarks) in [("warning", &summary.warnings), ("error", &failures)] {
+        remarks.iter().take(SHOWN).for_each(|remark| say(format_args!("{level}: {remark}")));
+        if remarks.len() > SHOWN {
+            say(format_args!("{level}: and {} more like these", remarks.len() - SHOWN));
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! `pretune verify`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use pretune_tuner::{Finding, Verdict};
+
+use crate::tune::Running;
+use crate::{Outcome, output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The results
+    results: PathBuf,
+    /// How much slower than its saved time a winner may be
+    #[arg(long, value_name = "PERCENT", default_value_t = 20)]
+    threshold: u32,
+    #[command(flatten)]
+    running: Running,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let findings =
+        pretune_tuner::verify(&args.results, f64::from(args.threshold) / 100.0, &args.running.options()?)?;
+    let row = |finding: &Finding| {
+        let (now, verdict) = match &finding.verdict {
+            Verdict::Holds(time) => (output::time(time.median), "ok".into()),
+            Verdict::Slower(time) => (
+                output::time(time.median),
+                format!("{:.0}% slower", 100.0 * (time.median / finding.saved_us - 1.0)),
+            ),
+            Verdict::Rejected(rejection) => ("-".into(), rejection.to_string()),
+        };
+        [finding.key.to_string(), finding.plan.clone(), output::time(finding.saved_us), now, verdict]
+    };
+    output::print([output::table(
+        ["key", "plan", "saved", "now", "verdict"],
+        &[2, 3],
+        findings.iter().map(row),
+    )])?;
+    match findings.iter().filter(|finding| !matches!(finding.verdict, Verdict::Holds(_))).count() {
+        0 => Ok(ExitCode::SUCCESS),
+        failed => Err(format!(
+            "{failed} of {} plans are wrong or slower; `pretune tune --refresh` replaces them",
+            findings.len()
+        )
+        .into()),
+    }
+}

@@ -1,0 +1,42 @@
+//! What ends a run. A candidate's own failure does not: that is a rejection.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use pretune::measure::Rejection;
+use pretune_schema::{Diagnostic, Key};
+
+/// Why tuning or verifying stopped.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    /// A mistake in one of the user's files.
+    #[error(transparent)]
+    Input(#[from] Diagnostic),
+    /// A file could not be read or written.
+    #[error("{}: {source}", path.display())]
+    Io { path: PathBuf, source: io::Error },
+    /// The machine lacks something, or the request cannot be met.
+    #[error("{0}")]
+    Setup(String),
+    /// Without the right outputs nothing can be verified.
+    #[error("the reference failed on {key}: {rejection}")]
+    Reference { key: Key, rejection: Rejection },
+    /// [`Options::stop`](crate::Options::stop) was set. All finished work is saved.
+    #[error("interrupted; the same command resumes")]
+    Interrupted,
+}
+
+pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+/// Names the file in an I/O error.
+pub(crate) trait At<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|source| Error::Io { path: path.into(), source })
+    }
+}

@@ -1,0 +1,40 @@
+//! pretune's offline tuner, as a library. The `pretune` command is a thin layer over it.
+//!
+//! Candidates run in a worker process, which is this same program started again. So a program
+//! that tunes must call [`serve_if_worker`] first thing in `main`:
+//!
+//! ```no_run
+//! use std::path::Path;
+//!
+//! fn main() -> Result<(), pretune_tuner::Error> {
+//!     pretune_tuner::serve_if_worker();
+//!     let spec = pretune_schema::Spec::load(Path::new("transpose.ron"))?;
+//!     let summary = pretune_tuner::Tuner::new(&spec).run(Path::new("transpose.tuned.ron"))?;
+//!     println!("{} keys are tuned", summary.entries.len());
+//!     Ok(())
+//! }
+//! ```
+
+#[cfg(not(unix))]
+compile_error!("the tuner runs on Linux; the tables that it makes build on any system");
+
+mod builds;
+mod error;
+mod npy;
+mod options;
+mod problem;
+mod runner;
+pub mod source;
+mod space;
+mod store;
+mod tune;
+mod verify;
+mod worker;
+
+pub use error::Error;
+pub use options::Options;
+pub use runner::Hardware;
+pub use source::Source;
+pub use tune::{Event, Summary, Tuner};
+pub use verify::{Finding, Verdict, verify};
+pub use worker::serve_if_worker;

@@ -1,0 +1,130 @@
+//! Reads a buffer from a NumPy file.
+
+use std::io::Read;
+use std::path::Path;
+
+use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
+use pretune::Type;
+use pretune::arith::Number;
+use pretune_schema::Diagnostic;
+
+/// The elements of a file as bytes of type `of`. Its shape does not matter, only its length.
+///
+/// Other numeric types are converted. NumPy has no `bfloat16`, so for a 16-bit float a file of
+/// `uint16` or of two-byte voids is taken as its bits.
+pub fn read(path: &Path, of: Type, len: usize) -> Result<Vec<u8>, Diagnostic> {
+    let error = |message: String, help: &str| Diagnostic::new(path, message, help);
+    let unreadable = |cause| {
+        error(
+            format!("cannot be read as a .npy file: {cause}"),
+            "paths are relative to the spec; write the file with `numpy.save`",
+        )
+    };
+    let mut file = std::io::BufReader::new(std::fs::File::open(path).map_err(unreadable)?);
+    let header = NpyHeader::from_reader(&mut file).map_err(unreadable)?;
+    let Some((stored, big_endian)) = element_type(&header.dtype(), of) else {
+        return Err(error(
+            format!("holds {}, which is not a plain number", header.dtype().descr()),
+            "convert it with `astype`",
+        ));
+    };
+    if header.len() != len as u64 {
+        let message = format!(
+            "has {} elements, in the shape {:?}, but the buffer has {len}",
+            header.len(),
+            header.shape()
+        );
+        return Err(error(message, "give each key its own file, with `{field}` in the path"));
+    }
+    if header.order() == Order::Fortran && header.shape().iter().filter(|&&size| size > 1).count() > 1 {
+        return Err(error(
+            "is in Fortran order, so the order of its elements is unclear".into(),
+            "save `numpy.ravel(array, order)`",
+        ));
+    }
+
+    let (mut bytes, wanted) = (Vec::new(), len.saturating_mul(stored.size()));
+    file.take(wanted as u64).read_to_end(&mut bytes).map_err(unreadable)?;
+    if bytes.len() < wanted {
+        return Err(error("is truncated".into(), "write it again"));
+    }
+    if big_endian {
+        bytes.chunks_exact_mut(stored.size()).for_each(<[u8]>::reverse);
+    }
+    if stored == of {
+        return Ok(bytes);
+    }
+    let mut converted = Vec::with_capacity(len * of.size());
+    for (index, element) in bytes.chunks_exact(stored.size()).enumerate() {
+        let bits = element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        let unfit = || {
+            error(
+                format!("element {index}, {}, does not fit {of:?}", stored.to_f64(bits)),
+                "change the buffer's type, or the file",
+            )
+        };
+        converted.extend(&convert(bits, stored, of).ok_or_else(unfit)?.to_le_bytes()[..of.size()]);
+    }
+    Ok(converted)
+}
+
+fn element_type(dtype: &DType, wanted: Type) -> Option<(Type, bool)> {
+    use Type::*;
+    let DType::Plain(plain) = dtype else { return None };
+    let size = usize::try_from(plain.size_field()).ok()?;
+    let family: &[Type] = match plain.type_char() {
+        TypeChar::Uint | TypeChar::RawData if size == 2 && matches!(wanted, F16 | Bf16) => &[wanted],
+        TypeChar::Float => &[F16, F32, F64],
+        TypeChar::Int => &[I8, I16, I32, I64],
+        TypeChar::Uint | TypeChar::Bool => &[U8, U16, U32, U64],
+        _ => &[],
+    };
+    Some((*family.iter().find(|of| of.size() == size)?, plain.endianness() == Endianness::Big))
+}
+
+fn convert(bits: u64, from: Type, to: Type) -> Option<u64> {
+    match from.to_f64(bits) {
+        x if !x.is_finite() => to.is_float().then(|| to.round(x)),
+        x if from.is_float() => to.encode(Number::Float(x)),
+        _ => to.encode(Number::Int(from.to_integer(bits).try_into().ok()?)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(descr: &str, shape: &str, data: &[u8], of: Type, len: usize) -> Result<Vec<u8>, String> {
+        let header = format!(
+            "{{'descr': '{descr}', 'fortran_order': {}, 'shape': {shape}, }}\n",
+            if shape == "(2, 2)" { "True" } else { "False" }
+        );
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(
+            &file,
+            [b"\x93NUMPY\x01\x00", &[header.len() as u8, 0][..], header.as_bytes(), data].concat(),
+        )
+        .unwrap();
+        read(file.path(), of, len).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn other_types_and_byte_orders_are_converted() {
+        assert_eq!(load("<f8", "(1,)", &1.5_f64.to_le_bytes(), Type::Bf16, 1).unwrap(), [0xc0, 0x3f]);
+        assert_eq!(load("|V2", "(1,)", &[0xc0, 0x3f], Type::Bf16, 1).unwrap(), [0xc0, 0x3f]);
+        assert_eq!(load(">i8", "(1, 1)", &(-2_i64).to_be_bytes(), Type::I16, 1).unwrap(), [0xfe, 0xff]);
+    }
+
+    #[test]
+    fn a_file_that_does_not_fit_says_why() {
+        assert!(
+            load("<i4", "(1,)", &300_i32.to_le_bytes(), Type::U8, 1)
+                .unwrap_err()
+                .contains("300, does not fit U8")
+        );
+        assert!(load("|u1", "(3,)", &[0; 3], Type::U8, 2).unwrap_err().contains("has 3 elements"));
+        assert!(load("|u1", "(3,)", &[0; 2], Type::U8, 3).unwrap_err().contains("truncated"));
+        assert!(load("|u1", "(2, 2)", &[0; 4], Type::U8, 4).unwrap_err().contains("Fortran"));
+        assert!(load("<c8", "(1,)", &[0; 8], Type::F32, 1).unwrap_err().contains("not a plain number"));
+    }
+}

@@ -1,0 +1,188 @@
+//! Runs candidates in a worker, replaces the worker when it dies, and finds who killed it.
+
+use std::time::Duration;
+
+use pretune::Device;
+use pretune::measure::race::{Casualty, Heat};
+use pretune::measure::{Reason, Rejection};
+use pretune_schema::with;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::problem::{Program, total_bytes};
+use crate::worker::{Final, Process, Reply, Request, Setting};
+use crate::{Error, Options};
+
+/// The limit on the worker's own work, such as making a context or allocating.
+const HOUSEKEEPING: Duration = Duration::from_secs(300);
+/// A check copies and compares every buffer. It is given time for that at this rate, in bytes a second.
+const CHECK_RATE: f64 = 100e6;
+
+/// The device of a run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hardware {
+    /// The product's name.
+    pub name: String,
+    /// The identity.
+    #[serde(with = "with::DeviceDef")]
+    pub device: Device,
+    /// The newest CUDA that the driver supports.
+    pub cuda: Option<(u32, u32)>,
+}
+
+impl Hardware {
+    /// Identifies a GPU by its ordinal, or with none the CPU.
+    ///
+    /// # Errors
+    /// If there is no driver, or no such GPU.
+    pub fn detect(gpu: Option<usize>) -> Result<Self> {
+        open(gpu, &Options::default()).map(|(_, hardware)| hardware)
+    }
+}
+
+fn open(gpu: Option<usize>, options: &Options) -> Result<(Process, Hardware)> {
+    let mut process = Process::spawn(&options.stop)?;
+    match process.ask(&Request::Open { gpu }, HOUSEKEEPING)?.map_err(died_alone)? {
+        Reply::Opened(hardware) => Ok((process, hardware)),
+        other => Err(other.unexpected()),
+    }
+}
+
+fn died_alone(death: Rejection) -> Error {
+    Error::Setup(format!("a worker {} with no candidate running", death.detail))
+}
+
+pub struct Runner<'a> {
+    pub hardware: Hardware,
+    gpu: Option<usize>,
+    options: &'a Options,
+    process: Option<Process>,
+    /// The key that requests are about, and whether the present worker knows it.
+    setting: Option<(Setting, bool)>,
+    /// Added to the time-out for the tuner's own share of a check.
+    slack: Duration,
+}
+
+/// How one request ended.
+enum Ending {
+    Answered(Reply),
+    /// The worker is fine, and the candidate is not.
+    Rejected(Casualty),
+    /// The worker is gone or spoiled. An earlier candidate or an outsider may be the cause.
+    Lost(Result<Casualty>),
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(on_gpu: bool, options: &'a Options) -> Result<Self> {
+        let gpu = on_gpu.then_some(options.gpu);
+        let (process, hardware) = open(gpu, options)?;
+        Ok(Self { hardware, gpu, options, process: Some(process), setting: None, slack: Duration::ZERO })
+    }
+
+    /// Sets the key for the requests that follow. Nothing runs yet.
+    pub fn set(&mut self, setting: Setting) {
+        let bytes = setting.problem.operands().map_or(0, |mut operands| total_bytes(&mut operands));
+        self.slack = Duration::from_secs_f64(0.1 + bytes as f64 / CHECK_RATE);
+        self.setting = Some((setting, false));
+    }
+
+    /// Has the next request run in a new process, with other addresses and no history.
+    pub fn restart(&mut self) {
+        self.process = None;
+    }
+
+    /// Checks a candidate and estimates its time.
+    pub fn screen(&mut self, program: Program, best_us: Option<f64>) -> Result<Result<f64, Rejection>> {
+        match self.insist(&Request::Screen { program, best_us })? {
+            Ok(Reply::Screened { time_us }) => Ok(Ok(time_us)),
+            Ok(other) => Err(other.unexpected()),
+            Err(casualty) => Ok(Err(casualty.rejection)),
+        }
+    }
+
+    /// Checks finalists again and races them.
+    pub fn race(&mut self, programs: &[Program]) -> Result<Result<Final, Casualty>> {
+        match self.insist(&Request::Race(programs.to_vec()))? {
+            Ok(Reply::Raced(round)) => Ok(Ok(round)),
+            Ok(other) => Err(other.unexpected()),
+            Err(casualty) => Ok(Err(casualty)),
+        }
+    }
+
+    /// A candidate is blamed for a lost worker only once it has also taken down a fresh one.
+    fn insist(&mut self, request: &Request) -> Result<Result<Reply, Casualty>> {
+        let mut ending = self.attempt(request)?;
+        // A hang leaves no doubt about who ran, and a second would double its cost.
+        if matches!(&ending, Ending::Lost(blame) if !is_hang(blame)) {
+            ending = self.attempt(request)?;
+        }
+        match ending {
+            Ending::Answered(reply) => Ok(Ok(reply)),
+            Ending::Rejected(casualty) => Ok(Err(casualty)),
+            Ending::Lost(blame) => blame.map(Err),
+        }
+    }
+
+    fn attempt(&mut self, request: &Request) -> Result<Ending> {
+        let Some((setting, known)) = &mut self.setting else {
+            return Err(Error::Setup("no key is set".into()));
+        };
+        let mut process = match self.process.take() {
+            Some(process) => process,
+            None => {
+                *known = false;
+                open(self.gpu, self.options)?.0
+            }
+        };
+        if !std::mem::replace(known, true) {
+            match process.ask(&Request::Set(Box::new(setting.clone())), HOUSEKEEPING)? {
+                Ok(Reply::Ready) => {}
+                Ok(other) => return Err(other.unexpected()),
+                Err(death) => return Ok(Ending::Lost(Err(died_alone(death)))),
+            }
+        }
+
+        let timeout = self.options.run_timeout();
+        let reference_failed = |rejection| Error::Reference { key: setting.problem.key.clone(), rejection };
+        // `None` while the reference runs. Before anything runs, the first lane answers for the request.
+        let mut culprit = Some(0);
+        let mut reply = process.ask(request, HOUSEKEEPING)?;
+        let ending = loop {
+            let patience;
+            (culprit, patience) = match reply {
+                Ok(Reply::Running { lane }) => (Some(lane), timeout.saturating_add(self.slack)),
+                Ok(Reply::RunningReference) => (None, timeout.saturating_add(self.slack).saturating_mul(10)),
+                Ok(Reply::Housekeeping) => (culprit, HOUSEKEEPING),
+                Ok(Reply::Rejected { lane, rejection, spoiled: false }) => {
+                    break Ending::Rejected(Casualty { lane, rejection });
+                }
+                Ok(Reply::Rejected { lane, rejection, .. }) => {
+                    return Ok(Ending::Lost(Ok(Casualty { lane, rejection })));
+                }
+                Ok(Reply::ReferenceFailed(rejection)) => {
+                    return Ok(Ending::Lost(Err(reference_failed(rejection))));
+                }
+                Ok(answer) => break Ending::Answered(answer),
+                Err(rejection) => {
+                    return Ok(Ending::Lost(match culprit {
+                        Some(lane) => Ok(Casualty { lane, rejection }),
+                        None => Err(reference_failed(rejection)),
+                    }));
+                }
+            };
+            reply = process.receive(patience)?;
+        };
+        self.process = Some(process);
+        Ok(ending)
+    }
+}
+
+fn is_hang(blame: &Result<Casualty>) -> bool {
+    matches!(blame, Ok(Casualty { rejection, .. }) | Err(Error::Reference { rejection, .. }) if rejection.reason == Reason::Timeout)
+}
+
+impl Final {
+    pub fn heat(&self) -> Heat {
+        Heat { samples: self.samples.clone(), flags: self.flags.iter().copied().collect() }
+    }
+}

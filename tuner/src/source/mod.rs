@@ -1,0 +1,138 @@
+//! Suppliers of candidates.
+//!
+//! A [`Source`] only says which candidates there are and compiles them. Searching, verifying,
+//! timing and saving are the tuner's, and the same for the built-in sources as for yours.
+
+mod cuda;
+mod cuda_includes;
+pub(crate) mod rust;
+mod rust_includes;
+
+use std::path::{Path, PathBuf};
+
+use pretune::Device;
+use pretune::measure::Rejection;
+use pretune_schema::results::{Format, Provenance};
+use pretune_schema::spec::{KernelSpec, Language};
+use pretune_schema::{Map, Params, Recipe, Spec, Value};
+use serde::{Deserialize, Serialize};
+
+pub use self::cuda::CudaSource;
+pub use self::rust::RustSource;
+use crate::error::Result;
+use crate::{Error, Hardware, Options};
+
+/// A supplier of candidates: one for each combination of its parameters that meets its conditions.
+pub trait Source: Sync {
+    /// Its name, default and conditions, and how its code is called.
+    fn recipe(&self) -> &Recipe;
+
+    /// The values of each parameter.
+    fn params(&self) -> &Map<Vec<Value>>;
+
+    /// What its code is made from, with paths as seen from the working directory.
+    /// A change of the hash makes its plans stale.
+    fn provenance(&self) -> &Provenance;
+
+    /// The name and version of its compiler.
+    fn compiler(&self) -> &str;
+
+    /// Compiles a candidate into an empty folder. Many threads call this at once.
+    ///
+    /// # Errors
+    /// A rejection costs the candidate, and an error ends the run.
+    fn build(
+        &self,
+        params: &Params,
+        device: &Device,
+        folder: &Path,
+    ) -> Result<Result<Built, Rejection>, Error>;
+
+    /// Compiles the default so that devices other than this one can run it, where that is needed.
+    ///
+    /// # Errors
+    /// As for [`Source::build`].
+    fn build_portable(&self, _device: &Device, _folder: &Path) -> Result<Option<Built>, Error> {
+        Ok(None)
+    }
+}
+
+/// A compiled candidate.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Built {
+    /// What `shipped` holds.
+    pub format: Format,
+    /// The file that goes beside the results, and into the table.
+    pub shipped: PathBuf,
+    /// The file that the worker loads: the same cubin, or for Rust a library from [`RustSource`].
+    pub runnable: PathBuf,
+    /// The function's name within `shipped`.
+    pub symbol: String,
+    /// The names within it of the recipe's `constants`.
+    pub constants: Vec<String>,
+}
+
+pub(crate) fn built_in(
+    spec: &Spec,
+    kernel: &KernelSpec,
+    hardware: &Hardware,
+    options: &Options,
+) -> Result<Box<dyn Source>> {
+    Ok(match kernel.language {
+        Language::Cuda => Box::new(CudaSource::new(spec, kernel, hardware, options)?),
+        _ => Box::new(RustSource::new(spec, kernel, options)?),
+    })
+}
+
+/// The path and text of a kernel's own file.
+fn read_kernel(spec: &Spec, kernel: &KernelSpec) -> Result<(PathBuf, String)> {
+    let path = spec.resolve(&kernel.file);
+    match pretune_schema::read_source(&path) {
+        Ok(text) => Ok((path, text)),
+        Err(error) => Err(spec
+            .error(
+                &kernel.file,
+                format!("{} cannot be read: {error}", path.display()),
+                "paths are relative to the spec",
+            )
+            .into()),
+    }
+}
+
+fn provenance(kernel: &KernelSpec, files: &[(PathBuf, String)]) -> Provenance {
+    let files = files.iter().map(|(path, text)| (path.to_string_lossy().into_owned(), text));
+    Provenance::new(kernel.entry.clone(), kernel.options.clone(), files)
+}
+
+fn is_identifier_part(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+/// An entry such as `norm<T, BLOCK>` with the parameters' values as its template arguments.
+fn instantiate(entry: &str, params: &Params) -> String {
+    let (function, arguments) = entry.split_at(entry.find('<').unwrap_or(entry.len()));
+    let mut instance = function.trim().to_owned();
+    for piece in arguments.split_inclusive(|c| !is_identifier_part(c)) {
+        let word = piece.trim_end_matches(|c| !is_identifier_part(c));
+        instance += &params.get(word).map_or_else(|| word.into(), ToString::to_string);
+        instance += &piece[word.len()..];
+    }
+    instance
+}
+
+/// The start of a compiler's log, which is where the cause is.
+fn abridge(log: &str) -> String {
+    let lines = log.lines().skip_while(|line| log.contains("error") && !line.contains("error"));
+    lines.take(12).map(|line| line.chars().take(300).collect::<String>()).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_template_arguments_are_replaced() {
+        let params = Map::from_iter([("N", Value::Int(4)), ("T", Value::Word("unsigned int".into()))]);
+        assert_eq!(instantiate("N<T, N2, Vec<T,N>>", &params), "N<unsigned int, N2, Vec<unsigned int,4>>");
+    }
+}

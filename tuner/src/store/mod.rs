@@ -1,0 +1,174 @@
+//! A results file and all that lies beside it.
+//!
+//! | beside `op.tuned.ron` | holds | checked in |
+//! |---|---|---|
+//! | `op.tuned.kernels/` | the kept plans' kernels | yes |
+//! | `.pretune/op.tuned.ron/` | the journal, locks and unfinished builds | no |
+
+mod journal;
+mod merge;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use atomic_write_file::AtomicWriteFile;
+use pretune::Device;
+use pretune_schema::results::{self, DeviceResults, Kernel, Results};
+use pretune_schema::{Diagnostic, Text, digest};
+
+pub use self::journal::{Journal, Outcome};
+use crate::Error;
+use crate::error::{At, Result};
+use crate::source::Built;
+
+pub struct Store {
+    path: PathBuf,
+    op: Text,
+    work: PathBuf,
+    /// Every tuner holds a shared lock on this, so the last one out knows that it may tidy up.
+    presence: File,
+    /// Kernels of this run by their names, each with the file to copy.
+    staged: BTreeMap<Text, (Kernel, PathBuf)>,
+}
+
+fn write_atomically(path: &Path, content: &[u8]) -> Result {
+    let mut file = AtomicWriteFile::open(path).at(path)?;
+    file.write_all(content).and_then(|()| file.commit()).at(path)
+}
+
+/// Lock files are never renamed or removed, so all who open one lock the same file.
+fn lock_file(path: &Path) -> Result<File> {
+    File::options().create(true).truncate(false).read(true).write(true).open(path).at(path)
+}
+
+impl Store {
+    pub fn open(path: &Path, op: &Text) -> Result<Self> {
+        let name =
+            path.file_name().and_then(|name| name.to_str()).filter(|name| name.ends_with(results::SUFFIX));
+        let Some(name) = name else {
+            let help = format!("call it, say, `{op}{}`", results::SUFFIX);
+            return Err(Diagnostic::new(
+                path,
+                format!("the name of a results file ends in `{}`", results::SUFFIX),
+                help,
+            )
+            .into());
+        };
+        let hidden = std::path::absolute(path.with_file_name(".pretune")).at(path)?;
+        let work = hidden.join(name);
+        fs::create_dir_all(&work).and_then(|()| fs::write(hidden.join(".gitignore"), "*\n")).at(&work)?;
+        let presence = lock_file(&work.join("presence.lock"))?;
+        presence.lock_shared().at(&work)?;
+        Ok(Self { path: path.into(), op: op.clone(), work, presence, staged: BTreeMap::new() })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn build_folder(&self) -> PathBuf {
+        self.work.join("builds")
+    }
+
+    pub fn journal_folder(&self) -> PathBuf {
+        self.work.join("journal")
+    }
+
+    /// A path as the results name it: relative to their folder, so that a checkout can move.
+    pub fn relative(&self, path: &Path) -> Result<Text> {
+        let real_folder = |path: &Path| path.with_file_name(".").canonicalize().at(path);
+        let real = real_folder(path)?.join(path.file_name().unwrap_or_default());
+        Ok(pathdiff::diff_paths(&real, real_folder(&self.path)?)
+            .unwrap_or(real)
+            .to_string_lossy()
+            .into_owned()
+            .into())
+    }
+
+    /// The results as they are now. A file that cannot be read is an error, and so never replaced.
+    pub fn load(&self, device: &Device) -> Result<Results> {
+        if !self.path.try_exists().at(&self.path)? {
+            return Ok(Results::new(self.op.clone()));
+        }
+        let results = Results::load(&self.path)?;
+        let clash = if results.op != self.op {
+            format!("holds the results of `{}`, not of `{}`", results.op, self.op)
+        } else if results
+            .devices
+            .iter()
+            .any(|other| std::mem::discriminant(&other.device) != std::mem::discriminant(device))
+        {
+            "cannot hold results for both CPUs and GPUs".into()
+        } else {
+            return Ok(results);
+        };
+        Err(Diagnostic::new(&self.path, clash, "give `-o` another file").into())
+    }
+
+    /// Readies a build to be saved, and gives the name by which plans refer to it.
+    pub fn stage(&mut self, built: &Built, compiler: &str) -> Result<Text> {
+        let Built { format, shipped, symbol, constants, .. } = built.clone();
+        let file: Text = format.file_name(&fs::read(&shipped).at(&shipped)?).into();
+        let name: Text = digest([file.as_str(), &symbol, &constants.join(" ")])[..12].into();
+        self.staged.insert(
+            name.clone(),
+            (Kernel { file, format, symbol, constants, compiler: compiler.into() }, shipped),
+        );
+        Ok(name)
+    }
+
+    /// Merges a device's sources and new entries into the file as it is now, whoever else writes it.
+    ///
+    /// Kernels are written before the results name them, and removed only afterwards. So the file
+    /// is whole and its kernels are there, whenever the process dies.
+    pub fn save(&self, update: DeviceResults) -> Result {
+        let lock = lock_file(&self.work.join("save.lock"))?;
+        lock.lock().at(&self.work)?;
+        let mut results = self.load(&update.device)?;
+        let place = results.devices.iter().position(|section| section.device == update.device);
+        let old = place.map(|place| results.devices.remove(place));
+        let section = merge::merge(old, update, |name| self.staged.get(name).map(|(kernel, _)| kernel));
+
+        let folder = results::kernel_folder(&self.path);
+        fs::create_dir_all(&folder).at(&folder)?;
+        for (kernel, shipped) in section.kernels.names().filter_map(|name| self.staged.get(name)) {
+            if section.read_kernel(&self.path, kernel).is_err() {
+                write_atomically(&folder.join(kernel.file.as_str()), &fs::read(shipped).at(shipped)?)?;
+            }
+        }
+        results.devices.push(section);
+        results.devices.sort_by_key(|section| section.device);
+        let text = results.to_ron().map_err(|error| Error::Setup(error.to_string()))?;
+        if !fs::read_to_string(&self.path).is_ok_and(|now| now.replace("\r\n", "\n") == text) {
+            write_atomically(&self.path, text.as_bytes())?;
+        }
+        remove_orphans(&folder, &results)
+    }
+
+    /// After a whole run, drops the builds and condenses the journal, unless another tuner is at work.
+    pub fn tidy(self) -> Result {
+        self.presence.unlock().at(&self.work)?;
+        if self.presence.try_lock().is_ok() {
+            _ = fs::remove_dir_all(self.build_folder());
+            Journal::condense(&self.journal_folder())?;
+        }
+        Ok(())
+    }
+}
+
+fn remove_orphans(folder: &Path, results: &Results) -> Result {
+    let kernels = results.devices.iter().flat_map(|section| section.kernels.values());
+    let used: std::collections::BTreeSet<&str> = kernels.map(|kernel| kernel.file.as_str()).collect();
+    for entry in fs::read_dir(folder).at(folder)? {
+        let path = entry.at(folder)?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        // Anything not named as we name kernels is someone else's. A dot in front marks a write cut short.
+        let stem = name.trim_start_matches('.').split('.').next().unwrap_or("");
+        if stem.len() == 16 && stem.bytes().all(|byte| byte.is_ascii_hexdigit()) && !used.contains(&*name) {
+            fs::remove_file(&path).at(&path)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! The final round of a key, whose times alone are saved.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use pretune::measure::race::{self, Casualty, Heat};
+use pretune_schema::results::{Entry, Measured, Plan};
+
+use super::{Event, Run, Task};
+use crate::builds::Candidate;
+use crate::error::Result;
+use crate::store::Outcome;
+use crate::worker::Final;
+
+/// The winner and its runners-up. The default is kept too, wherever it ranks.
+const KEPT: usize = 4;
+/// Saved plans change only if that many workers agree. Where code and buffers happen to lie in
+/// memory can favour one of two equal plans for the whole life of a process.
+const WITNESSES: usize = 3;
+
+/// The finalists, with the incumbents first and in their order.
+struct Field<'a> {
+    lanes: Vec<&'a Candidate<'a>>,
+    standing: Vec<usize>,
+    default: Option<usize>,
+}
+
+impl Field<'_> {
+    /// The lanes to save, best first.
+    fn kept(&self, heats: &[Heat]) -> Vec<usize> {
+        let ranking = race::rank(heats, &self.standing, self.default).into_iter().enumerate();
+        ranking
+            .filter(|&(rank, lane)| rank < KEPT || Some(lane) == self.default)
+            .map(|(_, lane)| lane)
+            .collect()
+    }
+}
+
+impl Run<'_> {
+    /// Races the leaders, the default and the saved plans. Gives `None` if no candidate survives.
+    pub(super) fn confirm(&mut self, task: &Task<'_>) -> Result<Option<Entry>> {
+        let started = Instant::now();
+        let entry = loop {
+            let field = self.field(task);
+            if field.lanes.is_empty() {
+                break None;
+            }
+            match self.hold_rounds(task, &field)? {
+                Ok(rounds) => break Some(self.entry(task, &field, &rounds)?),
+                Err(Casualty { lane, rejection }) => self.note(task, field.lanes[lane], Err(rejection))?,
+            }
+        };
+        (self.observer)(Event::Confirmed {
+            key: &task.problem.key,
+            entry: entry.as_ref(),
+            took: started.elapsed(),
+        });
+        Ok(entry)
+    }
+
+    fn field<'t>(&self, task: &'t Task<'t>) -> Field<'t> {
+        let timed = self.outcomes(task).filter_map(|(candidate, outcome)| match outcome {
+            Outcome::TimeUs(time) => Some((candidate, *time)),
+            Outcome::Rejected { .. } => None,
+        });
+        let (survivors, times): (Vec<_>, Vec<_>) = timed.unzip();
+        let place = |wanted: &&Candidate<'_>| survivors.iter().position(|survivor| survivor.id == wanted.id);
+        let default = survivors.iter().position(|survivor| survivor.is_default());
+        let mut standing: Vec<usize> = task.incumbents.iter().filter_map(place).collect();
+        standing.extend(default.filter(|default| !standing.contains(default)));
+
+        let finalists = race::finalists(&times, &standing);
+        Field {
+            lanes: finalists.iter().map(|&place| survivors[place]).collect(),
+            standing: (0..standing.len()).collect(),
+            default: finalists.iter().position(|&place| Some(place) == default),
+        }
+    }
+
+    fn hold_rounds(&mut self, task: &Task<'_>, field: &Field<'_>) -> Result<Result<Vec<Final>, Casualty>> {
+        self.builds.ensure(&field.lanes)?;
+        let mut programs = Vec::new();
+        for (lane, candidate) in field.lanes.iter().enumerate() {
+            match self.program(task, candidate)? {
+                Ok(program) => programs.push(program),
+                Err(rejection) => return Ok(Err(Casualty { lane, rejection })),
+            }
+        }
+        let mut rounds = Vec::new();
+        loop {
+            match self.runner.race(&programs)? {
+                Ok(round) => rounds.push(round),
+                Err(casualty) => return Ok(Err(casualty)),
+            }
+            let unchanged = field.kept(&heats(&rounds)).starts_with(&field.standing);
+            if task.incumbents.is_empty() || unchanged || rounds.len() == WITNESSES {
+                return Ok(Ok(rounds));
+            }
+            self.runner.restart();
+        }
+    }
+
+    fn entry(&mut self, task: &Task<'_>, field: &Field<'_>, rounds: &[Final]) -> Result<Entry> {
+        let heats = heats(rounds);
+        let mut plans = Vec::new();
+        for lane in field.kept(&heats) {
+            let (candidate, time) = (field.lanes[lane], race::timing(&heats, lane));
+            let Ok(built) = self.builds.get(candidate)? else { continue };
+            plans.push(Plan {
+                source: candidate.source.recipe().name.clone(),
+                params: candidate.params.clone(),
+                time_us: four_digits(time.median),
+                interval_us: (four_digits(time.low), four_digits(time.high)),
+                repeatable: rounds.iter().all(|round| round.repeatable[lane]),
+                kernel: self.store.stage(&built, candidate.source.compiler())?,
+            });
+        }
+
+        let (mut rejected, mut failed_defaults) = (BTreeMap::new(), Vec::new());
+        for (candidate, outcome) in self.outcomes(task) {
+            let Outcome::Rejected { rejection, .. } = outcome else { continue };
+            *rejected.entry(rejection.reason.name().into()).or_default() += 1;
+            if candidate.is_default() && rejection.reason.is_defect() {
+                failed_defaults.push(candidate.source.recipe().name.clone());
+            }
+        }
+        let flags: std::collections::BTreeSet<_> =
+            heats.iter().flat_map(|heat| &heat.flags).copied().collect();
+        let Final { core_mhz, memory_mhz, power_limit_watts, .. } = rounds[0];
+        Ok(Entry {
+            key: task.problem.key.clone(),
+            plans,
+            default_us: field.default.map(|lane| four_digits(race::timing(&heats, lane).median)),
+            failed_defaults,
+            tried: self.outcomes(task).count(),
+            rejected,
+            measured: Measured {
+                method: task.problem.method,
+                cold: task.problem.cold.clone(),
+                samples: heats.iter().map(|heat| heat.samples[0].len()).sum(),
+                core_mhz,
+                memory_mhz,
+                power_limit_watts,
+                flags: flags.into_iter().collect(),
+            },
+            covers: task.covers.clone(),
+        })
+    }
+}
+
+fn heats(rounds: &[Final]) -> Vec<Heat> {
+    rounds.iter().map(Final::heat).collect()
+}
+
+/// More would be noise, and would only clutter a diff.
+fn four_digits(time: f64) -> f64 {
+    format!("{time:.3e}").parse().unwrap_or(time)
+}

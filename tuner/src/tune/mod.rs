@@ -1,0 +1,271 @@
+//! The pipeline: enumerate, compile, verify, time, confirm, save.
+
+mod agenda;
+mod confirm;
+mod record;
+mod report;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::Instant;
+
+use pretune::measure::{Reason, Rejection};
+use pretune_schema::Spec;
+use pretune_schema::results::{DeviceResults, Entry};
+use pretune_schema::spec::{Language, Reference};
+
+use self::agenda::{Agenda, Task};
+pub use self::report::{Event, Summary};
+use crate::builds::{Builds, Candidate};
+use crate::error::Result;
+use crate::problem::Program;
+use crate::runner::Runner;
+use crate::source::{self, Source};
+use crate::store::{Journal, Outcome, Store};
+use crate::worker::{Oracle, Setting};
+use crate::{Error, Options};
+
+/// Tunes an op on this machine.
+pub struct Tuner<'a> {
+    spec: &'a Spec,
+    options: Options,
+    extra_sources: Vec<&'a dyn Source>,
+    observer: &'a dyn Fn(Event<'_>),
+}
+
+impl<'a> Tuner<'a> {
+    /// A tuner for a spec, with the default options.
+    pub fn new(spec: &'a Spec) -> Self {
+        Self { spec, options: Options::default(), extra_sources: Vec::new(), observer: &|_| {} }
+    }
+
+    /// Sets the options.
+    #[must_use]
+    pub fn options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Lets a source of your own compete with those of the spec.
+    #[must_use]
+    pub fn source(mut self, source: &'a dyn Source) -> Self {
+        self.extra_sources.push(source);
+        self
+    }
+
+    /// Reports progress as it happens.
+    #[must_use]
+    pub fn observer(self, observer: &'a dyn Fn(Event<'_>)) -> Self {
+        Self { observer, ..self }
+    }
+
+    /// Does whatever the results at this path still lack, and saves it there key by key.
+    ///
+    /// # Errors
+    /// If an input is wrong, the machine lacks something, the reference fails or the run is stopped.
+    /// A key on which every candidate fails is no error; see [`Summary::failures`].
+    pub fn run(&self, results: &Path) -> Result<Summary> {
+        let (spec, options) = (self.spec, &self.options);
+        let runner =
+            Runner::new(spec.sources.iter().any(|source| source.language == Language::Cuda), options)?;
+        let (hardware, device) = (&runner.hardware, runner.hardware.device);
+
+        let built_in = |kernel| source::built_in(spec, kernel, hardware, options);
+        let own_sources: Vec<_> = spec.sources.iter().map(built_in).collect::<Result<_>>()?;
+        let sources: Vec<&dyn Source> =
+            own_sources.iter().map(Box::as_ref).chain(self.extra_sources.iter().copied()).collect();
+        let reference =
+            if let Reference::Kernel(kernel) = &spec.reference { Some(built_in(kernel)?) } else { None };
+        let agenda = Agenda::new(spec, &sources, reference.as_deref(), device, options)?;
+
+        let store = Store::open(results, &spec.name)?;
+        let saved = store.load(&device)?.on(&device).cloned();
+        let journal = Journal::open(&store.journal_folder(), options.refresh)?;
+        let builds = Builds::new(store.build_folder(), device, &spec.signature, options)?;
+        Run { agenda: &agenda, observer: self.observer, saved, runner, builds, journal, store }.finish()
+    }
+}
+
+/// A run under way.
+struct Run<'a> {
+    agenda: &'a Agenda<'a>,
+    observer: &'a dyn Fn(Event<'_>),
+    /// This device's results as they were at the start.
+    saved: Option<DeviceResults>,
+    runner: Runner<'a>,
+    builds: Builds<'a>,
+    journal: Journal,
+    store: Store,
+}
+
+impl<'a> Run<'a> {
+    fn finish(mut self) -> Result<Summary> {
+        let open = self.survey()?;
+        let heading = self.heading()?;
+        let (mut unsaved, mut next_save) = (Vec::new(), Instant::now());
+
+        let worked = open.iter().try_for_each(|&place| {
+            let task = self.agenda.task(place, self.saved.as_ref());
+            self.lay_out(&task)?;
+            self.screen(&task)?;
+            unsaved.extend(self.confirm(&task)?.map(|entry| (task.problem_id.to_owned(), entry)));
+            if Instant::now() >= next_save {
+                // Saving rewrites the whole file, so with many keys it is held to a tenth of the time.
+                let started = Instant::now();
+                self.save(&heading, &mut unsaved)?;
+                next_save = Instant::now() + 9 * started.elapsed();
+            }
+            Ok(())
+        });
+        let saved = self.save(&heading, &mut unsaved);
+        worked.and(saved)?;
+        if open.is_empty() {
+            // Nothing was measured, but the op may have moved or lost a kernel's file.
+            self.store.save(heading)?;
+        }
+
+        let summary = self.summarise(open.len())?;
+        self.journal.finish()?;
+        self.store.tidy()?;
+        Ok(summary)
+    }
+
+    /// Finds the keys with work left, and announces how much there is.
+    fn survey(&self) -> Result<Vec<usize>> {
+        let (mut open, mut to_compile, mut trials) = (Vec::new(), BTreeSet::new(), 0);
+        let sound = self.sound_kernels();
+        for place in 0..self.agenda.spec.keys.len() {
+            crate::options::heed(&self.agenda.options.stop)?;
+            let task = self.agenda.task(place, self.saved.as_ref());
+            if !self.is_done(&task, &sound) {
+                let untried = self.untried(&task);
+                trials += untried.len();
+                to_compile.extend(untried.into_iter().map(|candidate| &candidate.id));
+                open.push(place);
+            }
+        }
+        (self.observer)(Event::Planned {
+            hardware: &self.runner.hardware,
+            keys: open.len(),
+            builds: to_compile.len(),
+            trials,
+        });
+        Ok(open)
+    }
+
+    fn is_done(&self, task: &Task<'_>, sound_kernels: &BTreeSet<&str>) -> bool {
+        let Some(entry) = self.saved.as_ref().and_then(|saved| saved.entry(&task.problem.key)) else {
+            return false;
+        };
+        // A smaller budget, or another seed, may ask for nothing that the entry has not seen.
+        let has_seen_all = || {
+            entry.covers.starts_with(&task.context)
+                && entry.plans.len() == task.incumbents.len()
+                && entry.tried == self.outcomes(task).count()
+                && self.untried(task).is_empty()
+        };
+        (entry.covers == task.covers || has_seen_all())
+            && !self.journal.awaits_refresh(task.problem_id)
+            && !self.outcomes(task).any(|(_, outcome)| self.deserves_more_time(outcome))
+            && entry.plans.iter().all(|plan| sound_kernels.contains(plan.kernel.as_str()))
+    }
+
+    fn deserves_more_time(&self, outcome: &Outcome) -> bool {
+        matches!(outcome, Outcome::Rejected { rejection, timeout }
+            if rejection.reason == Reason::Timeout && self.agenda.options.timeout > Some(*timeout))
+    }
+
+    /// Every legal candidate of the key that has an outcome, within this run's budget or not.
+    fn outcomes<'t>(&self, task: &'t Task<'t>) -> impl Iterator<Item = (&'t Candidate<'t>, &Outcome)> {
+        task.legal
+            .iter()
+            .filter_map(|&candidate| Some((candidate, self.journal.outcome(task.problem_id, &candidate.id)?)))
+    }
+
+    fn untried<'t>(&self, task: &Task<'t>) -> Vec<&'t Candidate<'t>> {
+        let outcome = |candidate: &Candidate<'_>| self.journal.outcome(task.problem_id, &candidate.id);
+        let is_new = task.picks.iter().filter(|candidate| outcome(candidate).is_none());
+        let is_owed = task
+            .legal
+            .iter()
+            .filter(|candidate| outcome(candidate).is_some_and(|outcome| self.deserves_more_time(outcome)));
+        is_new.chain(is_owed).copied().collect()
+    }
+
+    /// Tells the runner about a key and its reference.
+    fn lay_out(&mut self, task: &Task<'_>) -> Result {
+        let Agenda { spec, options, reference, .. } = *self.agenda;
+        (self.observer)(Event::Started { key: &task.problem.key });
+        let oracle = match reference {
+            Some(reference) => {
+                let failed = |rejection| Error::Reference { key: task.problem.key.clone(), rejection };
+                Oracle::Program(self.program(task, &Candidate::default_of(reference))?.map_err(failed)?)
+            }
+            None => Oracle::Files(self.agenda.reference_files().cloned().unwrap_or_default()),
+        };
+        self.runner.set(Setting::new(task.problem.clone(), oracle, spec.resolve(""), options));
+        Ok(())
+    }
+
+    /// Compiles, checks and roughly times each candidate that is new to this key.
+    ///
+    /// Compiling and timing take turns, so that busy compilers never disturb a sample.
+    fn screen(&mut self, task: &Task<'_>) -> Result {
+        let time = |(_, outcome): (_, &Outcome)| {
+            if let Outcome::TimeUs(time) = outcome { Some(*time) } else { None }
+        };
+        let mut best_us = self.outcomes(task).filter_map(time).reduce(f64::min);
+        for batch in self.untried(task).chunks(self.builds.batch_size()) {
+            let started = Instant::now();
+            let count = self.builds.ensure(batch)?;
+            (self.observer)(Event::Compiled { count, took: started.elapsed() });
+            for candidate in batch {
+                let started = Instant::now();
+                let outcome = match self.program(task, candidate)? {
+                    Ok(program) => self.runner.screen(program, best_us)?,
+                    Err(rejection) => Err(rejection),
+                };
+                best_us = best_us.into_iter().chain(outcome.as_ref().ok().copied()).reduce(f64::min);
+                self.note(task, candidate, outcome.clone())?;
+                (self.observer)(Event::Screened {
+                    plan: &candidate.name(),
+                    outcome: &outcome,
+                    took: started.elapsed(),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn program(&mut self, task: &Task<'_>, candidate: &Candidate<'_>) -> Result<Result<Program, Rejection>> {
+        let bind = |built| task.problem.program(candidate.source.recipe(), &candidate.params, &built);
+        Ok(self
+            .builds
+            .get(candidate)?
+            .and_then(|built| bind(built).map_err(|why| Rejection::new(Reason::Launch, why))))
+    }
+
+    fn note(
+        &mut self,
+        task: &Task<'_>,
+        candidate: &Candidate<'_>,
+        outcome: Result<f64, Rejection>,
+    ) -> Result {
+        let timeout = self.agenda.options.run_timeout();
+        let outcome =
+            outcome.map_or_else(|rejection| Outcome::Rejected { rejection, timeout }, Outcome::TimeUs);
+        self.journal.record(
+            (task.problem_id, task.problem.key.to_string()),
+            (&candidate.id, candidate.name()),
+            outcome,
+        )
+    }
+
+    fn save(&mut self, heading: &DeviceResults, unsaved: &mut Vec<(String, Entry)>) -> Result {
+        if !unsaved.is_empty() {
+            let (problems, entries): (Vec<_>, Vec<_>) = unsaved.drain(..).unzip();
+            self.store.save(DeviceResults { entries, ..heading.clone() })?;
+            problems.into_iter().try_for_each(|problem| self.journal.record_saved(problem))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! What a run tells its caller, on the way and at the end.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use pretune::measure::{Reason, Rejection};
+use pretune_schema::Key;
+use pretune_schema::results::Entry;
+
+use super::{Run, Task};
+use crate::Hardware;
+use crate::error::Result;
+use crate::store::Outcome;
+
+/// A step of a run.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Event<'a> {
+    /// What is left to do: keys to confirm, candidates to compile, and pairs of the two to screen.
+    Planned { hardware: &'a Hardware, keys: usize, builds: usize, trials: usize },
+    /// Work on a key begins.
+    Started { key: &'a Key },
+    /// A batch was compiled.
+    Compiled { count: usize, took: Duration },
+    /// A candidate was checked and, if it passed, roughly timed in microseconds.
+    Screened { plan: &'a str, outcome: &'a Result<f64, Rejection>, took: Duration },
+    /// A key's final round is over. There is no entry if every candidate failed.
+    Confirmed { key: &'a Key, entry: Option<&'a Entry>, took: Duration },
+}
+
+/// How a run ended.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The entries of the spec's keys, in its order, whether this run or an earlier one made them.
+    pub entries: Vec<Entry>,
+    /// How many keys this run had to work on.
+    pub worked_on: usize,
+    /// The keys with no plan, each with the cause.
+    pub failures: Vec<(Key, String)>,
+    /// For each reason of rejection, the first case: a key, a candidate and what happened.
+    pub examples: BTreeMap<Reason, String>,
+    /// Keys on which a default is not legal or was rejected, and why.
+    pub warnings: Vec<String>,
+    /// The folder with every candidate's outcome.
+    pub journal: PathBuf,
+}
+
+impl Run<'_> {
+    pub(super) fn summarise(&self, worked_on: usize) -> Result<Summary> {
+        let (device, journal) = (&self.runner.hardware.device, self.store.journal_folder());
+        let results = self.store.load(device)?;
+        let (entries, failures, examples, warnings) = Default::default();
+        let mut summary = Summary { entries, worked_on, failures, examples, warnings, journal };
+        for (place, key) in self.agenda.spec.keys.iter().enumerate() {
+            let task = self.agenda.task(place, None);
+            let entry = results
+                .on(device)
+                .and_then(|section| section.entry(key))
+                .filter(|entry| entry.covers.starts_with(&task.context));
+            let all_failed = !task.picks.is_empty()
+                && self.untried(&task).is_empty()
+                && self.rejections(&task).count() == self.outcomes(&task).count();
+            match entry {
+                Some(entry) if !all_failed => summary.entries.push(entry.clone()),
+                _ => {
+                    summary.failures.push((key.clone(), self.why_no_plan(&task)));
+                    continue;
+                }
+            }
+            if !task.legal.first().is_some_and(|first| first.is_default()) {
+                summary
+                    .warnings
+                    .push(format!("no default is legal for {key}, so untuned keys like it get an error"));
+            }
+            for (candidate, rejection) in self.rejections(&task) {
+                let case = format!("{} on {key}: {rejection}", candidate.name());
+                if candidate.is_default() {
+                    let effect = if rejection.reason.is_defect() {
+                        ", so the table will not use it on any key that misses"
+                    } else {
+                        ""
+                    };
+                    summary.warnings.push(format!("the default was rejected{effect}\n{case}"));
+                } else {
+                    summary.examples.entry(rejection.reason).or_insert(case);
+                }
+            }
+        }
+        Ok(summary)
+    }
+
+    fn rejections<'t>(
+        &self,
+        task: &'t Task<'t>,
+    ) -> impl Iterator<Item = (&'t crate::builds::Candidate<'t>, &Rejection)> {
+        self.outcomes(task).filter_map(|(candidate, outcome)| match outcome {
+            Outcome::Rejected { rejection, .. } => Some((candidate, rejection)),
+            Outcome::TimeUs(_) => None,
+        })
+    }
+
+    fn why_no_plan(&self, task: &Task<'_>) -> String {
+        if task.legal.is_empty() {
+            let guards: Vec<String> = self.agenda.guards().map(|guard| format!("`{guard}`")).collect();
+            return format!("no candidate meets {}", guards.join(" and "));
+        }
+        let mut by_reason = BTreeMap::new();
+        for (candidate, rejection) in self.rejections(task) {
+            by_reason.entry(rejection.reason).or_insert((0, candidate.name(), rejection)).0 += 1;
+        }
+        let cases = by_reason
+            .values()
+            .map(|(count, name, rejection)| format!("\n  {count} like {name}: {rejection}"));
+        cases.fold("every candidate failed".into(), |text, case| text + &case)
+    }
+}

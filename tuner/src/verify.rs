@@ -1,0 +1,179 @@
+//! Checks and times saved plans again, on this machine.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use pretune::Device;
+use pretune::measure::race::{self, Casualty};
+use pretune::measure::{Rejection, Timing};
+use pretune_schema::results::{self, Choice, DeviceResults, Entry, Format, Reference, Results};
+use pretune_schema::{Diagnostic, Key, plan_id};
+
+use crate::error::{At, Result};
+use crate::problem::{Problem, Program};
+use crate::runner::Runner;
+use crate::source::Built;
+use crate::source::rust::{RustFile, Rustc};
+use crate::worker::{Oracle, Setting};
+use crate::{Error, Options};
+
+/// A slowdown counts only if this many fresh workers all see it.
+const WITNESSES: usize = 3;
+
+/// What became of a saved plan.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct Finding {
+    pub key: Key,
+    pub plan: String,
+    pub saved_us: f64,
+    pub verdict: Verdict,
+}
+
+/// Whether a saved plan still holds. Times are in microseconds.
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    /// It is right, and not slower than the threshold allows.
+    Holds(Timing),
+    /// It is right, but a winner that has slowed down past the threshold.
+    Slower(Timing),
+    /// It failed.
+    Rejected(Rejection),
+}
+
+/// Runs this machine's saved plans under the method that they were timed with.
+///
+/// It runs the saved kernels, so it needs neither the spec nor NVRTC. A winner is
+/// [`Verdict::Slower`] if its whole interval lies over `1 + threshold` times its saved time.
+///
+/// # Errors
+/// If the results are invalid or have nothing for this machine, or the reference fails.
+pub fn verify(path: &Path, threshold: f64, options: &Options) -> Result<Vec<Finding>> {
+    let results = Results::load(path)?;
+    let runner = Runner::new(
+        results.devices.iter().any(|section| matches!(section.device, Device::Cuda(_))),
+        options,
+    )?;
+    let Some(section) = results.on(&runner.hardware.device) else {
+        let message = format!("has no results for {} ({})", runner.hardware.name, runner.hardware.device);
+        return Err(Diagnostic::new(path, message, "run `pretune tune` on this machine").into());
+    };
+    let folder = tempfile::tempdir().at(&std::env::temp_dir())?;
+    let mut verifier =
+        Verifier { path, section, threshold, options, runner, folder: folder.path(), built: HashMap::new() };
+    let findings = section.entries.iter().map(|entry| verifier.entry(entry));
+    Ok(findings.collect::<Result<Vec<_>>>()?.concat())
+}
+
+struct Verifier<'a> {
+    path: &'a Path,
+    section: &'a DeviceResults,
+    threshold: f64,
+    options: &'a Options,
+    runner: Runner<'a>,
+    folder: &'a Path,
+    /// By a kernel's file and the plan's name.
+    built: HashMap<(String, String), Built>,
+}
+
+impl Verifier<'_> {
+    fn entry(&mut self, entry: &Entry) -> Result<Vec<Finding>> {
+        let (section, key, measured) = (self.section, entry.key.clone(), &entry.measured);
+        let problem = Problem {
+            signature: section.signature(),
+            key,
+            device: section.device,
+            cold: measured.cold.clone(),
+            method: measured.method,
+        };
+        let oracle = match &section.reference {
+            Reference::Npy(files) => Some(Oracle::Files(files.clone())),
+            Reference::Kernel(source) => section
+                .default_choices(source)
+                .next()
+                .map(|choice| self.program(&problem, choice))
+                .transpose()?
+                .map(Oracle::Program),
+            _ => None,
+        };
+        let oracle = oracle.ok_or_else(|| {
+            Diagnostic::new(self.path, "has no reference to run", section.remedy(self.path))
+        })?;
+        let choices = entry.plans.iter().filter_map(|plan| section.choice(plan));
+        let mut programs: Vec<Program> =
+            choices.map(|choice| self.program(&problem, choice)).collect::<Result<_>>()?;
+        let data_folder = self.path.with_file_name("").join(section.spec.as_str()).with_file_name("");
+        self.runner.set(Setting::new(problem, oracle, data_folder, self.options));
+
+        let finding = |rank: usize, verdict| {
+            let plan = &entry.plans[rank];
+            Finding {
+                key: entry.key.clone(),
+                plan: plan_id(&plan.source, &plan.params),
+                saved_us: plan.time_us,
+                verdict,
+            }
+        };
+        let (mut ranks, mut findings, mut slow_rounds) = (Vec::from_iter(0..programs.len()), Vec::new(), 0);
+        while !ranks.is_empty() {
+            let heats = match self.runner.race(&programs)? {
+                Ok(round) => [round.heat()],
+                Err(Casualty { lane, rejection }) => {
+                    programs.remove(lane);
+                    findings.push(finding(ranks.remove(lane), Verdict::Rejected(rejection)));
+                    continue;
+                }
+            };
+            let is_slow = |lane: usize| {
+                ranks[lane] == 0
+                    && race::timing(&heats, lane).low > entry.plans[0].time_us * (1.0 + self.threshold)
+            };
+            slow_rounds += 1;
+            if is_slow(0) && slow_rounds < WITNESSES {
+                self.runner.restart();
+                continue;
+            }
+            let verdict = |lane| if is_slow(lane) { Verdict::Slower } else { Verdict::Holds }(race::timing(&heats, lane));
+            findings.extend(ranks.iter().enumerate().map(|(lane, &rank)| finding(rank, verdict(lane))));
+            break;
+        }
+        Ok(findings)
+    }
+
+    fn program(&mut self, problem: &Problem, choice: Choice<'_>) -> Result<Program> {
+        let recipe = &choice.source.recipe;
+        let name = (choice.kernel.file.to_string(), plan_id(&recipe.name, choice.params));
+        if !self.built.contains_key(&name) {
+            self.built.insert(name.clone(), self.build(choice)?);
+        }
+        problem.program(recipe, choice.params, &self.built[&name]).map_err(Error::Setup)
+    }
+
+    fn build(&self, Choice { section, source, params, kernel }: Choice<'_>) -> Result<Built> {
+        let content = section.read_kernel(self.path, kernel)?;
+        let shipped = results::kernel_folder(self.path).join(kernel.file.as_str());
+        if kernel.format != Format::Rust {
+            let (symbol, constants) = (kernel.symbol.clone(), kernel.constants.clone());
+            return Ok(Built {
+                format: kernel.format,
+                runnable: shipped.clone(),
+                shipped,
+                symbol,
+                constants,
+            });
+        }
+        let file = RustFile {
+            name: shipped.display().to_string(),
+            text: String::from_utf8_lossy(&content).into(),
+            options: source.built_from.options.clone(),
+            signature: section.signature(),
+            invocation: source.recipe.invocation.clone(),
+        };
+        let folder = tempfile::tempdir_in(self.folder).at(self.folder)?.keep();
+        let built = Rustc::find(self.options)?.build(&file, kernel.symbol.clone(), params, &folder)?;
+        built.map_err(|rejection| {
+            Error::Setup(format!("{}: {rejection}", plan_id(&source.recipe.name, params)))
+        })
+    }
+}

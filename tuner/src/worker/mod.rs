@@ -1,0 +1,14 @@
+//! The worker: this program started again, so that a candidate's crash or hang takes only it down.
+
+mod process;
+mod protocol;
+mod rig;
+mod serve;
+mod session;
+
+pub use process::{Process, kill_group};
+pub use protocol::{CompileJob, Final, Oracle, Reply, Request, Setting};
+pub use serve::serve_if_worker;
+
+/// Marks a process as a worker. Its standard input is then a socket to the tuner.
+const FLAG: &str = "--pretune-worker";

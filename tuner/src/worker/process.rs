@@ -1,0 +1,135 @@
+//! The tuner's end of a worker.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use pretune::measure::{Reason, Rejection};
+
+use super::{FLAG, Reply, Request};
+use crate::Error;
+use crate::error::{At, Result};
+use crate::options::heed;
+
+/// How often a wait looks at the clock and at the stop flag.
+const TICK: Duration = Duration::from_millis(25);
+/// How much of a dead worker's standard error is kept.
+const LAST_WORDS: u64 = 1000;
+
+/// A running worker. It is killed when this is dropped, and leaves by itself if the tuner dies.
+pub struct Process {
+    child: Child,
+    socket: BufReader<UnixStream>,
+    stderr: File,
+    /// How much had been written to `stderr` when the last request was made.
+    stderr_before: u64,
+    stop: Arc<AtomicBool>,
+}
+
+impl Process {
+    pub fn spawn(stop: &Arc<AtomicBool>) -> Result<Self> {
+        // Without this a program that forgot the call would start copies of itself without end.
+        if !super::serve::was_asked() {
+            return Err(Error::Setup("call `pretune_tuner::serve_if_worker()` first thing in `main`".into()));
+        }
+        // On Linux this is the running image, even if a rebuild has replaced its file.
+        let program = if cfg!(target_os = "linux") {
+            "/proc/self/exe".into()
+        } else {
+            std::env::current_exe().at(Path::new("."))?
+        };
+        let start = || {
+            let ((ours, theirs), stderr) = (UnixStream::pair()?, tempfile::tempfile()?);
+            ours.set_read_timeout(Some(TICK))?;
+            let child = Command::new(&program)
+                .arg0("pretune")
+                .arg(FLAG)
+                .env("RUST_BACKTRACE", "0")
+                .stdin(OwnedFd::from(theirs))
+                .stdout(Stdio::null())
+                .stderr(stderr.try_clone()?)
+                // Ctrl-C is for the tuner, which then saves and ends the worker.
+                .process_group(0)
+                .spawn()?;
+            Ok(Self { child, socket: BufReader::new(ours), stderr, stderr_before: 0, stop: stop.clone() })
+        };
+        start().at(&program)
+    }
+
+    /// Sends a request and waits for the first reply.
+    pub fn ask(&mut self, request: &Request, patience: Duration) -> Result<Result<Reply, Rejection>> {
+        let line = serde_json::to_string(request).map_err(|error| Error::Setup(error.to_string()))? + "\n";
+        self.stderr_before = self.stderr.metadata().map_or(0, |metadata| metadata.len());
+        // A worker that cannot be written to is dead, which the wait then finds and explains.
+        _ = self.socket.get_mut().write_all(line.as_bytes());
+        self.receive(patience)
+    }
+
+    /// Waits for a reply. A rejection says how the worker died, or that it was killed for silence.
+    pub fn receive(&mut self, patience: Duration) -> Result<Result<Reply, Rejection>> {
+        let (started, mut line) = (Instant::now(), Vec::new());
+        loop {
+            heed(&self.stop)?;
+            match self.socket.read_until(b'\n', &mut line) {
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {}
+                _ => break,
+            }
+            if started.elapsed() > patience {
+                kill_group(&mut self.child);
+                return Ok(Err(Rejection::new(
+                    Reason::Timeout,
+                    format!("was killed after {:.1?}", started.elapsed()),
+                )));
+            }
+        }
+        if let Ok(reply) = serde_json::from_slice(&line) {
+            return Ok(Ok(reply));
+        }
+        let status = kill_group(&mut self.child);
+        heed(&self.stop).map(|()| Err(self.autopsy(status)))
+    }
+
+    fn autopsy(&self, status: Option<ExitStatus>) -> Rejection {
+        let end = self.stderr.metadata().map_or(0, |metadata| metadata.len());
+        let start = end.saturating_sub(LAST_WORDS).max(self.stderr_before).min(end);
+        let mut bytes = vec![0; (end - start) as usize];
+        _ = self.stderr.read_exact_at(&mut bytes, start);
+        let text = String::from_utf8_lossy(&bytes);
+        let words: Vec<&str> = text
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty() && !line.starts_with("note: run with"))
+            .collect();
+
+        // Nothing but the kernel's out-of-memory killer sends a worker SIGKILL in the usual run of things.
+        let starved = text.contains("memory allocation of")
+            || status.and_then(|status| status.signal()) == Some(libc::SIGKILL);
+        let how = status.map_or("vanished".into(), |status| format!("ended with {status}"));
+        let detail = if words.is_empty() { how } else { format!("{how}: {}", words.join(" ")) };
+        Rejection::new(if starved { Reason::OutOfMemory } else { Reason::Crash }, detail)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        kill_group(&mut self.child);
+    }
+}
+
+/// Kills a child that leads a process group, with all that it started, and reaps it.
+pub fn kill_group(child: &mut Child) -> Option<ExitStatus> {
+    // Once it is reaped its id may be another's.
+    if let Ok(None) = child.try_wait() {
+        // SAFETY: sending a signal touches no memory.
+        unsafe { libc::killpg(child.id().cast_signed(), libc::SIGKILL) };
+    }
+    child.wait().ok()
+}

@@ -1,0 +1,119 @@
+//! What the tuner and a worker say to each other, one JSON value a line.
+
+use std::path::PathBuf;
+
+use pretune::cuda::Target;
+use pretune::measure::{Disturbance, Rejection};
+use pretune_schema::{Map, Text, with};
+use serde::{Deserialize, Serialize};
+
+use crate::problem::{Problem, Program};
+use crate::{Error, Hardware, Options};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Takes a GPU, or with none the CPU. The answer is [`Reply::Opened`].
+    Open { gpu: Option<usize> },
+    /// Lays a key out, in place of the last. The answer is [`Reply::Ready`].
+    Set(Box<Setting>),
+    /// Checks a candidate and estimates its time. The answer is [`Reply::Screened`].
+    Screen { program: Program, best_us: Option<f64> },
+    /// Checks finalists on other data, and races them. The answer is [`Reply::Raced`].
+    Race(Vec<Program>),
+    /// Needs no device. The answer is [`Reply::Compiled`].
+    Compile(CompileJob),
+}
+
+/// A key with all that it takes to lay it out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setting {
+    pub problem: Problem,
+    pub oracle: Oracle,
+    /// What the paths of data files are relative to.
+    pub folder: PathBuf,
+    pub seed: u64,
+    pub cold_copies: usize,
+    pub cold_bytes: usize,
+}
+
+impl Setting {
+    pub fn new(problem: Problem, oracle: Oracle, folder: PathBuf, options: &Options) -> Self {
+        let Options { seed, cold_limits, .. } = *options;
+        Self { problem, oracle, folder, seed, cold_copies: cold_limits.copies, cold_bytes: cold_limits.bytes }
+    }
+}
+
+/// Where the right outputs come from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Oracle {
+    Program(Program),
+    Files(Map<Text>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CompileJob {
+    pub nvrtc: PathBuf,
+    pub name: String,
+    pub text: String,
+    pub options: Vec<String>,
+    /// The kernel, then its constants.
+    pub symbols: Vec<String>,
+    #[serde(with = "with::TargetDef")]
+    pub target: Target,
+    pub output: PathBuf,
+}
+
+/// The first three only say who is at work, so that a death has a culprit. Another reply follows.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Running {
+        lane: usize,
+    },
+    RunningReference,
+    Housekeeping,
+
+    Opened(Hardware),
+    Ready,
+    Screened {
+        time_us: f64,
+    },
+    Raced(Final),
+    Compiled {
+        symbol: String,
+        constants: Vec<String>,
+    },
+    Rejected {
+        lane: usize,
+        #[serde(with = "with::RejectionDef")]
+        rejection: Rejection,
+        /// Whether the worker's state can no longer be trusted.
+        spoiled: bool,
+    },
+    ReferenceFailed(#[serde(with = "with::RejectionDef")] Rejection),
+    /// No candidate is at fault, and none could do better.
+    Failed(String),
+}
+
+/// A final round.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Final {
+    /// By lane, then by lap.
+    pub samples: Vec<Vec<f64>>,
+    /// By lane: whether every check gave the same bits.
+    pub repeatable: Vec<bool>,
+    #[serde(with = "with::disturbances")]
+    pub flags: Vec<Disturbance>,
+    pub core_mhz: Option<u32>,
+    pub memory_mhz: Option<u32>,
+    pub power_limit_watts: Option<u32>,
+}
+
+impl Reply {
+    /// The error for a reply that does not answer the request.
+    pub fn unexpected(self) -> Error {
+        match self {
+            Self::Failed(message) => Error::Setup(message),
+            other => Error::Setup(format!("a worker answered out of turn: {other:?}")),
+        }
+    }
+}

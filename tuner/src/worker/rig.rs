@@ -1,0 +1,122 @@
+//! The two devices as a worker sees them: a backend, and a way to load a program onto it.
+
+use pretune::cuda::Kernel;
+use pretune::driver::Argument;
+use pretune::measure::{Backend, Bench, Contestant, HostBackend};
+use pretune::signature::MAX_ARGS;
+use pretune::{Cpu, Device, DriverError, DriverErrorKind, Geometry};
+use pretune_cuda::{Gpu, GpuBackend, LoadedKernel};
+use pretune_schema::results::Format;
+
+use crate::Hardware;
+use crate::problem::Program;
+use crate::source::rust::ENTRY;
+
+type Result<T> = std::result::Result<T, DriverError>;
+
+pub trait Rig {
+    type Backend: Backend;
+
+    fn backend(&self) -> &Self::Backend;
+    fn hardware(&self) -> Result<Hardware>;
+    fn enter<'a>(
+        &'a self,
+        bench: &Bench<'_, Self::Backend>,
+        program: &Program,
+    ) -> Result<Contestant<'a, Self::Backend>>;
+}
+
+fn unloadable(cause: impl std::fmt::Display) -> DriverError {
+    DriverError::new(DriverErrorKind::Other, format!("it cannot be loaded: {cause}"))
+}
+
+#[derive(Default)]
+pub struct CpuRig(HostBackend);
+
+impl Rig for CpuRig {
+    type Backend = HostBackend;
+
+    fn backend(&self) -> &HostBackend {
+        &self.0
+    }
+
+    fn hardware(&self) -> Result<Hardware> {
+        let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+        let name = model.map_or(format!("{} CPU", std::env::consts::ARCH), |(_, name)| name.trim().into());
+        Ok(Hardware { name, device: Device::Cpu(Cpu::current()), cuda: None })
+    }
+
+    fn enter<'a>(
+        &'a self,
+        bench: &Bench<'_, HostBackend>,
+        program: &Program,
+    ) -> Result<Contestant<'a, HostBackend>> {
+        // SAFETY: running the user's code is this process's purpose, and the symbol is the one
+        // that the Rust source writes, with this signature.
+        let (library, entry) = unsafe {
+            let library = libloading::Library::new(&program.built.runnable).map_err(unloadable)?;
+            let entry = *library.get::<unsafe extern "C" fn(*const [u64; 2])>(ENTRY).map_err(unloadable)?;
+            (library, entry)
+        };
+        bench.enter(&program.scratch_bytes, move |args: &[Argument<'_>]| {
+            let _kept_open = &library;
+            let mut words = [const { std::mem::MaybeUninit::uninit() }; MAX_ARGS];
+            for (word, arg) in words.iter_mut().zip(args) {
+                word.write([*arg.bits(), arg.elements() as u64]);
+            }
+            // SAFETY: the entry was written for these arguments, and reads only their words.
+            unsafe { entry(words.as_ptr().cast()) };
+            Ok(())
+        })
+    }
+}
+
+pub struct GpuRig {
+    backend: GpuBackend,
+    gpu: Gpu,
+}
+
+impl GpuRig {
+    pub fn new(ordinal: usize) -> Result<Self> {
+        let gpu = Gpu::new(&pretune_cuda::open_context(ordinal)?)?;
+        Ok(Self { backend: GpuBackend::monitored(&gpu)?, gpu })
+    }
+}
+
+impl Rig for GpuRig {
+    type Backend = GpuBackend;
+
+    fn backend(&self) -> &GpuBackend {
+        &self.backend
+    }
+
+    fn hardware(&self) -> Result<Hardware> {
+        Ok(Hardware {
+            name: self.gpu.name()?,
+            device: Device::Cuda(self.gpu.identity()),
+            cuda: Some(self.gpu.cuda_version()?),
+        })
+    }
+
+    fn enter<'a>(
+        &'a self,
+        bench: &Bench<'_, GpuBackend>,
+        program: &Program,
+    ) -> Result<Contestant<'a, GpuBackend>> {
+        let Program { built, parameters, constant_places, grid, block, shared_bytes, scratch_bytes } =
+            program;
+        let Format::Cuda(target) = built.format else { return Err(unloadable("it is not for a GPU")) };
+        let image = std::fs::read(&built.runnable).map_err(unloadable)?;
+        let constants: Vec<_> =
+            built.constants.iter().map(String::as_str).zip(constant_places.iter().copied()).collect();
+        let kernel =
+            Kernel { image: &image, target, symbol: &built.symbol, parameters, constants: &constants };
+        let loaded = LoadedKernel::new(&self.gpu, &kernel)?;
+        let geometry = Geometry { grid: *grid, block: *block, shared_bytes: *shared_bytes };
+        // SAFETY: whether it stays within its buffers is what this process is here to find out.
+        bench.enter(scratch_bytes, move |args: &[Argument<'_>]| unsafe {
+            loaded.launch(geometry, args, self.backend.stream())
+        })
+    }
+}

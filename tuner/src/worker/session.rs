@@ -1,0 +1,165 @@
+//! A worker's time with one key: it checks and times what it is sent.
+
+use pretune::measure::race::{self, Casualty};
+use pretune::measure::{Backend, Bench, Contestant, Operand, Reason, Reference, Rejection, cold};
+
+use super::rig::{CpuRig, Rig};
+use super::serve::Link;
+use super::{Final, Oracle, Reply, Request, Setting};
+use crate::problem::Program;
+
+/// Candidates are screened on one set of data, and finalists must pass on another as well.
+#[derive(Clone, Copy, PartialEq)]
+enum Data {
+    Screening,
+    Final,
+}
+
+struct Session<'a, R: Rig> {
+    link: &'a Link,
+    rig: &'a R,
+    setting: &'a Setting,
+    operands: Vec<Operand>,
+    bench: Bench<'a, R::Backend>,
+    data: Option<Data>,
+}
+
+/// Serves requests about one key, and gives back the first that is about something else.
+pub fn run(link: &Link, rig: &impl Rig, setting: &Setting) -> Request {
+    let mut session = match Session::new(link, rig, setting) {
+        Ok(session) => session,
+        Err(message) => {
+            link.send(&Reply::Failed(message));
+            return link.next();
+        }
+    };
+    link.send(&Reply::Ready);
+    loop {
+        let (Ok(reply) | Err(reply)) = match link.next() {
+            Request::Screen { program, best_us } => session.screen(&program, best_us),
+            Request::Race(programs) => session.race(&programs),
+            other => return other,
+        };
+        link.send(&reply);
+    }
+}
+
+impl<'a, R: Rig> Session<'a, R> {
+    fn new(link: &'a Link, rig: &'a R, setting: &'a Setting) -> Result<Self, String> {
+        let mut operands = setting.problem.operands().map_err(|unfit| unfit.message)?;
+        setting.problem.load_inputs(&setting.folder, &mut operands).map_err(|error| error.to_string())?;
+        let mut bench = Bench::new(rig.backend(), operands.clone(), usize::MAX)
+            .map_err(|error| format!("the buffers for {} do not fit: {error}", setting.problem.key))?;
+        bench.limit_cold_copies(cold::Limits { copies: setting.cold_copies, bytes: setting.cold_bytes });
+        Ok(Self { link, rig, setting, operands, bench, data: None })
+    }
+
+    fn switch_to(&mut self, data: Data) -> Result<(), Reply> {
+        if self.data.replace(data) == Some(data) {
+            return Ok(());
+        }
+        self.link.send(&Reply::RunningReference);
+        let seed = self.setting.seed << 1 | data as u64;
+        let prepared = match &self.setting.oracle {
+            Oracle::Files(files) => {
+                let outputs =
+                    self.setting.problem.load_outputs(&self.setting.folder, files, &mut self.operands);
+                self.bench.prepare(
+                    &Reference::Outputs(&outputs.map_err(|error| Reply::Failed(error.to_string()))?),
+                    seed,
+                )
+            }
+            Oracle::Program(program) if program.runs_on_host() && !R::Backend::IS_HOST => self
+                .outputs_on_cpu(program, seed)
+                .and_then(|outputs| self.bench.prepare(&Reference::Outputs(&outputs), seed)),
+            Oracle::Program(program) => prepare(self.rig, &mut self.bench, program, seed),
+        };
+        prepared.map_err(Reply::ReferenceFailed)
+    }
+
+    /// Both devices draw the same inputs from a seed, so only the outputs have to travel.
+    fn outputs_on_cpu(&self, reference: &Program, seed: u64) -> Result<Vec<Vec<u8>>, Rejection> {
+        let cpu = CpuRig::default();
+        let mut bench = Bench::new(cpu.backend(), self.operands.clone(), usize::MAX)?;
+        prepare(&cpu, &mut bench, reference, seed)?;
+        Ok(bench.expected_outputs()?)
+    }
+
+    fn reject(&self, Casualty { lane, rejection }: Casualty) -> Reply {
+        self.link.send(&Reply::Housekeeping);
+        let spoiled =
+            matches!(rejection.reason, Reason::Crash | Reason::OutOfMemory) || !self.bench.is_intact();
+        Reply::Rejected { lane, rejection, spoiled }
+    }
+
+    /// Runs something of a lane's, under its name and its time-out.
+    fn as_lane<T>(&self, lane: usize, work: impl FnOnce() -> Result<T, Rejection>) -> Result<T, Reply> {
+        self.link.send(&Reply::Running { lane });
+        work().map_err(|rejection| self.reject(Casualty { lane, rejection }))
+    }
+
+    fn enter(&self, lane: usize, program: &Program) -> Result<Contestant<'a, R::Backend>, Reply> {
+        self.as_lane(lane, || Ok(self.rig.enter(&self.bench, program)?))
+    }
+
+    fn screen(&mut self, program: &Program, best_us: Option<f64>) -> Result<Reply, Reply> {
+        self.switch_to(Data::Screening)?;
+        let contestant = self.enter(0, program)?;
+        self.as_lane(0, || self.bench.check(&contestant))?;
+
+        self.link.send(&Reply::Housekeeping);
+        let (lanes, announce) = ([&contestant], |lane| self.link.send(&Reply::Running { lane }));
+        let time_us = race::screen(
+            &mut self.bench.track(&lanes).observed_by(&announce),
+            0,
+            best_us,
+            self.setting.problem.method,
+        );
+        Ok(Reply::Screened {
+            time_us: time_us.map_err(|rejection| self.reject(Casualty { lane: 0, rejection }))?,
+        })
+    }
+
+    fn race(&mut self, programs: &[Program]) -> Result<Reply, Reply> {
+        self.switch_to(Data::Final)?;
+        let enter = |(lane, program)| self.enter(lane, program);
+        let contestants: Vec<_> = programs.iter().enumerate().map(enter).collect::<Result<_, _>>()?;
+        let check = |(lane, contestant)| self.as_lane(lane, || self.bench.check(contestant));
+        let check_all = || contestants.iter().enumerate().map(check).collect::<Result<Vec<u64>, _>>();
+        let (first, second) = (check_all()?, check_all()?);
+
+        self.link.send(&Reply::Housekeeping);
+        let (lanes, announce) =
+            (Vec::from_iter(&contestants), |lane| self.link.send(&Reply::Running { lane }));
+        let heat = race::final_round(
+            &mut self.bench.track(&lanes).observed_by(&announce),
+            lanes.len(),
+            self.setting.problem.method,
+        );
+        let heat = heat.map_err(|casualty| self.reject(casualty))?;
+        let conditions = self.rig.backend().conditions();
+
+        // This one also catches a candidate that is only right while it is fresh.
+        let third = check_all()?;
+        Ok(Reply::Raced(Final {
+            samples: heat.samples,
+            repeatable: (0..lanes.len())
+                .map(|lane| first[lane] == second[lane] && second[lane] == third[lane])
+                .collect(),
+            flags: heat.flags.into_iter().collect(),
+            core_mhz: conditions.core_mhz,
+            memory_mhz: conditions.memory_mhz,
+            power_limit_watts: conditions.power_limit_watts,
+        }))
+    }
+}
+
+fn prepare<R: Rig>(
+    rig: &R,
+    bench: &mut Bench<'_, R::Backend>,
+    reference: &Program,
+    seed: u64,
+) -> Result<(), Rejection> {
+    let reference = rig.enter(bench, reference)?;
+    bench.prepare(&Reference::Run(&reference), seed)
+}
