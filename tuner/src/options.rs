@@ -23,6 +23,8 @@ pub struct Options {
     pub timeout: Option<Duration>,
     /// Whether to measure everything again. The saved plans compete as incumbents.
     pub refresh: bool,
+    /// Whether to drop this device's saved keys that the spec does not list.
+    pub prune: bool,
     /// How to time.
     pub method: Method,
     /// The bounds on copies of cold buffers.

@@ -64,6 +64,7 @@ fn generated_code_agrees_with_the_evaluator_on_random_expressions() {
 
     let folder = tempfile::tempdir().unwrap();
     let arith = concat!(env!("CARGO_MANIFEST_DIR"), "/../runtime/src/arith.rs");
+    let operands = OPERANDS;
     let program = quote! {
         #[path = #arith] mod arith;
         use arith::Number;
@@ -71,7 +72,7 @@ fn generated_code_agrees_with_the_evaluator_on_random_expressions() {
         static CASES: &[(fn(&Call) -> Option<Number>, fn(&Call) -> Option<bool>)] = &[#(#cases),*];
         fn main() {
             for (number, holds) in CASES {
-                for call in [#(#OPERANDS),*].map(|a| [#(#OPERANDS),*].map(|b| Call { a, b })).as_flattened() {
+                for call in [#(#operands),*].map(|a| [#(#operands),*].map(|b| Call { a, b })).as_flattened() {
                     println!("{:?} {}", number(call), holds(call) == Some(true));
                 }
             }

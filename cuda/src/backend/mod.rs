@@ -62,11 +62,15 @@ impl GpuBackend {
     /// The driver's own.
     pub fn new(gpu: &Gpu) -> Result<Self> {
         outside_capture(|| {
+            let (kernels, stream, mut stopwatch) = (Kernels::new(gpu)?, Stream::new()?, Stopwatch::new()?);
+            // SAFETY: with a length of zero it writes nothing.
+            let idle = || unsafe { kernels.fill.sweep(0, &[0; 8], &stream) };
+            stopwatch.calibrate(&stream, &kernels.hold, &idle)?;
             Ok(Self {
-                kernels: Kernels::new(gpu)?,
-                stopwatch: Stopwatch::new()?,
+                stopwatch,
+                kernels,
                 totals: allocate(gpu, 24)?,
-                stream: Stream::new()?,
+                stream,
                 monitor: None,
                 gpu: gpu.clone(),
             })

@@ -49,6 +49,8 @@ pub struct Stopwatch {
     /// Two words of host memory that the holder sees: the release, and its note that it gave up.
     flags: Owned<std::ffi::c_void>,
     tickets: Cell<u64>,
+    /// What a sample takes beyond its launches.
+    overhead: Duration,
     elapsed_time: Symbol<'static, ElapsedTime>,
 }
 
@@ -66,7 +68,30 @@ impl Stopwatch {
         // SAFETY: this is the function's signature in `cuda.h`.
         let elapsed_time = unsafe { library::driver()?.get("cuEventElapsedTime") }
             .map_err(|error| DriverError::new(DriverErrorKind::Unavailable, error.to_string()))?;
-        Ok(Self { start: event()?, stop: event()?, flags, tickets: Cell::new(0), elapsed_time })
+        Ok(Self {
+            start: event()?,
+            stop: event()?,
+            flags,
+            tickets: Cell::new(0),
+            overhead: Duration::ZERO,
+            elapsed_time,
+        })
+    }
+
+    /// Finds the fixed cost of a sample, about 2 µs, from one launch of a kernel against nine.
+    ///
+    /// Long batches would hide it, but in-place and flushed buffers allow only short ones.
+    pub fn calibrate(&mut self, stream: &Stream, holder: &Kernel, idle: &dyn Fn() -> Result) -> Result {
+        idle()?;
+        let least = |launches| {
+            let mut queue = || (0..launches).try_for_each(|_| idle());
+            (0..5).try_fold(Duration::MAX, |least, _| {
+                self.time(stream, holder, &mut queue).map(|time| time.min(least))
+            })
+        };
+        let (one, nine) = (least(1)?, least(9)?);
+        self.overhead = one.saturating_sub(nine.saturating_sub(one) / 8);
+        Ok(())
     }
 
     pub fn time(
@@ -78,7 +103,7 @@ impl Stopwatch {
         let graph = capture(stream, queue)?;
         for _ in 0..ATTEMPTS {
             if let Some(time) = self.replay(stream, holder, &graph)? {
-                return Ok(time);
+                return Ok(time.saturating_sub(self.overhead).max(time / 8));
             }
         }
         let message = "the host cannot queue work ahead of the GPU; unset CUDA_LAUNCH_BLOCKING, and detach any profiler";

@@ -15,7 +15,7 @@ const HOPELESS: f64 = 1.5;
 const LEADERS: usize = 6;
 /// How often a disturbed measurement is taken again before it is kept and flagged.
 const RETAKES: usize = 5;
-/// A sample costs a GPU about 2 µs more than its launches, so these keep that under 2% and 0.5%.
+/// How long a sample should last, so that the clock's own error is a small part of it.
 const SCREENING_BATCH: Duration = Duration::from_micros(120);
 const FINAL_BATCH: Duration = Duration::from_micros(500);
 
@@ -138,7 +138,10 @@ pub fn finalists(times: &[f64], incumbents: &[usize]) -> Vec<usize> {
     let mut leaders: Vec<usize> = (0..times.len()).collect();
     leaders.sort_by(|&a, &b| times[a].total_cmp(&times[b]));
     leaders.truncate(LEADERS);
-    leaders.retain(|place| !incumbents.contains(place));
+    // A plan that is far behind both the best and the default would cost much time and never be used.
+    let slowest_incumbent = incumbents.iter().map(|&place| times[place]).fold(0.0, f64::max);
+    let cutoff = leaders.first().map_or(0.0, |&best| 20.0 * times[best]).max(HOPELESS * slowest_incumbent);
+    leaders.retain(|place| !incumbents.contains(place) && times[*place] <= cutoff);
     [incumbents, &leaders].concat()
 }
 

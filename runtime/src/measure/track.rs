@@ -33,7 +33,7 @@ impl<B> Copies<B> {
 /// What the launches of a bench cycle through.
 ///
 /// Cold buffers have copies so that each is evicted before its next turn. In-place buffers have
-/// copies so that a launch sees the initial values and not the last launch's result.
+/// copies, and a batch uses each at most once, so that every launch sees the initial values.
 pub(super) struct Rotation<B> {
     /// By slot. A buffer with none is used where it is.
     copies: Vec<Option<Copies<B>>>,
@@ -75,6 +75,9 @@ impl<B: Backend> Rotation<B> {
                 Access::ReadWrite => in_place_copies,
                 _ => 1,
             };
+            if slot.buffer.access == Access::ReadWrite {
+                max_batch = max_batch.min(count);
+            }
             let bytes = slot.working.data().bytes();
             if count == 1 {
                 copies.push(None);

@@ -73,11 +73,16 @@ impl DeviceResults {
             }
         }
         // Results may be shipped without their spec.
-        if let Ok(spec) = Spec::read(&beside(path, &self.spec), false) {
-            causes.extend(
-                self.changes_in(&spec)
-                    .map(|what| format!("{what} changed in {} since tuning", spec.path().display())),
-            );
+        match Some(beside(path, &self.spec)).filter(|spec| spec.exists()).map(|spec| Spec::read(&spec, false))
+        {
+            None => {}
+            Some(Err(invalid)) => return vec![invalid],
+            Some(Ok(spec)) => {
+                let changes = self.changes_in(path, &spec).into_iter();
+                causes.extend(
+                    changes.map(|what| format!("{what} changed in {} since tuning", spec.path().display())),
+                );
+            }
         }
         causes.dedup();
         causes
@@ -86,26 +91,35 @@ impl DeviceResults {
             .collect()
     }
 
-    /// New values and shapes are not listed: they leave the saved plans right.
-    fn changes_in(&self, spec: &Spec) -> impl Iterator<Item = String> {
-        let mut pairs: Vec<(&Source, &KernelSpec)> = Vec::new();
-        pairs.extend(spec.sources.iter().filter_map(|now| Some((self.source(&now.recipe.name)?, now))));
-        if let (Reference::Kernel(then), spec::Reference::Kernel(now)) = (&self.reference, &spec.reference) {
-            pairs.push((then, now));
+    /// New values and shapes are not listed, since they leave the saved plans as good as they were.
+    fn changes_in(&self, path: &Path, spec: &Spec) -> Vec<String> {
+        let mut changes =
+            Vec::from_iter((self.signature() != spec.signature).then(|| "the key or the arguments".into()));
+        let mut pairs: Vec<(Option<&Source>, &KernelSpec)> =
+            spec.sources.iter().map(|now| (self.source(&now.recipe.name), now)).collect();
+        match (&self.reference, &spec.reference) {
+            (Reference::Kernel(then), spec::Reference::Kernel(now)) => pairs.push((Some(then), now)),
+            (Reference::Npy(then), spec::Reference::Npy(now)) if then == now => {}
+            _ => changes.push("the reference".into()),
         }
-        let changed = pairs.into_iter().filter_map(|(then, now)| {
+        for (then, now) in pairs {
+            let Some(Source { recipe, built_from, .. }) = then else {
+                changes.push(format!("the list of sources, which now has `{}`,", now.recipe.name));
+                continue;
+            };
+            let file_then =
+                built_from.files.names().next().and_then(|file| beside(path, file).canonicalize().ok());
             let differences = [
-                ("entry", then.built_from.entry != now.entry),
-                ("options", then.built_from.options != now.options),
-                ("launch", then.recipe.invocation != now.recipe.invocation),
-                ("conditions", then.recipe.require != now.recipe.require),
+                ("file", file_then != spec.resolve(&now.file).canonicalize().ok()),
+                ("entry", built_from.entry != now.entry),
+                ("options", built_from.options != now.options),
+                ("launch", recipe.invocation != now.recipe.invocation),
+                ("conditions", recipe.require != now.recipe.require),
+                ("default", recipe.default != now.recipe.default),
             ];
-            let (what, _) = differences.into_iter().find(|(_, differs)| *differs)?;
-            Some(format!("the {what} of `{}`", now.recipe.name))
-        });
-        (self.signature() != spec.signature)
-            .then(|| "the key or the arguments".into())
-            .into_iter()
-            .chain(changed)
+            let changed = differences.into_iter().filter(|(_, differs)| *differs);
+            changes.extend(changed.map(|(what, _)| format!("the {what} of `{}`", now.recipe.name)));
+        }
+        changes
     }
 }

@@ -71,6 +71,9 @@ pub struct DeviceResults {
     pub reference: Reference,
     /// In the order of their keys.
     pub entries: Vec<Entry>,
+    /// The keys on which every candidate failed, in order.
+    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::lines")]
+    pub failures: Vec<Failure>,
     /// The compiled kernels that sources and entries name.
     #[serde(serialize_with = "layout::keyed_lines")]
     pub kernels: Map<Kernel>,
@@ -169,6 +172,16 @@ pub struct Entry {
     pub measured: Measured,
     /// A digest of the problem and of the candidates tried. While it holds, nothing is left to do.
     pub covers: String,
+}
+
+/// A key with no plan.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Failure {
+    /// The key.
+    pub key: Key,
+    /// As in [`Entry::failed_defaults`].
+    pub failed_defaults: Vec<Text>,
 }
 
 /// A candidate that was verified, timed and kept.

@@ -38,7 +38,9 @@ impl DeviceResults {
 /// A default that proved defective on any key of any device is left out.
 pub fn defaults<'a>(sections: &[&'a DeviceResults]) -> Vec<Choice<'a>> {
     let entries = sections.iter().flat_map(|section| &section.entries);
-    let failed: BTreeSet<_> = entries.flat_map(|entry| &entry.failed_defaults).collect();
+    let failures =
+        sections.iter().flat_map(|section| &section.failures).map(|failure| &failure.failed_defaults);
+    let failed: BTreeSet<_> = entries.map(|entry| &entry.failed_defaults).chain(failures).flatten().collect();
     let mut choices = Vec::new();
     for section in sections {
         let sound =

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use pretune::Code;
+use pretune::{Code, Device};
 
 use super::{DeviceResults, Entry, Plan, Results};
 use crate::document::{Checked, mistake, require_distinct};
-use crate::{Signature, Text};
+use crate::{Signature, Text, Value};
 
 const MEND: &str = "restore the file from version control, or remove this part and tune again";
 
@@ -67,6 +67,11 @@ impl DeviceResults {
         require(plan.params.names().eq(source.recipe.default.names()), at, || {
             format!("these are not the parameters of `{at}`")
         })?;
+        let fit = plan
+            .params
+            .values()
+            .all(|value| matches!(value, Value::Int(0..)) || !matches!(self.device, Device::Cpu(_)));
+        require(fit, at, || "a Rust source's parameters are whole numbers from 0 up".into())?;
         let times = [plan.time_us, plan.interval_us.0, plan.interval_us.1];
         require(times.into_iter().all(is_time), at, || "a time is not a positive number".into())?;
         let runs_here =

@@ -124,6 +124,13 @@ fn kernel(language: Language, syntax: syntax::Kernel, signature: &Signature) -> 
         }
         _ => {}
     }
+    if let Some(option) =
+        options.iter().find(|it| language == Language::Rust && !it.starts_with("--edition="))
+    {
+        let message =
+            "a table is compiled with your crate's options, so it would not be the code that was tuned";
+        return mistake(option, message, "remove it; only `--edition=2024` is allowed here");
+    }
     if params.iter().len() > MAX_PARAMS {
         return mistake(
             &entry,

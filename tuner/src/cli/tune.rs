@@ -31,6 +31,9 @@ pub struct Args {
     /// Time everything again, starting from the saved winners
     #[arg(long)]
     refresh: bool,
+    /// Drop this device's saved keys that the spec no longer lists
+    #[arg(long)]
+    prune: bool,
     /// The buffers to time out of cache: none, weights, all, or names with commas [default: as in the spec]
     #[arg(long, value_name = "MODE", value_parser = cold)]
     cold: Option<Cold>,
@@ -55,7 +58,7 @@ pub struct Args {
 pub struct Running {
     /// Decides the test data, and which candidates a budget buys
     #[arg(long, value_name = "S", default_value_t = 0)]
-    seed: u64,
+    pub seed: u64,
     /// The limit on one run of a candidate [default: 10]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
@@ -104,7 +107,8 @@ pub fn run(args: Args) -> Outcome {
     let mut spec = Spec::load(&args.spec)?;
     spec.cold = args.cold.unwrap_or(spec.cold);
     let mut options = args.running.options()?;
-    (options.budget, options.refresh, options.jobs) = (args.budget, args.refresh, args.jobs);
+    (options.budget, options.jobs) = (args.budget, args.jobs);
+    (options.refresh, options.prune) = (args.refresh, args.prune);
     options.method = Method {
         sampling: match args.sampling {
             Technique::Race => Sampling::Race,
@@ -133,6 +137,12 @@ fn remark_on(summary: &Summary) {
     if gains.len() > 1 {
         let mean = (gains.iter().map(|gain| gain.ln()).sum::<f64>() / gains.len() as f64).exp();
         say(format_args!("The gain over the default is {mean:.2}x in geometric mean."));
+    }
+    if summary.unlisted > 0 {
+        say(format_args!(
+            "note: the results also keep keys that the spec does not list ({}); `--prune` drops them",
+            summary.unlisted
+        ));
     }
     summary.examples.values().for_each(|example| say(format_args!("note: {example}")));
     if !summary.examples.is_empty() {

@@ -40,10 +40,9 @@ pub fn run(args: &Args) -> Outcome {
     )])?;
     match findings.iter().filter(|finding| !matches!(finding.verdict, Verdict::Holds(_))).count() {
         0 => Ok(ExitCode::SUCCESS),
-        failed => Err(format!(
-            "{failed} of {} plans are wrong or slower; `pretune tune --refresh` replaces them",
-            findings.len()
-        )
-        .into()),
+        failed => {
+            let remedy = format!("tuning with `--refresh --seed {}` replaces them", args.running.seed);
+            Err(format!("{failed} of {} plans are wrong or slower; {remedy}", findings.len()).into())
+        }
     }
 }

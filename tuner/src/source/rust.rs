@@ -26,6 +26,10 @@ use crate::{Error, Options};
 /// What each library exports. It takes the bits and the length of each of the op's arguments.
 pub(crate) const ENTRY: &str = "pretune_entry";
 
+/// How rustc reports a full disk, or a linker that is missing or cannot write.
+const MACHINE_FAULTS: [&str; 5] =
+    ["No space left", "quota exceeded", "File too large", "error: linking with", "error: linker"];
+
 /// A Rust function. Each parameter is a `const NAME: usize` in scope of its file.
 pub struct RustSource {
     kernel: KernelSpec,
@@ -192,12 +196,10 @@ impl Rustc {
         }
         heed(&self.stop)?;
         let log = pretune_schema::read_source(&log).at(&log)?;
-        // A full disk or a missing linker is the machine's fault, and must not be held against a candidate.
-        if log.trim().is_empty()
-            || ["(os error", "error: linking with", "error: linker"].iter().any(|sign| log.contains(sign))
-        {
+        // Those must not be held against a candidate.
+        if log.trim().is_empty() || MACHINE_FAULTS.iter().any(|sign| log.contains(sign)) {
             return Err(Error::Setup(format!(
-                "rustc failed ({status}); is the disk full?\n{}",
+                "rustc could not do its work ({status}); check the disk and the linker\n{}",
                 abridge(&log)
             )));
         }

@@ -25,6 +25,7 @@ enum Mention {
     Module(String),
     Code(String),
     Text(String),
+    Bytes,
 }
 
 fn inline(
@@ -48,6 +49,13 @@ fn inline(
             .into());
         }
         let file = match &mention {
+            Mention::Bytes => {
+                return Err(error(
+                    "a table cannot embed this file".into(),
+                    "pass the data as a buffer, or use `include_str!`",
+                )
+                .into());
+            }
             Mention::Module(name) if modules.join(name).join("mod.rs").is_file() => {
                 modules.join(name).join("mod.rs")
             }
@@ -65,7 +73,7 @@ fn inline(
                 flat +=
                     &format!(" {{ {}\n}}", inline(&file, &content, &modules.join(name), depth + 1, files)?)
             }
-            Mention::Text(_) => flat += &Literal::string(&content).to_string(),
+            Mention::Text(_) | Mention::Bytes => flat += &Literal::string(&content).to_string(),
             Mention::Code(_) => {
                 let code = inline(&file, &content, modules, depth + 1, files)?;
                 if syn::parse_str::<syn::Expr>(&code).is_ok() {
@@ -97,6 +105,9 @@ fn mentions(tokens: TokenStream, found: &mut Vec<(Range<usize>, Mention)>) {
                     name.span().byte_range().start..group.span().byte_range().end,
                     mention(file.value()),
                 ));
+            }
+            [Ident(name), Punct(bang), ..] if bang.as_char() == '!' && name == "include_bytes" => {
+                found.push((name.span().byte_range(), Mention::Bytes))
             }
             [Group(group), ..] => mentions(group.stream(), found),
             _ => {}

@@ -7,9 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use pretune::measure::Rejection;
+use pretune::measure::{Reason, Rejection};
 use pretune_schema::with;
 use serde::{Deserialize, Serialize};
 
@@ -23,26 +22,29 @@ const SUFFIX: &str = ".v1.jsonl";
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     TimeUs(f64),
-    Rejected {
-        #[serde(flatten, with = "with::RejectionDef")]
-        rejection: Rejection,
-        /// The time-out under which it ran.
-        timeout: Duration,
-    },
+    Rejected(#[serde(with = "with::RejectionDef")] Rejection),
 }
 
-/// Each `--refresh` opens a new epoch, and trusts only what was recorded in it.
+/// One candidate on one key. `key` and `plan` are for people, and the two digests for the tuner.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trial {
+    pub key: String,
+    pub plan: String,
+    pub outcome: Outcome,
+    /// The time-out under which it ran.
+    pub timeout_s: f64,
+    pub problem: String,
+    pub candidate: String,
+}
+
+/// Each `--refresh` opens a new epoch, and trusts only the times that were recorded in it.
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Record {
-    /// `key` and `plan` are for people.
     Tried {
-        key: String,
-        plan: String,
-        outcome: Outcome,
+        #[serde(flatten)]
+        trial: Trial,
         epoch: u64,
-        problem: String,
-        candidate: String,
     },
     Saved {
         epoch: u64,
@@ -56,8 +58,8 @@ enum Record {
 pub struct Journal {
     folder: PathBuf,
     file: Option<(File, PathBuf)>,
-    /// By problem, then by candidate. Each is a [`Record::Tried`].
-    tried: BTreeMap<String, BTreeMap<String, Record>>,
+    /// By problem, then by candidate, with the epoch.
+    tried: BTreeMap<String, BTreeMap<String, (Trial, u64)>>,
     saved: BTreeSet<(u64, String)>,
     epoch: u64,
     /// The newest epoch whose refresh ran to its end.
@@ -65,19 +67,23 @@ pub struct Journal {
     refreshing: bool,
 }
 
-impl Record {
-    /// Of two records of a candidate the one with the greater rank counts, whatever their files.
-    fn rank(&self) -> (u64, u8, Duration) {
-        use pretune::measure::Reason::Timeout;
-        match self {
-            // A time-out yields to a retry under a longer one; a time yields to a failure in the final.
-            Self::Tried { epoch, outcome: Outcome::Rejected { rejection, timeout }, .. } => {
-                (*epoch, if rejection.reason == Timeout { 0 } else { 2 }, *timeout)
-            }
-            Self::Tried { epoch, .. } | Self::Saved { epoch, .. } | Self::Finished { epoch } => {
-                (*epoch, 1, Duration::ZERO)
-            }
-        }
+impl Trial {
+    fn reason(&self) -> Option<Reason> {
+        if let Outcome::Rejected(rejection) = &self.outcome { Some(rejection.reason) } else { None }
+    }
+
+    /// Code that was once seen to be wrong stays wrong, whatever it does on other data.
+    fn is_conclusive(&self) -> bool {
+        matches!(self.reason(), Some(Reason::WrongOutput | Reason::StrayWrite))
+    }
+
+    /// Of two trials of a candidate the one that ranks higher counts, in whatever order they are read.
+    ///
+    /// Within an epoch a failure outranks a time, since it may come from the final round. Only a
+    /// time-out yields, to a run under a longer one.
+    fn rank(&self, epoch: u64) -> impl PartialOrd + use<> {
+        let failed = self.reason().is_some_and(|reason| reason != Reason::Timeout);
+        (self.is_conclusive(), epoch, failed, self.timeout_s, self.reason().is_some())
     }
 }
 
@@ -96,16 +102,12 @@ impl Journal {
         };
         for path in files(folder)? {
             let bytes = fs::read(&path).at(&path)?;
-            for record in bytes
-                .split(|&byte| byte == b'\n')
-                .filter_map(|line| serde_json::from_slice::<Record>(line).ok())
+            for record in
+                bytes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok())
             {
-                let held = if let Record::Tried { problem, candidate, .. } = &record {
-                    journal.find(problem, candidate)
-                } else {
-                    None
-                };
-                if held.is_none_or(|held| held.rank() < record.rank()) {
+                let outranked = matches!(&record, Record::Tried { trial, epoch }
+                    if journal.find(&trial.problem, &trial.candidate).is_some_and(|held| held.0.rank(held.1) >= trial.rank(*epoch)));
+                if !outranked {
                     journal.absorb(record);
                 }
             }
@@ -114,18 +116,22 @@ impl Journal {
         Ok(journal)
     }
 
-    fn find(&self, problem: &str, candidate: &str) -> Option<&Record> {
+    fn find(&self, problem: &str, candidate: &str) -> Option<&(Trial, u64)> {
         self.tried.get(problem)?.get(candidate)
     }
 
     fn absorb(&mut self, record: Record) {
-        self.epoch = self.epoch.max(record.rank().0);
-        match &record {
-            Record::Tried { problem, candidate, .. } => {
-                _ = self.tried.entry(problem.clone()).or_default().insert(candidate.clone(), record)
+        let (Record::Tried { epoch, .. } | Record::Saved { epoch, .. } | Record::Finished { epoch }) = record;
+        self.epoch = self.epoch.max(epoch);
+        match record {
+            Record::Tried { trial, .. } => {
+                self.tried
+                    .entry(trial.problem.clone())
+                    .or_default()
+                    .insert(trial.candidate.clone(), (trial, epoch));
             }
-            Record::Saved { epoch, problem } => _ = self.saved.insert((*epoch, problem.clone())),
-            Record::Finished { epoch } => self.finished = self.finished.max(*epoch),
+            Record::Saved { problem, .. } => _ = self.saved.insert((epoch, problem)),
+            Record::Finished { .. } => self.finished = self.finished.max(epoch),
         }
     }
 
@@ -139,12 +145,21 @@ impl Journal {
         Ok(())
     }
 
-    /// What became of a candidate, as far as this run may rely on it.
+    /// A candidate's trial, as far as this run may rely on it.
+    fn trial(&self, problem: &str, candidate: &str) -> Option<&Trial> {
+        let (trial, epoch) = self.find(problem, candidate)?;
+        (!self.refreshing || *epoch == self.epoch || trial.is_conclusive()).then_some(trial)
+    }
+
     pub fn outcome(&self, problem: &str, candidate: &str) -> Option<&Outcome> {
-        match self.find(problem, candidate)? {
-            Record::Tried { epoch, outcome, .. } if !self.refreshing || *epoch == self.epoch => Some(outcome),
-            _ => None,
-        }
+        self.trial(problem, candidate).map(|trial| &trial.outcome)
+    }
+
+    /// The seconds that a candidate was given, if it ran out of them.
+    pub fn exceeded_timeout(&self, problem: &str, candidate: &str) -> Option<f64> {
+        self.trial(problem, candidate)
+            .filter(|trial| trial.reason() == Some(Reason::Timeout))
+            .map(|trial| trial.timeout_s)
     }
 
     /// Whether a refresh still has to come to this problem.
@@ -152,20 +167,8 @@ impl Journal {
         self.refreshing && !self.saved.contains(&(self.epoch, problem.into()))
     }
 
-    pub fn record(
-        &mut self,
-        (problem, key): (&str, String),
-        (candidate, plan): (&str, String),
-        outcome: Outcome,
-    ) -> Result {
-        self.append(Record::Tried {
-            key,
-            plan,
-            outcome,
-            epoch: self.epoch,
-            problem: problem.into(),
-            candidate: candidate.into(),
-        })
+    pub fn record(&mut self, trial: Trial) -> Result {
+        self.append(Record::Tried { trial, epoch: self.epoch })
     }
 
     pub fn record_saved(&mut self, problem: String) -> Result {
@@ -185,8 +188,12 @@ impl Journal {
         }
         let journal = Self::open(folder, false)?;
         let finished = Record::Finished { epoch: journal.finished };
-        let text: String =
-            journal.tried.values().flat_map(BTreeMap::values).chain([&finished]).map(line).collect();
+        let trials = journal
+            .tried
+            .into_values()
+            .flat_map(BTreeMap::into_values)
+            .map(|(trial, epoch)| Record::Tried { trial, epoch });
+        let text: String = trials.chain([finished]).map(|record| line(&record)).collect();
         let (mut file, path) = create(folder)?;
         file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).at(&path)?;
         old.iter().try_for_each(|path| fs::remove_file(path).at(path))
@@ -214,12 +221,11 @@ fn files(folder: &Path) -> Result<Vec<PathBuf>> {
 
 #[cfg(test)]
 mod tests {
-    use pretune::measure::Reason;
-
     use super::*;
 
     fn record(journal: &mut Journal, candidate: &str, outcome: Outcome) {
-        journal.record(("p", "n=1".into()), (candidate, "k".into()), outcome).unwrap();
+        let (key, plan, problem, candidate) = ("n=1".into(), "k".into(), "p".into(), candidate.into());
+        journal.record(Trial { key, plan, outcome, timeout_s: 1.0, problem, candidate }).unwrap();
     }
 
     fn time(journal: &Journal, candidate: &str) -> Option<f64> {
@@ -240,17 +246,18 @@ mod tests {
 
     #[test]
     fn a_failure_in_the_final_outlasts_the_time_from_screening() {
-        let folder = tempfile::tempdir().unwrap();
-        let rejection = Rejection::new(Reason::WrongOutput, "on the second seed");
-        for outcome in [Outcome::TimeUs(1.0), Outcome::Rejected { rejection, timeout: Duration::ZERO }] {
-            record(&mut Journal::open(folder.path(), false).unwrap(), "a", outcome);
+        for (reason, outlasts_a_refresh) in [(Reason::WrongOutput, true), (Reason::Timeout, false)] {
+            let folder = tempfile::tempdir().unwrap();
+            let open = |refresh| Journal::open(folder.path(), refresh).unwrap();
+            for outcome in [Outcome::TimeUs(1.0), Outcome::Rejected(Rejection::new(reason, "on other data"))]
+            {
+                record(&mut open(false), "a", outcome);
+            }
+            Journal::condense(folder.path()).unwrap();
+            assert_eq!(files(folder.path()).unwrap().len(), 1);
+            assert!(matches!(open(false).outcome("p", "a"), Some(Outcome::Rejected(_))));
+            assert_eq!(open(true).outcome("p", "a").is_some(), outlasts_a_refresh);
         }
-        Journal::condense(folder.path()).unwrap();
-        assert_eq!(files(folder.path()).unwrap().len(), 1);
-        assert!(matches!(
-            Journal::open(folder.path(), false).unwrap().outcome("p", "a"),
-            Some(Outcome::Rejected { .. })
-        ));
     }
 
     #[test]

@@ -1,27 +1,34 @@
-//! Decides which saved entries still hold beside new ones.
+//! Decides what of the saved results still holds beside new ones.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use pretune_schema::results::{DeviceResults, Entry, Kernel, Plan, Reference, Source};
-use pretune_schema::{Map, Text};
+use pretune_schema::results::{DeviceResults, Entry, Failure, Kernel, Plan, Reference, Source};
+use pretune_schema::{Key, Map, Text};
 
-/// A device's section after an update, which has the op as it is now and only the new entries.
+/// A device's section after an update, which has the op as it is now and only the new keys.
+///
+/// With `only`, saved keys that are not among those are dropped.
 pub fn merge<'a>(
     old: Option<DeviceResults>,
     mut update: DeviceResults,
+    only: Option<&BTreeSet<Key>>,
     staged: impl Fn(&str) -> Option<&'a Kernel>,
 ) -> DeviceResults {
-    let mut entries = BTreeMap::new();
     if let Some(old) = old.as_ref().filter(|old| is_same_problem(old, &update)) {
-        entries.extend(
-            old.entries
-                .iter()
-                .filter_map(|entry| surviving(entry, old, &update))
-                .map(|entry| (entry.key.clone(), entry)),
+        let failed = update.failures.iter().map(|failure| &failure.key);
+        let redone: BTreeSet<&Key> = update.entries.iter().map(|entry| &entry.key).chain(failed).collect();
+        let stays = |key: &Key| !redone.contains(key) && only.is_none_or(|only| only.contains(key));
+        let change = Change { old, new: &update };
+        let entries =
+            Vec::from_iter(old.entries.iter().filter(|it| stays(&it.key)).filter_map(|it| change.entry(it)));
+        let failures = Vec::from_iter(
+            old.failures.iter().filter(|it| stays(&it.key)).filter_map(|it| change.failure(it)),
         );
+        update.entries.extend(entries);
+        update.failures.extend(failures);
     }
-    entries.extend(update.entries.drain(..).map(|entry| (entry.key.clone(), entry)));
-    update.entries = entries.into_values().collect();
+    update.entries.sort_by(|a, b| a.key.cmp(&b.key));
+    update.failures.sort_by(|a, b| a.key.cmp(&b.key));
 
     let planned = update.entries.iter().flat_map(|entry| &entry.plans).map(|plan| &plan.kernel);
     let used = update.sources_and_reference().flat_map(|source| &source.default_kernels).chain(planned);
@@ -29,7 +36,7 @@ pub fn merge<'a>(
         let saved = || update.kernels.get(name).or_else(|| old.as_ref()?.kernels.get(name));
         Some((name.clone(), staged(name).or_else(saved)?.clone()))
     };
-    let kernels: BTreeMap<Text, Kernel> = used.filter_map(known).collect();
+    let kernels: BTreeMap<Text, Kernel> = BTreeSet::from_iter(used).into_iter().filter_map(known).collect();
     DeviceResults { kernels: Map::from_iter(kernels), ..update }
 }
 
@@ -47,28 +54,61 @@ fn is_same_problem(old: &DeviceResults, new: &DeviceResults) -> bool {
         }
 }
 
-/// An entry less the plans that no longer hold, provided that its winner still does.
-fn surviving(entry: &Entry, old: &DeviceResults, new: &DeviceResults) -> Option<Entry> {
-    let signature = new.signature();
-    let call = signature.scope(&entry.key, &new.device);
-    let holds = |plan: &&Plan| {
-        let both = old.source(&plan.source).zip(new.source(&plan.source));
-        both.is_some_and(|(old, new)| {
-            is_same_code(old, new) && new.recipe.admits(&signature, &plan.params, &call)
+/// The op as it was saved, and as it is now.
+struct Change<'a> {
+    old: &'a DeviceResults,
+    new: &'a DeviceResults,
+}
+
+impl Change<'_> {
+    /// A source then and now, if its code is the same.
+    fn unedited(&self, name: &str) -> Option<(&Source, &Source)> {
+        self.old.source(name).zip(self.new.source(name)).filter(|(old, new)| is_same_code(old, new))
+    }
+
+    /// Whether a plan is still the code that was tuned, and still legal for its key.
+    fn holds(&self, key: &Key, source: &str, params: &pretune_schema::Params) -> bool {
+        let signature = self.new.signature();
+        self.unedited(source).is_some_and(|(_, new)| {
+            new.recipe.admits(&signature, params, &signature.scope(key, &self.new.device))
         })
-    };
-    entry.plans.first().filter(holds)?;
-    // What was found of a default says nothing of another.
-    let default_is_same = |name: &Text| {
-        let both = old.source(name).zip(new.source(name));
-        both.is_some_and(|(old, new)| is_same_code(old, new) && old.recipe.default == new.recipe.default)
-    };
-    Some(Entry {
-        plans: entry.plans.iter().filter(holds).cloned().collect(),
-        default_us: entry
-            .default_us
-            .filter(|_| new.sources.first().is_some_and(|first| default_is_same(&first.recipe.name))),
-        failed_defaults: entry.failed_defaults.iter().filter(|name| default_is_same(name)).cloned().collect(),
-        ..entry.clone()
-    })
+    }
+
+    /// What was found of a default says nothing of another, nor once a guard keeps it from the key.
+    fn default_holds(&self, key: &Key, source: &str) -> bool {
+        self.unedited(source).is_some_and(|(old, new)| {
+            old.recipe.default == new.recipe.default && self.holds(key, source, &new.recipe.default)
+        })
+    }
+
+    fn failed_defaults(&self, key: &Key, sources: &[Text]) -> Vec<Text> {
+        sources.iter().filter(|source| self.default_holds(key, source)).cloned().collect()
+    }
+
+    /// An entry less the plans that no longer hold, provided that its winner still does.
+    fn entry(&self, entry: &Entry) -> Option<Entry> {
+        if self.old.sources == self.new.sources {
+            return Some(entry.clone());
+        }
+        let holds = |plan: &&Plan| self.holds(&entry.key, &plan.source, &plan.params);
+        entry.plans.first().filter(holds)?;
+        let is_default =
+            |plan: &Plan| self.old.source(&plan.source).is_some_and(|old| old.recipe.default == plan.params);
+        let default_holds = entry
+            .plans
+            .iter()
+            .filter(|plan| is_default(plan))
+            .all(|plan| self.default_holds(&entry.key, &plan.source));
+        Some(Entry {
+            plans: entry.plans.iter().filter(holds).cloned().collect(),
+            default_us: entry.default_us.filter(|_| default_holds),
+            failed_defaults: self.failed_defaults(&entry.key, &entry.failed_defaults),
+            ..entry.clone()
+        })
+    }
+
+    fn failure(&self, Failure { key, failed_defaults }: &Failure) -> Option<Failure> {
+        let failed_defaults = self.failed_defaults(key, failed_defaults);
+        (!failed_defaults.is_empty()).then(|| Failure { key: key.clone(), failed_defaults })
+    }
 }

@@ -8,7 +8,7 @@
 mod journal;
 mod merge;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -16,9 +16,9 @@ use std::path::{Path, PathBuf};
 use atomic_write_file::AtomicWriteFile;
 use pretune::Device;
 use pretune_schema::results::{self, DeviceResults, Kernel, Results};
-use pretune_schema::{Diagnostic, Text, digest};
+use pretune_schema::{Diagnostic, Key, Text, digest};
 
-pub use self::journal::{Journal, Outcome};
+pub use self::journal::{Journal, Outcome, Trial};
 use crate::Error;
 use crate::error::{At, Result};
 use crate::source::Built;
@@ -121,15 +121,17 @@ impl Store {
 
     /// Merges a device's sources and new entries into the file as it is now, whoever else writes it.
     ///
+    /// With `only`, saved keys that are not among those are dropped.
+    ///
     /// Kernels are written before the results name them, and removed only afterwards. So the file
     /// is whole and its kernels are there, whenever the process dies.
-    pub fn save(&self, update: DeviceResults) -> Result {
+    pub fn save(&self, update: DeviceResults, only: Option<&BTreeSet<Key>>) -> Result {
         let lock = lock_file(&self.work.join("save.lock"))?;
         lock.lock().at(&self.work)?;
         let mut results = self.load(&update.device)?;
         let place = results.devices.iter().position(|section| section.device == update.device);
         let old = place.map(|place| results.devices.remove(place));
-        let section = merge::merge(old, update, |name| self.staged.get(name).map(|(kernel, _)| kernel));
+        let section = merge::merge(old, update, only, |name| self.staged.get(name).map(|(kernel, _)| kernel));
 
         let folder = results::kernel_folder(&self.path);
         fs::create_dir_all(&folder).at(&folder)?;
@@ -160,7 +162,7 @@ impl Store {
 
 fn remove_orphans(folder: &Path, results: &Results) -> Result {
     let kernels = results.devices.iter().flat_map(|section| section.kernels.values());
-    let used: std::collections::BTreeSet<&str> = kernels.map(|kernel| kernel.file.as_str()).collect();
+    let used: BTreeSet<&str> = kernels.map(|kernel| kernel.file.as_str()).collect();
     for entry in fs::read_dir(folder).at(folder)? {
         let path = entry.at(folder)?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy();

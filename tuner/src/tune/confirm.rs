@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use pretune::measure::race::{self, Casualty, Heat};
-use pretune_schema::results::{Entry, Measured, Plan};
+use pretune_schema::Text;
+use pretune_schema::results::{Entry, Failure, Measured, Plan};
 
 use super::{Event, Run, Task};
 use crate::builds::Candidate;
@@ -58,10 +59,23 @@ impl Run<'_> {
         Ok(entry)
     }
 
+    /// What to save of a key with no plan, unless the machine alone may be at fault.
+    pub(super) fn failure(&self, task: &Task<'_>) -> Option<Failure> {
+        let is_proven = self.rejections(task).any(|(_, rejection)| rejection.reason.is_defect());
+        is_proven
+            .then(|| Failure { key: task.problem.key.clone(), failed_defaults: self.failed_defaults(task) })
+    }
+
+    fn failed_defaults(&self, task: &Task<'_>) -> Vec<Text> {
+        let failed =
+            self.rejections(task).filter(|(it, rejection)| it.is_default() && rejection.reason.is_defect());
+        failed.map(|(default, _)| default.source.recipe().name.clone()).collect()
+    }
+
     fn field<'t>(&self, task: &'t Task<'t>) -> Field<'t> {
         let timed = self.outcomes(task).filter_map(|(candidate, outcome)| match outcome {
             Outcome::TimeUs(time) => Some((candidate, *time)),
-            Outcome::Rejected { .. } => None,
+            Outcome::Rejected(_) => None,
         });
         let (survivors, times): (Vec<_>, Vec<_>) = timed.unzip();
         let place = |wanted: &&Candidate<'_>| survivors.iter().position(|survivor| survivor.id == wanted.id);
@@ -116,13 +130,9 @@ impl Run<'_> {
             });
         }
 
-        let (mut rejected, mut failed_defaults) = (BTreeMap::new(), Vec::new());
-        for (candidate, outcome) in self.outcomes(task) {
-            let Outcome::Rejected { rejection, .. } = outcome else { continue };
+        let mut rejected = BTreeMap::new();
+        for (_, rejection) in self.rejections(task) {
             *rejected.entry(rejection.reason.name().into()).or_default() += 1;
-            if candidate.is_default() && rejection.reason.is_defect() {
-                failed_defaults.push(candidate.source.recipe().name.clone());
-            }
         }
         let flags: std::collections::BTreeSet<_> =
             heats.iter().flat_map(|heat| &heat.flags).copied().collect();
@@ -131,7 +141,7 @@ impl Run<'_> {
             key: task.problem.key.clone(),
             plans,
             default_us: field.default.map(|lane| four_digits(race::timing(&heats, lane).median)),
-            failed_defaults,
+            failed_defaults: self.failed_defaults(task),
             tried: self.outcomes(task).count(),
             rejected,
             measured: Measured {

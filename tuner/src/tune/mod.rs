@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use pretune::measure::{Reason, Rejection};
 use pretune_schema::Spec;
-use pretune_schema::results::{DeviceResults, Entry};
+use pretune_schema::results::DeviceResults;
 use pretune_schema::spec::{Language, Reference};
 
 use self::agenda::{Agenda, Task};
@@ -21,7 +21,7 @@ use crate::error::Result;
 use crate::problem::Program;
 use crate::runner::Runner;
 use crate::source::{self, Source};
-use crate::store::{Journal, Outcome, Store};
+use crate::store::{Journal, Outcome, Store, Trial};
 use crate::worker::{Oracle, Setting};
 use crate::{Error, Options};
 
@@ -97,30 +97,41 @@ struct Run<'a> {
     store: Store,
 }
 
-impl<'a> Run<'a> {
+/// The keys that were confirmed since the last save.
+struct Unsaved {
+    section: DeviceResults,
+    problems: Vec<String>,
+}
+
+impl Run<'_> {
     fn finish(mut self) -> Result<Summary> {
         let open = self.survey()?;
-        let heading = self.heading()?;
-        let (mut unsaved, mut next_save) = (Vec::new(), Instant::now());
+        let mut unsaved = Unsaved { section: self.heading()?, problems: Vec::new() };
+        let mut next_save = Instant::now();
 
         let worked = open.iter().try_for_each(|&place| {
             let task = self.agenda.task(place, self.saved.as_ref());
             self.lay_out(&task)?;
             self.screen(&task)?;
-            unsaved.extend(self.confirm(&task)?.map(|entry| (task.problem_id.to_owned(), entry)));
+            match self.confirm(&task)? {
+                Some(entry) => unsaved.section.entries.push(entry),
+                None => unsaved.section.failures.extend(self.failure(&task)),
+            }
+            unsaved.problems.push(task.problem_id.into());
             if Instant::now() >= next_save {
                 // Saving rewrites the whole file, so with many keys it is held to a tenth of the time.
                 let started = Instant::now();
-                self.save(&heading, &mut unsaved)?;
+                self.save(&mut unsaved)?;
                 next_save = Instant::now() + 9 * started.elapsed();
             }
             Ok(())
         });
-        let saved = self.save(&heading, &mut unsaved);
+        let saved = self.save(&mut unsaved);
         worked.and(saved)?;
-        if open.is_empty() {
-            // Nothing was measured, but the op may have moved or lost a kernel's file.
-            self.store.save(heading)?;
+        if self.saved.is_some() {
+            // Even with nothing measured, the op may have moved, or lost a shape or a kernel's file.
+            let keys = self.agenda.options.prune.then(|| self.agenda.spec.keys.iter().cloned().collect());
+            self.store.save(unsaved.section, keys.as_ref())?;
         }
 
         let summary = self.summarise(open.len())?;
@@ -159,19 +170,20 @@ impl<'a> Run<'a> {
         // A smaller budget, or another seed, may ask for nothing that the entry has not seen.
         let has_seen_all = || {
             entry.covers.starts_with(&task.context)
-                && entry.plans.len() == task.incumbents.len()
                 && entry.tried == self.outcomes(task).count()
                 && self.untried(task).is_empty()
         };
         (entry.covers == task.covers || has_seen_all())
+            && entry.plans.len() == task.incumbents.len()
             && !self.journal.awaits_refresh(task.problem_id)
-            && !self.outcomes(task).any(|(_, outcome)| self.deserves_more_time(outcome))
+            && !task.legal.iter().any(|candidate| self.deserves_more_time(task, candidate))
             && entry.plans.iter().all(|plan| sound_kernels.contains(plan.kernel.as_str()))
     }
 
-    fn deserves_more_time(&self, outcome: &Outcome) -> bool {
-        matches!(outcome, Outcome::Rejected { rejection, timeout }
-            if rejection.reason == Reason::Timeout && self.agenda.options.timeout > Some(*timeout))
+    /// Whether a candidate ran into a shorter time-out than the one that this run asks for.
+    fn deserves_more_time(&self, task: &Task<'_>, candidate: &Candidate<'_>) -> bool {
+        let limit = self.journal.exceeded_timeout(task.problem_id, &candidate.id);
+        limit.is_some() && self.agenda.options.timeout.map(|timeout| timeout.as_secs_f64()) > limit
     }
 
     /// Every legal candidate of the key that has an outcome, within this run's budget or not.
@@ -182,12 +194,8 @@ impl<'a> Run<'a> {
     }
 
     fn untried<'t>(&self, task: &Task<'t>) -> Vec<&'t Candidate<'t>> {
-        let outcome = |candidate: &Candidate<'_>| self.journal.outcome(task.problem_id, &candidate.id);
-        let is_new = task.picks.iter().filter(|candidate| outcome(candidate).is_none());
-        let is_owed = task
-            .legal
-            .iter()
-            .filter(|candidate| outcome(candidate).is_some_and(|outcome| self.deserves_more_time(outcome)));
+        let is_new = task.picks.iter().filter(|it| self.journal.outcome(task.problem_id, &it.id).is_none());
+        let is_owed = task.legal.iter().filter(|it| self.deserves_more_time(task, it));
         is_new.chain(is_owed).copied().collect()
     }
 
@@ -250,22 +258,21 @@ impl<'a> Run<'a> {
         candidate: &Candidate<'_>,
         outcome: Result<f64, Rejection>,
     ) -> Result {
-        let timeout = self.agenda.options.run_timeout();
-        let outcome =
-            outcome.map_or_else(|rejection| Outcome::Rejected { rejection, timeout }, Outcome::TimeUs);
-        self.journal.record(
-            (task.problem_id, task.problem.key.to_string()),
-            (&candidate.id, candidate.name()),
-            outcome,
-        )
+        self.journal.record(Trial {
+            key: task.problem.key.to_string(),
+            plan: candidate.name(),
+            outcome: outcome.map_or_else(Outcome::Rejected, Outcome::TimeUs),
+            timeout_s: self.agenda.options.run_timeout().as_secs_f64(),
+            problem: task.problem_id.into(),
+            candidate: candidate.id.clone(),
+        })
     }
 
-    fn save(&mut self, heading: &DeviceResults, unsaved: &mut Vec<(String, Entry)>) -> Result {
-        if !unsaved.is_empty() {
-            let (problems, entries): (Vec<_>, Vec<_>) = unsaved.drain(..).unzip();
-            self.store.save(DeviceResults { entries, ..heading.clone() })?;
-            problems.into_iter().try_for_each(|problem| self.journal.record_saved(problem))?;
+    fn save(&mut self, Unsaved { section, problems }: &mut Unsaved) -> Result {
+        if !(section.entries.is_empty() && section.failures.is_empty()) {
+            self.store.save(section.clone(), None)?;
+            (section.entries, section.failures) = Default::default();
         }
-        Ok(())
+        problems.drain(..).try_for_each(|problem| self.journal.record_saved(problem))
     }
 }

@@ -37,6 +37,7 @@ impl Run<'_> {
             sources: agenda.sources.iter().map(|&source| self.describe(source)).collect::<Result<_>>()?,
             reference,
             entries: Vec::new(),
+            failures: Vec::new(),
             kernels: self.saved.as_ref().map(|saved| saved.kernels.clone()).unwrap_or_default(),
         })
     }

@@ -10,6 +10,7 @@ use pretune_schema::results::Entry;
 
 use super::{Run, Task};
 use crate::Hardware;
+use crate::builds::Candidate;
 use crate::error::Result;
 use crate::store::Outcome;
 
@@ -38,6 +39,8 @@ pub struct Summary {
     pub entries: Vec<Entry>,
     /// How many keys this run had to work on.
     pub worked_on: usize,
+    /// How many saved keys of this device the spec no longer lists.
+    pub unlisted: usize,
     /// The keys with no plan, each with the cause.
     pub failures: Vec<(Key, String)>,
     /// For each reason of rejection, the first case: a key, a candidate and what happened.
@@ -53,7 +56,11 @@ impl Run<'_> {
         let (device, journal) = (&self.runner.hardware.device, self.store.journal_folder());
         let results = self.store.load(device)?;
         let (entries, failures, examples, warnings) = Default::default();
-        let mut summary = Summary { entries, worked_on, failures, examples, warnings, journal };
+        let listed = std::collections::BTreeSet::from_iter(&self.agenda.spec.keys);
+        let unlisted = results
+            .on(device)
+            .map_or(0, |it| it.entries.iter().filter(|it| !listed.contains(&it.key)).count());
+        let mut summary = Summary { entries, worked_on, unlisted, failures, examples, warnings, journal };
         for (place, key) in self.agenda.spec.keys.iter().enumerate() {
             let task = self.agenda.task(place, None);
             let entry = results
@@ -92,12 +99,12 @@ impl Run<'_> {
         Ok(summary)
     }
 
-    fn rejections<'t>(
+    pub(super) fn rejections<'t>(
         &self,
         task: &'t Task<'t>,
-    ) -> impl Iterator<Item = (&'t crate::builds::Candidate<'t>, &Rejection)> {
+    ) -> impl Iterator<Item = (&'t Candidate<'t>, &Rejection)> {
         self.outcomes(task).filter_map(|(candidate, outcome)| match outcome {
-            Outcome::Rejected { rejection, .. } => Some((candidate, rejection)),
+            Outcome::Rejected(rejection) => Some((candidate, rejection)),
             Outcome::TimeUs(_) => None,
         })
     }

@@ -114,6 +114,11 @@ fn equal_times_lose_no_candidate() {
 }
 
 #[test]
+fn a_candidate_far_behind_the_best_and_the_default_is_no_finalist() {
+    assert_eq!(finalists(&[50.0, 1.0, 40.0, 5000.0], &[0]), [0, 1, 2]);
+}
+
+#[test]
 fn disturbed_laps_are_retaken_and_then_flagged() {
     let brief = heat(Simulated { disturbed_for: RETAKES, ..simulated(&[600.0]) });
     assert!(brief.flags.is_empty() && brief.samples[0].iter().all(|&time| time < 610.0));
