@@ -1,0 +1,113 @@
+//! The cases in which the device matters.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::json;
+
+use crate::project::{Project, TUNE, wait_until};
+
+const SPIN: &str = r#"__device__ inline void spin(unsigned long long ns) {
+    // A multiprocessor's clock runs at 2 GHz at most.
+    for (long long start = clock64(); clock64() - start < 2 * ns;) {}
+}"#;
+
+/// From 100 up, a way is right and spins for about that many nanoseconds. The first is the default.
+fn probing(ways: &[u32]) -> Project {
+    let spec = format!(
+        r#"Op(name: "scale", key: ["n"], shapes: List([[100]]),
+        args: [
+            Buffer(name: "out", of: Bf16, len: "n", access: Write),
+            Buffer(name: "x", of: Bf16, len: "n", access: Read),
+            Buffer(name: "factor", of: F32, len: 1, access: Read, fill: Constant(2)),
+            Scratch(name: "counter", of: U32, len: 1, zeroed: true),
+            Scalar(name: "n", of: I32, value: "n"),
+        ],
+        sources: [Cuda(file: "probe.cu", entry: "ops::probe<TYPE, WAY>", include: ["inc"], options: ["--use_fast_math", "-O3"],
+            constants: {{"ops::factor": "factor"}}, params: {{"WAY": {ways:?}, "TYPE": ["__nv_bfloat16"]}}, default: {{"WAY": {}}},
+            block: ["2048 if WAY == 6 else 128"], grid: [1], shared: "1 << 20 if WAY == 8 else 90000")],
+        reference: Cuda(file: "probe.cu", entry: "plain", include: ["inc"], block: [128], grid: [1]))"#,
+        ways[0]
+    );
+    Project::new(&[("op.ron", &spec), ("probe.cu", include_str!("probe.cu")), ("inc/spin.cuh", SPIN)])
+}
+
+#[test]
+#[ignore = "needs a GPU and NVRTC"]
+fn gpu_case_6_13_and_14_each_fault_costs_only_the_guilty_candidate() {
+    let project = probing(&[9000, 2, 3, 4, 5, 6, 7, 8, 13, 3000, 6000]);
+    project
+        .run(&format!("{TUNE} -v --timeout 0.5"))
+        .succeeds()
+        .says("illegal memory access")
+        .says("wrote `out[100]`")
+        .says("probe.cu(");
+    let line = &project.show()[0];
+    let rejected = json!({"wrong_output": 1, "stray_write": 2, "crash": 1, "launch_refused": 2, "timeout": 1, "compile_error": 1});
+    assert_eq!((&line["plan"]["WAY"], &line["rejected"]), (&json!(3000), &rejected));
+    wait_until(|| !project.has_processes());
+
+    project.run(TUNE).succeeds().says("Nothing is left");
+    project.run("verify op.tuned.ron").succeeds();
+    let extensions =
+        project.files("op.tuned.kernels").into_iter().map(|file| file.rsplit('.').next().unwrap().to_owned());
+    assert_eq!(
+        extensions.fold((0, 0), |(cubins, ptx), end| if end == "ptx" {
+            (cubins, ptx + 1)
+        } else {
+            (cubins + 1, ptx)
+        }),
+        (4, 2)
+    );
+    project.edit("inc/spin.cuh", "at most", "or less");
+    project.run("check op.tuned.ron").fails_with("spin.cuh changed");
+}
+
+#[test]
+#[ignore = "needs a GPU and NVRTC"]
+fn gpu_case_9_small_kernels_are_ranked_right_while_the_cpus_are_busy() {
+    let (project, done) = (probing(&[7000, 5000]), AtomicBool::new(false));
+    let ran = std::thread::scope(|scope| {
+        for _ in 0..2 * std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| while !done.load(Ordering::Relaxed) {});
+        }
+        let ran = project.run(TUNE);
+        done.store(true, Ordering::Relaxed);
+        ran
+    });
+    ran.succeeds();
+    assert_eq!(project.show()[0]["plan"]["WAY"], 5000);
+}
+
+#[test]
+#[ignore = "needs a GPU and NVRTC"]
+fn gpu_case_10_and_12_a_cold_mode_is_recorded_and_refreshes_change_no_plan() {
+    let project = probing(&[30_000, 20_000, 20_020, 20_040]);
+    let first = project.tune("--cold x");
+    assert_eq!(first[0]["cold"], json!(["x"]));
+    for _ in 0..5 {
+        assert_eq!(project.tune("--cold x --refresh")[0]["plan"], first[0]["plan"]);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU with NVML, and NVRTC"]
+fn gpu_clocks_are_recorded_and_another_process_is_flagged() {
+    let project = probing(&[1000]);
+    let _ours = pretune_cuda::open_context(0).unwrap();
+    project.tune("");
+    let measured = &project.results().devices[0].entries[0].measured;
+    assert!(measured.core_mhz > Some(0) && measured.power_limit_watts > Some(0));
+    assert!(measured.flags.contains(&pretune::measure::Disturbance::OtherProcess));
+}
+
+#[test]
+#[ignore = "needs a GPU, NVRTC and rustc"]
+fn gpu_kernels_can_be_checked_against_a_rust_reference() {
+    let project = probing(&[1000, 2]);
+    let plain = "pub fn plain(out: &mut [u16], x: &[u16], factor: &[f32], _: i32) {
+        (0..x.len()).for_each(|i| out[i] = ((f32::from_bits(u32::from(x[i]) << 16) * factor[0]).to_bits() >> 16) as u16) }";
+    project.write("plain.rs", plain);
+    let cuda = r#"Cuda(file: "probe.cu", entry: "plain", include: ["inc"], block: [128], grid: [1])"#;
+    project.edit("op.ron", cuda, r#"Rust(file: "plain.rs", entry: "plain")"#);
+    assert_eq!(project.tune("")[0]["rejected"], json!({"wrong_output": 1}));
+}

@@ -1,0 +1,91 @@
+//! A second run does only what is new.
+
+use serde_json::json;
+
+use crate::project::{Project, TUNE, probe_spec};
+
+#[test]
+fn with_nothing_left_no_kernel_runs_even_without_the_journal() {
+    let project = Project::probing(&[8, 16], &[300, 100, 1]);
+    project.tune("");
+    let before = project.read("op.tuned.ron");
+    project.take_runs();
+    for flags in ["", "--budget 2", "--seed 5"] {
+        project.tune(flags);
+    }
+    // Neither the order of the values nor the line ends of a checkout play a part.
+    project.edit("op.ron", "[300, 100, 1]", "[1, 100, 300]");
+    project.edit("probe.rs", "\n", "\r\n");
+    std::fs::remove_dir_all(project.path(".pretune")).unwrap();
+    project.tune("");
+    assert_eq!((project.take_runs(), project.read("op.tuned.ron")), ([].into(), before));
+}
+
+#[test]
+fn case_16_a_new_value_or_shape_measures_only_what_is_new() {
+    let project = Project::probing(&[8], &[300, 200, 1, 2]);
+    let first = project.tune("");
+    project.take_runs();
+    project.write("op.ron", probe_spec(&[8, 16], &[300, 200, 1, 2]));
+    assert_eq!(project.tune("")[0], first[0]);
+    assert!(project.take_runs().iter().all(|&(n, _)| n == 16));
+
+    // The newcomer meets the saved plans in a final round, and the rejected ones stay out.
+    project.write("op.ron", probe_spec(&[8], &[300, 200, 1, 2, 100]));
+    let lines = project.tune("");
+    assert_eq!(project.take_runs(), [(8, 100), (8, 200), (8, 300)].into());
+    assert_eq!((&lines[0]["plan"], &lines[0]["tried"], lines.len()), (&json!({"WAY": 100}), &json!(5), 2));
+}
+
+#[test]
+fn case_16_an_edited_kernel_redoes_only_its_own_candidates_and_leaves_no_orphan() {
+    let project = Project::probing(&[8], &[300, 1]);
+    project.write("second.rs", "include!(\"probe.rs\");\ninclude!(\"extra.rs\");\n");
+    project.write("extra.rs", "// One.\n");
+    let second = r#"Rust(name: "second", file: "second.rs", entry: "probe", params: {"WAY": [100, 2]}, default: {"WAY": 100})],
+    reference"#;
+    project.edit("op.ron", "],\n    reference", &format!(", {second}"));
+    assert_eq!(project.tune("")[0]["source"], "second");
+    let kernels = project.files("op.tuned.kernels");
+
+    project.write("extra.rs", "// Two.\n");
+    project
+        .run("check op.tuned.ron")
+        .fails_with("extra.rs changed since tuning")
+        .says("`pretune tune op.ron -o op.tuned.ron`");
+    project.take_runs();
+    project.tune("");
+    assert_eq!(project.take_runs(), [(8, 100), (8, 2), (8, 300)].into());
+    project.run("check op.tuned.ron").succeeds();
+    let now = project.files("op.tuned.kernels");
+    assert_eq!((now.len(), now.difference(&kernels).count()), (3, 1));
+}
+
+#[test]
+fn a_budget_counts_the_default_and_a_larger_one_goes_on_from_there() {
+    let project = Project::probing(&[8], &[107, 101, 102, 103, 104, 105, 106]);
+    assert_eq!(project.tune("--budget 3")[0]["tried"], 3);
+    let first = project.take_runs();
+    assert!(first.len() == 3 && first.contains(&(8, 107)));
+    assert_eq!(project.tune("--budget 5")[0]["tried"], 5);
+    assert_eq!(project.take_runs().difference(&first).count(), 2);
+}
+
+#[test]
+fn a_lost_kernel_file_is_reported_and_mended() {
+    let project = Project::probing(&[8], &[100]);
+    project.tune("");
+    std::fs::remove_dir_all(project.path("op.tuned.kernels")).unwrap();
+    project.run("check op.tuned.ron").fails_with("cannot be read");
+    project.run(TUNE).succeeds();
+    project.run("check op.tuned.ron").succeeds();
+}
+
+#[test]
+fn keys_that_the_spec_drops_stay_until_they_are_pruned() {
+    let project = Project::probing(&[8, 16], &[100]);
+    project.tune("");
+    project.write("op.ron", probe_spec(&[8], &[100]));
+    project.run(TUNE).succeeds().says("`--prune` drops them");
+    assert_eq!((project.show().len(), project.tune("--prune").len()), (2, 1));
+}
