@@ -117,10 +117,9 @@ impl Backend for GpuBackend {
     fn write(&self, to: Region<'_, Self>, from: &[u8]) -> Result {
         let bytes = from.len().min(to.bytes());
         // SAFETY: both sides have this many bytes, and the copy is waited for.
-        check(
-            unsafe { sys::cuMemcpyHtoDAsync_v2(to.address(), from.as_ptr().cast(), bytes, self.stream.0) },
-            "uploading",
-        )?;
+        let code =
+            unsafe { sys::cuMemcpyHtoDAsync_v2(to.address(), from.as_ptr().cast(), bytes, self.stream.0) };
+        check(code, "uploading")?;
         self.stream.synchronize()
     }
 

@@ -18,6 +18,9 @@ const RETAKES: usize = 5;
 /// How long a sample should last, so that the clock's own error is a small part of it.
 const SCREENING_BATCH: Duration = Duration::from_micros(120);
 const FINAL_BATCH: Duration = Duration::from_micros(500);
+/// Under sustained load this much work precedes each sample, and this many stints precede the first.
+const STINT: Duration = Duration::from_millis(20);
+const SOAK_STINTS: usize = 100;
 
 /// Where contestants are timed.
 pub trait Track {
@@ -35,6 +38,14 @@ pub trait Track {
     /// # Errors
     /// If the contestant fails.
     fn warm(&mut self, lane: usize, busy: Duration) -> Result<(), Rejection>;
+
+    /// Queues untimed launches, so that the next sample follows them with no pause.
+    ///
+    /// # Errors
+    /// If the contestant fails.
+    fn lead_in(&mut self, lane: usize, launches: usize) -> Result<(), Rejection> {
+        self.sample(lane, launches).map(drop)
+    }
 
     /// What is spoiling samples now.
     fn disturbances(&mut self) -> Vec<Disturbance>;
@@ -151,14 +162,18 @@ pub fn finalists(times: &[f64], incumbents: &[usize]) -> Vec<usize> {
 /// The first contestant that fails.
 pub fn final_round(track: &mut impl Track, lanes: usize, method: Method) -> Result<Heat, Casualty> {
     let blame = |lane| move |rejection| Casualty { lane, rejection };
-    let (warm_up, stint) = match method.load {
-        Load::Burst => (Duration::from_millis(50), Duration::ZERO),
-        Load::Sustained => (Duration::from_secs(2), Duration::from_millis(20)),
-    };
-    let mut batches = Vec::new();
+    let stint_us = if method.load == Load::Sustained { STINT.as_secs_f64() * 1e6 } else { 0.0 };
+    let (mut batches, mut lead_ins) = (Vec::new(), Vec::new());
     for lane in 0..lanes {
-        track.warm(lane, warm_up).map_err(blame(lane))?;
-        batches.push(size_batch(track, lane, FINAL_BATCH).map_err(blame(lane))?.0);
+        track.warm(lane, Duration::from_millis(50)).map_err(blame(lane))?;
+        let (launches, time) = size_batch(track, lane, FINAL_BATCH).map_err(blame(lane))?;
+        batches.push(launches);
+        lead_ins.push((stint_us / time) as usize);
+    }
+    if method.load == Load::Sustained {
+        for lane in (0..lanes).cycle().take(SOAK_STINTS) {
+            track.lead_in(lane, lead_ins[lane]).map_err(blame(lane))?;
+        }
     }
 
     let mut heat = Heat { samples: vec![Vec::new(); lanes], flags: BTreeSet::new() };
@@ -166,13 +181,16 @@ pub fn final_round(track: &mut impl Track, lanes: usize, method: Method) -> Resu
     for lap in 0.. {
         // Each lap starts one lane later, so that none always follows a pause.
         for lane in (0..lanes).map(|turn| (turn + lap) % lanes) {
+            if lead_ins[lane] > 0 {
+                track.lead_in(lane, lead_ins[lane]).map_err(blame(lane))?;
+            }
             let time = match method.sampling {
-                Sampling::Race => run_stint(track, lane, batches[lane], stint),
+                Sampling::Race => micros(track, lane, batches[lane]),
                 other => estimate(track, lane, None, other),
             };
             let time = time.map_err(blame(lane))?;
             heat.samples[lane].push(time);
-            spent_us += (time * batches[lane] as f64).max(stint.as_secs_f64() * 1e6);
+            spent_us += time * (lead_ins[lane] + batches[lane]) as f64;
         }
         let mut disturbances = track.disturbances();
         // Running into the power limit is the very thing that a sustained round measures.
@@ -188,23 +206,6 @@ pub fn final_round(track: &mut impl Track, lanes: usize, method: Method) -> Resu
         }
     }
     Ok(heat)
-}
-
-/// Takes samples for at least `stint`, and gives the last.
-fn run_stint(
-    track: &mut impl Track,
-    lane: usize,
-    launches: usize,
-    stint: Duration,
-) -> Result<f64, Rejection> {
-    let mut left = stint.as_secs_f64() * 1e6;
-    loop {
-        let time = micros(track, lane, launches)?;
-        left -= time * launches as f64;
-        if left <= 0.0 {
-            return Ok(time);
-        }
-    }
 }
 
 /// Whether more laps are not worth their time.

@@ -1,12 +1,14 @@
 //! Takes samples on a bench: rotates copies of arguments, and keeps the cache as the mode asks.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::cold::{Limits, Pool};
 use super::race::Track;
 use super::{Allocation, Backend, Bench, Contestant, Disturbance, Region, Rejection};
 use crate::DriverError;
+use crate::driver::Argument;
 use crate::signature::Access;
 
 /// After this long without work, a device may have lowered its clocks.
@@ -138,8 +140,24 @@ impl<'a, B: Backend> BenchTrack<'a, '_, B> {
             .map_or(self.bench.slots[slot].working.data(), |copies| copies.get(launch))
     }
 
+    /// The turns of the next launches, and the arguments that they cycle through.
+    fn next_batch(
+        &self,
+        rotation: &'a Rotation<B>,
+        lane: usize,
+        launches: usize,
+    ) -> (Range<usize>, Vec<Vec<Argument<'a>>>) {
+        // Hot copies start over, so that a short batch keeps to the same few.
+        let any_cold = self.bench.slots.iter().any(|slot| slot.buffer.cold);
+        let first = if any_cold { rotation.launches.replace(rotation.launches.get() + launches) } else { 0 };
+        let distinct = if rotation.copies.iter().any(Option::is_some) { launches } else { 1 };
+        let arguments =
+            |launch| self.bench.arguments(self.lanes[lane], |slot| self.region(rotation, slot, launch));
+        (first..first + launches, (first..first + distinct).map(arguments).collect())
+    }
+
     /// Evicts everything, then brings the hot buffers back.
-    fn flush(&self, rotation: &'a Rotation<B>, launches: std::ops::Range<usize>) -> Result<(), DriverError> {
+    fn flush(&self, rotation: &'a Rotation<B>, launches: Range<usize>) -> Result<(), DriverError> {
         let (Some(ballast), backend) = (&rotation.ballast, self.bench.backend) else { return Ok(()) };
         backend.digest(ballast.all())?;
         for (place, _) in self.bench.slots.iter().enumerate().filter(|(_, slot)| !slot.buffer.cold) {
@@ -154,11 +172,7 @@ impl<'a, B: Backend> BenchTrack<'a, '_, B> {
     /// Restores the in-place buffers that these launches used.
     ///
     /// Doing so after their use, and not before the next, leaves cold ones to be evicted again.
-    fn restore(
-        &self,
-        rotation: &'a Rotation<B>,
-        launches: std::ops::Range<usize>,
-    ) -> Result<(), DriverError> {
+    fn restore(&self, rotation: &'a Rotation<B>, launches: Range<usize>) -> Result<(), DriverError> {
         for (place, slot) in self.bench.slots.iter().enumerate() {
             let (Some(initial), Access::ReadWrite) = (&slot.initial, slot.buffer.access) else { continue };
             let distinct = rotation.copies[place].as_ref().map_or(1, |copies| copies.count);
@@ -179,15 +193,7 @@ impl<B: Backend> Track for BenchTrack<'_, '_, B> {
         let (bench, contestant, began) = (self.bench, self.lanes[lane], Instant::now());
         let rotation = bench.rotation()?;
         self.observer.inspect(|observer| observer(lane));
-        // Hot copies start over, so that a short batch keeps to the same few.
-        let any_cold = bench.slots.iter().any(|slot| slot.buffer.cold);
-        let first = if any_cold { rotation.launches.replace(rotation.launches.get() + launches) } else { 0 };
-        let batch = first..first + launches;
-        let distinct = if rotation.copies.iter().any(Option::is_some) { launches } else { 1 };
-        let arguments: Vec<_> = (batch.clone().take(distinct))
-            .map(|launch| bench.arguments(contestant, |slot| self.region(rotation, slot, launch)))
-            .collect();
-
+        let (batch, arguments) = self.next_batch(rotation, lane, launches);
         self.flush(rotation, batch.clone())?;
         let mut queue =
             || arguments.iter().cycle().take(launches).try_for_each(|args| bench.launch(contestant, args));
@@ -206,6 +212,22 @@ impl<B: Backend> Track for BenchTrack<'_, '_, B> {
             if self.sample(lane, launches)? < Duration::from_millis(1) {
                 launches = (launches * 4).min(rotation.max_batch);
             }
+        }
+        Ok(())
+    }
+
+    fn lead_in(&mut self, lane: usize, mut launches: usize) -> Result<(), Rejection> {
+        let rotation = self.bench.rotation()?;
+        self.observer.inspect(|observer| observer(lane));
+        while launches > 0 {
+            let (batch, arguments) = self.next_batch(rotation, lane, launches.min(rotation.max_batch));
+            launches -= batch.len();
+            arguments
+                .iter()
+                .cycle()
+                .take(batch.len())
+                .try_for_each(|args| self.bench.launch(self.lanes[lane], args))?;
+            self.restore(rotation, batch)?;
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use pretune::measure::cold::Limits;
 use pretune::measure::{Load, Method, Sampling};
 use pretune_schema::Spec;
 use pretune_schema::spec::Cold;
@@ -68,6 +69,9 @@ pub struct Running {
     /// The most memory for copies of cold buffers; past it the cache is flushed instead
     #[arg(long, value_name = "MIB", default_value_t = 1024)]
     cold_memory: u32,
+    /// The most copies of a cold buffer; past it the cache is flushed instead
+    #[arg(long, value_name = "N", default_value_t = 4096)]
+    cold_copies: usize,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -97,7 +101,7 @@ impl Running {
     pub fn options(&self) -> std::io::Result<Options> {
         let mut options = Options::default();
         (options.seed, options.timeout, options.gpu) = (self.seed, self.timeout, self.gpu);
-        options.cold_limits.bytes = (self.cold_memory as usize) << 20;
+        options.cold_limits = Limits { copies: self.cold_copies, bytes: (self.cold_memory as usize) << 20 };
         signals::forward_to(&options.stop)?;
         Ok(options)
     }

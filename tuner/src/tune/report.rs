@@ -121,6 +121,8 @@ impl Run<'_> {
         let cases = by_reason
             .values()
             .map(|(count, name, rejection)| format!("\n  {count} like {name}: {rejection}"));
-        cases.fold("every candidate failed".into(), |text, case| text + &case)
+        let hint = "\n  help: if the machine was at fault, `--refresh` tries them again";
+        let may_pass = by_reason.keys().any(|reason| !reason.is_defect());
+        format!("every candidate failed{}{}", String::from_iter(cases), if may_pass { hint } else { "" })
     }
 }

@@ -68,7 +68,11 @@ fn gpu_case_9_small_kernels_are_ranked_right_while_the_cpus_are_busy() {
     let (project, done) = (probing(&[7000, 5000]), AtomicBool::new(false));
     let ran = std::thread::scope(|scope| {
         for _ in 0..2 * std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| while !done.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
         }
         let ran = project.run(TUNE);
         done.store(true, Ordering::Relaxed);

@@ -11,6 +11,8 @@ struct Simulated {
     samples: u64,
     disturbed_for: usize,
     broken_lane: Option<usize>,
+    worked_us: f64,
+    slows_after_us: Option<f64>,
 }
 
 impl Track for Simulated {
@@ -25,7 +27,9 @@ impl Track for Simulated {
         self.samples += 1;
         let random = (mix(self.seed << 32, self.samples) >> 11) as f64 / (1_u64 << 53) as f64;
         let spoiled = if self.disturbed_for > 0 { 10.0 } else { 1.0 };
-        let scale = spoiled * (1.0 + self.noise * random) * (1.0 + self.drift * self.samples as f64);
+        self.worked_us += self.true_us[lane] * launches as f64;
+        let heat = if self.slows_after_us.is_some_and(|limit| self.worked_us > limit) { 1.5 } else { 1.0 };
+        let scale = heat * spoiled * (1.0 + self.noise * random) * (1.0 + self.drift * self.samples as f64);
         Ok(Duration::from_secs_f64((2.0 + self.true_us[lane] * launches as f64) * scale / 1e6))
     }
 
@@ -116,6 +120,15 @@ fn equal_times_lose_no_candidate() {
 #[test]
 fn a_candidate_far_behind_the_best_and_the_default_is_no_finalist() {
     assert_eq!(finalists(&[50.0, 1.0, 40.0, 5000.0], &[0]), [0, 1, 2]);
+}
+
+#[test]
+fn a_sustained_round_sees_a_device_that_slows_down_under_load() {
+    let time = |load| {
+        let mut track = Simulated { slows_after_us: Some(1e6), ..simulated(&[100.0]) };
+        timing(&[final_round(&mut track, 1, Method { load, ..Method::default() }).unwrap()], 0).median.round()
+    };
+    assert_eq!((time(Load::Burst), time(Load::Sustained)), (100.0, 151.0));
 }
 
 #[test]
