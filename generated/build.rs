@@ -1,0 +1,5 @@
+//! Makes a table of each results file.
+
+fn main() -> Result<(), pretune_codegen::Diagnostic> {
+    pretune_codegen::Config::new().build(&["conv2d.tuned.ron", "rms_norm.tuned.ron", "transpose.tuned.ron"])
+}

@@ -1,0 +1,31 @@
+//! Kernels that were tuned on real GPUs, ready to depend on.
+//!
+//! On a GPU that was not tuned, from `sm_75` on, each op runs its default.
+//!
+//! ```
+//! use pretune_generated::transpose::{DEVICES, Key, Plan, lookup};
+//!
+//! const PLAN: &Plan = lookup(&DEVICES[0], Key { rows: 4096, cols: 4096 }).unwrap();
+//! assert!(PLAN.id.starts_with("transpose"));
+//! ```
+
+#[cfg(feature = "cuda")]
+pub use pretune_cuda as cuda;
+
+/// An f32 image under a 7 × 7 filter. The input is 6 larger than the output each way.
+///
+/// The filter is copied to constant memory, of which each `Table` has its own. So streams that run
+/// different filters at the same time need a `Table` each.
+pub mod conv2d {
+    include!(concat!(env!("OUT_DIR"), "/conv2d.rs"));
+}
+
+/// RMS normalisation of each row, in bf16.
+pub mod rms_norm {
+    include!(concat!(env!("OUT_DIR"), "/rms_norm.rs"));
+}
+
+/// A transpose in f32.
+pub mod transpose {
+    include!(concat!(env!("OUT_DIR"), "/transpose.rs"));
+}

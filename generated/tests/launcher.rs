@@ -1,0 +1,231 @@
+//! The GPU launchers over a driver that only takes notes, so with no cudarc and no GPU (case 23).
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::path::Path;
+
+use pretune::cuda::{Kernel, Target};
+use pretune::driver::{Argument, Driver, RawStream};
+use pretune::gpu::{DeviceSlice, DeviceSliceMut, GpuDriver};
+use pretune::{Device, DriverError, DriverErrorKind, Error, Geometry, Gpu, Origin};
+use pretune_generated::{conv2d, rms_norm, transpose};
+use pretune_schema::{Results, plan_id, results};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Launched {
+    target: Target,
+    geometry: Geometry,
+    args: [u64; 4],
+    stream: usize,
+}
+
+thread_local! {
+    static LAST: Cell<Option<Launched>> = const { Cell::new(None) };
+    static LOADS: Cell<usize> = const { Cell::new(0) };
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: it passes everything on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+struct Recorder {
+    device: Device,
+    max_shared_bytes: u32,
+}
+
+impl Driver for Recorder {
+    type Code = Kernel<'static>;
+    type Loaded = Target;
+
+    fn device(&self) -> Device {
+        self.device
+    }
+
+    fn load(&self, kernel: &Kernel<'static>) -> Result<Target, DriverError> {
+        LOADS.set(LOADS.get() + 1);
+        Ok(kernel.target)
+    }
+
+    unsafe fn launch(
+        &self,
+        &target: &Target,
+        geometry: Geometry,
+        args: &[Argument<'_>],
+        stream: RawStream<'_>,
+    ) -> Result<(), DriverError> {
+        if geometry.shared_bytes > self.max_shared_bytes {
+            return Err(DriverError::new(DriverErrorKind::Unsupported, "too much shared memory"));
+        }
+        let args = std::array::from_fn(|place| *args[place].bits());
+        LAST.set(Some(Launched { target, geometry, args, stream: stream.as_ptr().addr() }));
+        Ok(())
+    }
+
+    unsafe fn zero(&self, _: &Argument<'_>, _: RawStream<'_>) -> Result<(), DriverError> {
+        unreachable!("these ops have no scratch")
+    }
+}
+
+impl GpuDriver for Recorder {
+    type Stream = ();
+
+    fn raw_stream((): &()) -> RawStream<'_> {
+        RawStream::DEFAULT
+    }
+}
+
+fn on(device: Device) -> Recorder {
+    Recorder { device, max_shared_bytes: u32::MAX }
+}
+
+fn gpu(arch: u32) -> Device {
+    Device::Cuda(Gpu { arch, multiprocessors: 58, cache_kib: 4096, memory_class_gib: 32 })
+}
+
+const TUNED: transpose::Key = transpose::Key { rows: 4096, cols: 4096 };
+
+fn run(
+    table: &transpose::Table<Recorder>,
+    key: transpose::Key,
+    input: u64,
+    len: usize,
+) -> Result<Origin, Error> {
+    // SAFETY: the recorder follows no pointer.
+    let (stream, out, input) = unsafe {
+        (
+            RawStream::new(std::ptr::without_provenance_mut(77)),
+            DeviceSliceMut::from_raw_parts(0x1000, len),
+            DeviceSlice::from_raw_parts(input, len),
+        )
+    };
+    table.run_raw(stream, key, out, input, DeviceSliceMut::empty())
+}
+
+#[test]
+fn a_hit_passes_the_callers_pointers_and_stream_and_allocates_nothing() {
+    let table = transpose::Table::new(on(transpose::DEVICES[0]));
+    assert_eq!(LOADS.get(), 0);
+    run(&table, TUNED, 0x2000, usize::MAX / 8).unwrap();
+    let before = ALLOCATIONS.get();
+    assert_eq!(run(&table, TUNED, 0x2000, usize::MAX / 8), Ok(Origin::Exact));
+    assert_eq!((ALLOCATIONS.get() - before, LOADS.get(), table.misses()), (0, 1, 0));
+
+    let (plan, _) = table.plan(TUNED).unwrap();
+    let geometry = plan.geometry(&transpose::Call::new(&table.device(), TUNED).unwrap()).unwrap();
+    assert_eq!(
+        LAST.get(),
+        Some(Launched {
+            target: Target::Cubin(90),
+            geometry,
+            args: [0x1000, 0x2000, 4096, 4096],
+            stream: 77
+        })
+    );
+}
+
+#[test]
+fn a_plan_that_is_not_legal_for_the_call_or_the_gpu_yields_to_the_next() {
+    let default_shared_bytes = 4 * 32 * 32;
+    let table = transpose::Table::new(on(transpose::DEVICES[0]));
+    assert!(table.plan(TUNED).unwrap().0.params.vec > 1);
+    run(&table, TUNED, 0x2004, 1 << 24).unwrap();
+    let unaligned = LAST.get().unwrap();
+    run(&table, TUNED, 0x2000, 1 << 24).unwrap();
+    assert_ne!(LAST.get().unwrap().geometry, unaligned.geometry);
+
+    let small = transpose::Table::new(Recorder {
+        max_shared_bytes: default_shared_bytes,
+        ..on(transpose::DEVICES[0])
+    });
+    run(&small, TUNED, 0x2000, 1 << 24).unwrap();
+    assert_eq!(LAST.get().unwrap().geometry.shared_bytes, default_shared_bytes);
+}
+
+#[test]
+fn other_gpus_get_the_default_as_a_cubin_or_ptx_or_else_an_error() {
+    for (arch, target) in [(90, Target::Cubin(90)), (89, Target::Ptx(75)), (120, Target::Ptx(75))] {
+        let table = transpose::Table::new(on(gpu(arch)));
+        assert_eq!(run(&table, TUNED, 0x2000, 1 << 24), Ok(Origin::Default));
+        assert_eq!((LAST.get().unwrap().target, table.misses()), (target, 1));
+    }
+    assert!(matches!(
+        run(&transpose::Table::new(on(gpu(61))), TUNED, 0, 1 << 24),
+        Err(Error::NoDefault { .. })
+    ));
+}
+
+#[test]
+fn bad_calls_are_errors_and_an_empty_one_launches_nothing() {
+    let table = transpose::Table::new(on(transpose::DEVICES[0]));
+    let error = |rows, cols, len| run(&table, transpose::Key { rows, cols }, 0, len).unwrap_err().to_string();
+    assert_eq!(error(4, 4, 15), "transpose: `out` has 15 elements, but this key needs 16");
+    assert_eq!(error(1 << 31, 1, 1 << 31), "transpose: for this key, `rows` is out of range for I32");
+    assert!(
+        error(1 << 40, 1 << 40, 0).contains("out of range")
+            && error(usize::MAX, 1, 0).contains("out of range")
+    );
+    assert!(error(1 << 25, 1 << 25, 1 << 50).contains("no plan is legal"));
+    assert_eq!(run(&table, transpose::Key { rows: 0, cols: 9 }, 0, 0), Ok(Origin::Default));
+    assert_eq!(LAST.get(), None);
+}
+
+/// Case 21, and `explain` answers as the compiled table does.
+fn agrees_with_its_results(
+    file: &str,
+    ask: impl Fn(Device, usize, usize) -> (&'static str, Origin, Option<&'static str>),
+) {
+    let results = Results::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join(file)).unwrap();
+    let defaults = results::defaults(&Vec::from_iter(&results.devices));
+    for section in &results.devices {
+        assert!(section.entries.len() >= 8);
+        for (entry, step) in section.entries.iter().flat_map(|entry| [(entry, 0), (entry, 1), (entry, 8)]) {
+            let key: pretune_schema::Key =
+                entry.key.iter().map(|(name, size)| (name.clone(), size + step)).collect();
+            let sizes: Vec<usize> = key.values().map(|&size| size as usize).collect();
+            let (choice, origin) = results::choose(section, &defaults, &key).unwrap();
+            let id = plan_id(&choice.source.recipe.name, choice.params);
+            assert_eq!(origin, if step == 0 { Origin::Exact } else { Origin::Default });
+            assert_eq!(
+                ask(section.device, sizes[0], sizes[1]),
+                (id.as_str(), origin, (step == 0).then_some(id.as_str()))
+            );
+        }
+    }
+}
+
+#[test]
+fn every_tuned_key_is_an_exact_hit() {
+    macro_rules! check {
+        ($op:ident { $a:ident, $b:ident } $(, $scalar:expr)?) => {
+            agrees_with_its_results(concat!(stringify!($op), ".tuned.ron"), |device, $a, $b| {
+                let key = $op::Key { $a, $b };
+                let (plan, origin) = $op::Table::new(on(device)).plan(key $(, $scalar)?).unwrap();
+                (plan.id, origin, $op::lookup(&device, key).map(|plan| plan.id))
+            })
+        };
+    }
+    check!(transpose { rows, cols });
+    check!(rms_norm { rows, cols }, 1e-6);
+    check!(conv2d { height, width });
+}
+
+const _: () = {
+    const fn is_send_and_sync<T: Send + Sync>() {}
+    is_send_and_sync::<transpose::Table<Recorder>>();
+};
