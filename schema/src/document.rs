@@ -100,6 +100,7 @@ impl Document {
         // A span may begin with the white space before its token.
         let offset = (end - self.text[start..end].trim_start().len()).min(self.text.trim_end().len());
         let (message, help) = match &error.code {
+            _ if self.text.trim().is_empty() => ("is empty".into(), "restore the file".into()),
             Error::NoSuchStructField { expected, found, .. } => {
                 (format!("unknown field `{found}`"), suggest(found, expected.iter().copied()))
             }

@@ -112,6 +112,19 @@ impl Sheet<'_> {
 fn size(cell: &str) -> Result<u64, &'static str> {
     const PLAIN: &str = "write a whole number from 0 up, such as 4096";
     let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    if let Some((mantissa, exponent)) = cell.split_once(['e', 'E'])
+        && let Ok(exponent) = exponent.parse::<usize>()
+    {
+        // `4.096E+03` shows every digit, but `6.55E+04` may stand for 65536.
+        let (head, tail) = mantissa.split_once(['.', ',']).unwrap_or((mantissa, ""));
+        let (shown, rest) = tail
+            .split_at_checked(exponent)
+            .ok_or("a spreadsheet may have rounded this; format the column as plain numbers")?;
+        return size(&format!("{head}{shown}"))
+            .ok()
+            .filter(|_| rest.bytes().all(|byte| byte == b'0'))
+            .ok_or(PLAIN);
+    }
     let mut whole = cell.trim_matches('"').trim_start_matches('+');
     if let Some((head, tail)) = whole.rsplit_once(['.', ',']) {
         if tail.len() == 3 && head.len() <= 3 && is_digits(head) && is_digits(tail) {
@@ -150,6 +163,7 @@ mod tests {
             "\u{feff}M;N\r\n1;4096\r\n;\r\n16;8",
             "m\tn\r1\t4 096\r16\t8\r",
             "Layers, by size\n\nnote,n,m\n\"a, b\",4096.0,1\n\n# left out\nc, 8 , 16 ,,\n",
+            "m,n\n1.00E+00,4.096e3\n1.6E+01,8\n",
             "sep=;\nm;n\n1,00;4.096,00\nm;n\n16;8\n",
         ] {
             assert_eq!(sizes(text).unwrap(), [[1, 4096], [16, 8]], "{text:?}");
@@ -164,6 +178,7 @@ mod tests {
             ("m,n\n1,2\n-3,2\n", ":3:1: `-3` in column `m`"),
             ("m,n\n1.5,2\n", "`1.5` in column `m`"),
             ("m,n\n1024.500,2\n", "`1024.500` in column `m`"),
+            ("m,n\n1,6.55E+04\n", "may have rounded this"),
             ("m,n\n1\n", "`` in column `n`"),
             ("m,n,n\n1,2,3\n", "which column is `n`"),
             ("1,2\n", "put the header `m,n`"),

@@ -4,41 +4,13 @@ use std::cell::{Cell, OnceCell};
 
 use super::guarded::Guarded;
 use super::track::Rotation;
-use super::{Allocation, Allowance, Backend, Distribution, Mismatches, Reason, Region, Rejection, cold, mix};
+use super::{
+    Allocation, Allowance, Backend, Buffer, Contents, Distribution, Mismatches, Operand, Reason, Region,
+    Rejection, cold, mix,
+};
 use crate::driver::{Argument, Kind};
-use crate::signature::{Access, Fill, Tolerance};
+use crate::signature::Access;
 use crate::{DriverError, DriverErrorKind, Type};
-
-/// One argument of a problem.
-#[derive(Clone, Debug)]
-#[allow(missing_docs)]
-pub enum Operand {
-    Buffer(Buffer),
-    Scalar { of: Type, bits: u64 },
-    Scratch { name: String, of: Type, zeroed: bool },
-}
-
-/// A buffer of a problem.
-#[derive(Clone, Debug)]
-#[allow(missing_docs)]
-pub struct Buffer {
-    pub name: String,
-    pub of: Type,
-    pub len: usize,
-    pub access: Access,
-    pub contents: Contents,
-    pub tolerance: Tolerance,
-    pub cold: bool,
-}
-
-/// What an input holds.
-#[derive(Clone, Debug)]
-pub enum Contents {
-    /// Values drawn on the device.
-    Generated(Fill),
-    /// These bytes.
-    Given(Vec<u8>),
-}
 
 /// Where the right outputs come from.
 pub enum Reference<'a, B> {

@@ -85,7 +85,7 @@ pub(crate) fn built_in(
 }
 
 /// The path and text of a kernel's own file.
-fn read_kernel(spec: &Spec, kernel: &KernelSpec) -> Result<(PathBuf, String)> {
+pub(crate) fn read_kernel(spec: &Spec, kernel: &KernelSpec) -> Result<(PathBuf, String)> {
     let path = spec.resolve(&kernel.file);
     match pretune_schema::read_source(&path) {
         Ok(text) => Ok((path, text)),

@@ -65,6 +65,8 @@ impl<'a> Tuner<'a> {
     /// A key on which every candidate fails is no error; see [`Summary::failures`].
     pub fn run(&self, results: &Path) -> Result<Summary> {
         let (spec, options) = (self.spec, &self.options);
+        // A wrong path is worth knowing of even on a machine that cannot tune this op.
+        spec.sources.iter().try_for_each(|kernel| source::read_kernel(spec, kernel).map(drop))?;
         let runner =
             Runner::new(spec.sources.iter().any(|source| source.language == Language::Cuda), options)?;
         let (hardware, device) = (&runner.hardware, runner.hardware.device);

@@ -1,5 +1,6 @@
 //! The worker: this program started again, so that a candidate's crash or hang takes only it down.
 
+mod link;
 mod process;
 mod protocol;
 mod rig;

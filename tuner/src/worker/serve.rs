@@ -1,14 +1,11 @@
 //! The worker's main loop.
 
-use std::io::{BufRead, BufReader, Write};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver};
 
 use pretune::measure::{Reason, Rejection};
 use pretune_cuda::nvrtc::{Nvrtc, Unit};
 
+use super::link::{Link, leave};
 use super::rig::{CpuRig, GpuRig, Rig};
 use super::{CompileJob, FLAG, Reply, Request, session};
 
@@ -30,51 +27,11 @@ pub fn serve_if_worker() {
     }
 }
 
-/// Ends the process at once. `exit` would run handlers that wait for a hung kernel.
-fn leave() -> ! {
-    // SAFETY: this has no preconditions.
-    unsafe { libc::_exit(0) }
-}
-
 fn prepare_to_die() {
     // If a candidate exhausts memory, Linux should kill this process and no other.
     _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     // SAFETY: the pointer is valid for the call.
     unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
-}
-
-/// The socket to the tuner.
-pub struct Link {
-    socket: UnixStream,
-    requests: Receiver<Request>,
-}
-
-impl Link {
-    fn new() -> std::io::Result<Self> {
-        let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-        let (sender, requests) = mpsc::channel();
-        let lines = BufReader::new(socket.try_clone()?).lines();
-        // This thread sees the socket close however the tuner ends, even while a candidate hangs.
-        std::thread::spawn(move || {
-            lines
-                .map_while(|line| serde_json::from_str(&line.ok()?).ok())
-                .for_each(|request| _ = sender.send(request));
-            leave()
-        });
-        Ok(Self { socket, requests })
-    }
-
-    pub fn next(&self) -> Request {
-        self.requests.recv().unwrap_or_else(|_| leave())
-    }
-
-    pub fn send(&self, reply: &Reply) {
-        let sent =
-            serde_json::to_string(reply).map(|line| (&self.socket).write_all((line + "\n").as_bytes()));
-        if !matches!(sent, Ok(Ok(()))) {
-            leave();
-        }
-    }
 }
 
 fn serve(link: &Link) {

@@ -3,8 +3,8 @@
 use pretune::measure::race::{self, Casualty};
 use pretune::measure::{Backend, Bench, Contestant, Operand, Reason, Reference, Rejection, cold};
 
+use super::link::Link;
 use super::rig::{CpuRig, Rig};
-use super::serve::Link;
 use super::{Final, Oracle, Reply, Request, Setting};
 use crate::problem::Program;
 

@@ -1,0 +1,145 @@
+//! What launches are given, and when the cache is flushed, in each cold mode (case 10).
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use pretune::driver::RawStream;
+use pretune::measure::race::Track;
+use pretune::measure::{
+    Allocation, Allowance, Backend, Bench, Buffer, Contents, Distribution, Mismatches, Operand, Region,
+    Survey, cold,
+};
+use pretune::signature::{Access, Fill, Tolerance};
+use pretune::{DriverError, Type};
+
+type Result<T = ()> = std::result::Result<T, DriverError>;
+
+const CACHE: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Step {
+    Read { bytes: usize },
+    Start,
+    Launch { hot: u64, cold: u64 },
+    Stop,
+}
+
+/// A device with no memory behind its addresses, which notes what it is asked to do.
+#[derive(Default)]
+struct Diary {
+    steps: RefCell<Vec<Step>>,
+    allocated: RefCell<u64>,
+}
+
+impl Backend for Diary {
+    const IS_HOST: bool = false;
+    const MAX_BATCH: usize = 64;
+
+    fn stream(&self) -> RawStream<'_> {
+        RawStream::DEFAULT
+    }
+
+    fn cache_bytes(&self) -> usize {
+        CACHE
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Allocation<Self>> {
+        // SAFETY: nothing here follows an address.
+        Ok(unsafe { Allocation::new(self.allocated.replace_with(|end| *end + bytes as u64), bytes, ()) })
+    }
+
+    fn write(&self, _: Region<'_, Self>, _: &[u8]) -> Result {
+        Ok(())
+    }
+
+    fn read(&self, _: &mut [u8], _: Region<'_, Self>) -> Result {
+        Ok(())
+    }
+
+    fn copy(&self, _: Region<'_, Self>, _: Region<'_, Self>) -> Result {
+        Ok(())
+    }
+
+    fn set(&self, _: Region<'_, Self>, _: u8) -> Result {
+        Ok(())
+    }
+
+    fn fill(&self, _: Region<'_, Self>, _: Type, _: Distribution, _: u64) -> Result {
+        Ok(())
+    }
+
+    fn survey(&self, _: Region<'_, Self>, _: Type) -> Result<Survey> {
+        Ok(Survey::default())
+    }
+
+    fn compare(
+        &self,
+        _: Region<'_, Self>,
+        _: Region<'_, Self>,
+        _: Type,
+        _: Allowance,
+    ) -> Result<Option<Mismatches>> {
+        Ok(None)
+    }
+
+    fn digest(&self, region: Region<'_, Self>) -> Result<u64> {
+        self.steps.borrow_mut().push(Step::Read { bytes: region.bytes() });
+        Ok(0)
+    }
+
+    fn time(&self, queue: &mut dyn FnMut() -> Result) -> Result<Duration> {
+        self.steps.borrow_mut().push(Step::Start);
+        queue()?;
+        self.steps.borrow_mut().push(Step::Stop);
+        Ok(Duration::from_micros(1))
+    }
+}
+
+/// Two samples of the largest batch up to 12, with 2,000 hot bytes and 1,000 cold ones.
+fn two_samples(copies: usize) -> Vec<Step> {
+    let buffer = |len, access, cold| {
+        let (contents, tolerance) = (Contents::Generated(Fill::Random), Tolerance::EXACT);
+        Operand::Buffer(Buffer { name: "b".into(), of: Type::U8, len, access, contents, tolerance, cold })
+    };
+    let diary = Diary::default();
+    let operands = vec![buffer(2000, Access::Write, false), buffer(1000, Access::Read, true)];
+    let mut bench = Bench::new(&diary, operands, usize::MAX).unwrap();
+    bench.limit_cold_copies(cold::Limits { copies, ..Default::default() });
+    let contestant = bench.enter(&[], |args| {
+        diary.steps.borrow_mut().push(Step::Launch { hot: *args[0].bits(), cold: *args[1].bits() });
+        Ok(())
+    });
+    let lanes = [&contestant.unwrap()];
+    let mut track = bench.track(&lanes);
+    for _ in 0..2 {
+        track.sample(0, track.max_batch().min(12)).unwrap();
+    }
+    diary.steps.take()
+}
+
+fn launches(steps: &[Step]) -> (BTreeSet<u64>, Vec<u64>) {
+    steps
+        .iter()
+        .filter_map(|step| if let Step::Launch { hot, cold } = *step { Some((hot, cold)) } else { None })
+        .unzip()
+}
+
+#[test]
+fn a_cold_copy_comes_round_again_only_after_twice_the_cache_has_passed() {
+    let steps = two_samples(100);
+    let (hot, cold) = launches(&steps);
+    assert_eq!((hot.len(), BTreeSet::from_iter(&cold[..18]).len()), (1, 18));
+    assert_eq!(cold[18..], cold[..6]);
+    assert!(!steps.iter().any(|step| matches!(step, Step::Read { .. })));
+}
+
+#[test]
+fn too_few_copies_are_each_used_once_between_flushes_that_are_not_timed() {
+    let steps = two_samples(3);
+    assert_eq!(steps.len(), 14);
+    for sample in steps.chunks(7) {
+        assert_eq!(sample[..3], [Step::Read { bytes: 2 * CACHE }, Step::Read { bytes: 2000 }, Step::Start]);
+        assert_eq!((BTreeSet::from_iter(launches(sample).1).len(), sample[6]), (3, Step::Stop));
+    }
+}
