@@ -1,5 +1,6 @@
 //! Finding the driver, and turning its codes into errors.
 
+use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUresult};
@@ -45,13 +46,30 @@ pub fn error(code: CUresult, doing: &str) -> DriverError {
     DriverError::new(kind, format!("{doing}: {text} ({code:?})"))
 }
 
-/// Runs calls that would otherwise invalidate a graph capture that the program has under way.
+/// While this lives, the thread's calls do not invalidate a graph capture that the program has under way.
+pub struct RelaxedCapture(sys::CUstreamCaptureMode, PhantomData<*const ()>);
+
+impl RelaxedCapture {
+    pub fn new() -> Self {
+        let mut relaxed = Self(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED, PhantomData);
+        relaxed.swap();
+        relaxed
+    }
+
+    fn swap(&mut self) {
+        // SAFETY: this swaps a setting of the thread with ours.
+        unsafe { sys::cuThreadExchangeStreamCaptureMode(&raw mut self.0) };
+    }
+}
+
+impl Drop for RelaxedCapture {
+    fn drop(&mut self) {
+        self.swap();
+    }
+}
+
+/// Runs some calls under a [`RelaxedCapture`].
 pub fn outside_capture<T>(calls: impl FnOnce() -> T) -> T {
-    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-    // SAFETY: this swaps a setting of the thread, and the second call swaps it back.
-    let mut swap = || unsafe { sys::cuThreadExchangeStreamCaptureMode(&raw mut mode) };
-    swap();
-    let outcome = calls();
-    swap();
-    outcome
+    let _relaxed = RelaxedCapture::new();
+    calls()
 }

@@ -3,9 +3,11 @@
 use pretune::arith::Number;
 use pretune::cuda::{Kernel, Target};
 use pretune::driver::{Argument, RawStream};
-use pretune::measure::{Allowance, Backend, Distribution, HostBackend, Mismatches, Survey};
+use pretune::gpu::GpuDriver;
+use pretune::measure::{Allowance, Backend, Distribution, HostBackend, Laboratory, Mismatches, Survey};
 use pretune::signature::{Fill, Tolerance};
 use pretune::{DriverErrorKind, Geometry, Type};
+use pretune_cuda::cudarc::driver::sys;
 use pretune_cuda::nvrtc::{Nvrtc, Unit};
 use pretune_cuda::{Gpu, GpuBackend, LoadedKernel, open_context};
 
@@ -86,6 +88,26 @@ fn gpu_launches_that_cannot_work_are_refused_before_the_driver_sees_them() {
     let elsewhere =
         std::thread::scope(|scope| scope.spawn(|| launch(Geometry::SERIAL, Argument::scalar(1_i32))).join());
     assert!(elsewhere.unwrap().unwrap_err().message.contains("not current"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_measuring_does_not_break_a_capture_on_another_thread() {
+    let context = open_context(0).unwrap();
+    let (gpu, captured, other) =
+        (Gpu::new(&context).unwrap(), context.new_stream().unwrap(), context.new_stream().unwrap());
+    captured.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL).unwrap();
+    assert!(gpu.is_capturing(Gpu::raw_stream(&captured)));
+    let measure = || {
+        context.bind_to_thread().unwrap();
+        let backend = gpu.backend(Gpu::raw_stream(&other)).unwrap();
+        let memory = backend.allocate(1 << 20).unwrap();
+        backend.time(&mut || backend.set(memory.all(), 1)).unwrap();
+        backend.digest(memory.all()).unwrap();
+    };
+    std::thread::scope(|scope| scope.spawn(measure).join()).unwrap();
+    let flags = sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+    assert!(captured.end_capture(flags).unwrap().is_some());
 }
 
 #[test]

@@ -9,13 +9,22 @@ use crate::{
     Code, Device, DriverError, DriverErrorKind, Error, Launch, Op, Origin, Plan, Table, Type, ladder,
 };
 
+/// What is known of a key that the table lacks.
+#[derive(Clone, Default)]
+pub(crate) struct Found {
+    /// Places in the table's plans, best first.
+    pub plans: Vec<usize>,
+    /// Whether the default was seen to be wrong on this key.
+    pub default_failed: bool,
+}
+
 /// Answers the keys that the table lacks.
 pub(crate) trait Fallback<O: Op, D: Driver>: Send + Sync {
-    /// What it found earlier for a key, best first, as places in the table's plans.
-    fn recall(&self, key: &[usize]) -> Vec<usize>;
+    /// What it found earlier for a key.
+    fn recall(&self, key: &[usize]) -> Found;
 
     /// Like `recall`, but free to tune now.
-    fn find(&self, handle: &Handle<O, D>, request: &Request<'_, O>) -> Vec<usize>;
+    fn find(&self, handle: &Handle<O, D>, request: &Request<'_, O>) -> Found;
 }
 
 /// A call that was checked against the table's arguments.
@@ -85,14 +94,22 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         self.table.defaults.iter().copied().filter(runs_here)
     }
 
+    fn ladder(
+        &self,
+        exact: impl IntoIterator<Item = usize>,
+        found: Found,
+    ) -> impl Iterator<Item = (usize, Origin)> {
+        ladder(exact, found.plans, self.defaults().filter(move |_| !found.default_failed))
+    }
+
     /// The plan that a call with ample workspace would get now. It loads and tunes nothing.
     ///
     /// # Errors
     /// If no plan is legal for the call.
     pub fn select(&self, key: &[usize], call: &O::Call) -> Result<(&'static Plan<O>, Origin), Error> {
-        let live = || self.fallback.as_ref().map_or_else(Vec::new, |live| live.recall(key));
+        let found = self.fallback.as_ref().map(|live| live.recall(key)).unwrap_or_default();
         let mut refusal = self.no_default();
-        for (place, origin) in ladder(self.exact(key), live, self.defaults()) {
+        for (place, origin) in self.ladder(self.exact(key), found) {
             let plan = &self.table.plans[place];
             match plan.admit(call, usize::MAX) {
                 Ok(_) => return Ok((plan, origin)),
@@ -128,12 +145,12 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
             // An empty problem has an empty grid, which no plan may launch.
             return Ok(Origin::Default);
         }
-        let mut found = Vec::new();
+        let mut found = Found::default();
         if let Some(live) = &self.fallback {
             let workspace_bytes = workspace.bytes();
             found = live.find(self, &Request { key, call, args, workspace_bytes, stream });
         }
-        for (place, origin) in ladder([], || found, self.defaults()) {
+        for (place, origin) in self.ladder([], found) {
             if self.attempt(place, call, args, &workspace, stream, &mut refusal)? {
                 self.misses.fetch_add(u64::from(origin != Origin::Live), Ordering::Relaxed);
                 return Ok(origin);

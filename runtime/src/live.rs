@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use crate::driver::{Argument, Driver};
-use crate::handle::{Fallback, Request};
+use crate::handle::{Fallback, Found, Request};
 use crate::measure::{self, Backend, Bench, Contestant, Laboratory, Method, Operand, Reference, race};
 use crate::signature::Arg;
 use crate::{Code, Handle, Launch, Op};
@@ -33,7 +33,7 @@ impl Default for LiveTuner {
 }
 
 /// The ranking of a key, once the first thread that asked for it has finished.
-type Finding = Arc<OnceLock<Vec<usize>>>;
+type Finding = Arc<OnceLock<Found>>;
 
 struct Findings {
     bounds: LiveTuner,
@@ -60,28 +60,28 @@ impl Findings {
 }
 
 impl<O: Op, D: Laboratory<Code = O::Code>> Fallback<O, D> for Findings {
-    fn recall(&self, key: &[usize]) -> Vec<usize> {
+    fn recall(&self, key: &[usize]) -> Found {
         self.get(key).and_then(|finding| finding.get().cloned()).unwrap_or_default()
     }
 
-    fn find(&self, handle: &Handle<O, D>, request: &Request<'_, O>) -> Vec<usize> {
+    fn find(&self, handle: &Handle<O, D>, request: &Request<'_, O>) -> Found {
         if let Some(known) = self.get(request.key).and_then(|finding| finding.get().cloned()) {
             return known;
         }
         if handle.driver.is_capturing(request.stream) {
-            return Vec::new();
+            return Found::default();
         }
-        let Some(finding) = self.claim(request.key) else { return Vec::new() };
+        let Some(finding) = self.claim(request.key) else { return Found::default() };
         finding.get_or_init(|| tune(handle, request, &self.bounds).unwrap_or_default()).clone()
     }
 }
 
-/// The embedded plans that pass on this key, best first, down to the default.
+/// The embedded plans that pass on this key, best first.
 fn tune<O: Op, D: Laboratory<Code = O::Code>>(
     handle: &Handle<O, D>,
     request: &Request<'_, O>,
     bounds: &LiveTuner,
-) -> Option<Vec<usize>> {
+) -> Option<Found> {
     let deadline = Instant::now().checked_add(bounds.time_per_key);
     let (table, driver, call) = (handle.table, &handle.driver, request.call);
     let reference = table.references.iter().find(|launch| launch.code.runs_on(&handle.device()))?;
@@ -100,6 +100,7 @@ fn tune<O: Op, D: Laboratory<Code = O::Code>>(
         .filter(legal)
         .take_while(|_| deadline.is_none_or(|deadline| Instant::now() < deadline));
     let mut field: Vec<(usize, Contestant<'_, D::Backend>, f64)> = Vec::new();
+    let mut default_failed = false;
     for place in default.into_iter().chain(others) {
         // A plan may be embedded as machine code and again as PTX.
         if field.iter().any(|entrant| table.plans[entrant.0].id == table.plans[place].id) {
@@ -109,7 +110,9 @@ fn tune<O: Op, D: Laboratory<Code = O::Code>>(
         let Some(contestant) = enter(&bench, &backend, driver, code, &table.plans[place].launch, call) else {
             continue;
         };
-        if bench.check(&contestant).is_ok() {
+        if let Err(rejection) = bench.check(&contestant) {
+            default_failed |= Some(place) == default && rejection.reason.is_defect();
+        } else {
             let best = field.iter().map(|entrant| entrant.2).reduce(f64::min);
             let time = race::screen(&mut bench.track(&[&contestant]), 0, best, method).ok()?;
             field.push((place, contestant, time));
@@ -123,7 +126,7 @@ fn tune<O: Op, D: Laboratory<Code = O::Code>>(
     let heat = race::final_round(&mut bench.track(&contestants), finalists.len(), method).ok()?;
     let default_lane = incumbent.map(|_| 0);
     let ranking = race::rank(&[heat], default_lane.as_slice(), default_lane);
-    Some(ranking.into_iter().map(|lane| field[finalists[lane]].0).collect())
+    Some(Found { plans: ranking.into_iter().map(|lane| field[finalists[lane]].0).collect(), default_failed })
 }
 
 fn operands<O: Op>(args: &[Arg<O::Call>], request: &Request<'_, O>) -> Option<Vec<Operand>> {

@@ -32,8 +32,8 @@ pub enum Fill {
 /// How far an output may lie from the reference's.
 ///
 /// An element passes if `|got - expected| <= absolute + relative * max(|expected|, typical)`, where
-/// `typical` is the geometric mean of the expected magnitudes. So a sum that cancels to almost
-/// nothing is not held to its own size, and tiny outputs are not waved through.
+/// `typical` is the geometric mean of the ordinary expected magnitudes. So a sum that cancels to
+/// almost nothing is not held to its own size, and tiny outputs are not waved through.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tolerance {
     /// The share of the expected value.

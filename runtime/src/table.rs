@@ -30,15 +30,13 @@ impl Origin {
 }
 
 /// Plans in the order in which a call tries them: the first legal one answers.
-///
-/// `live` is only asked once the exact plans are used up, so a hit never pays for it.
-pub fn ladder<P, L: IntoIterator<Item = P>>(
+pub fn ladder<P>(
     exact: impl IntoIterator<Item = P>,
-    live: impl FnOnce() -> L,
+    live: impl IntoIterator<Item = P>,
     defaults: impl IntoIterator<Item = P>,
 ) -> impl Iterator<Item = (P, Origin)> {
     let exact = exact.into_iter().map(|plan| (plan, Origin::Exact));
-    let live = core::iter::once_with(live).flatten().map(|plan| (plan, Origin::Live));
+    let live = live.into_iter().map(|plan| (plan, Origin::Live));
     exact.chain(live).chain(defaults.into_iter().map(|plan| (plan, Origin::Default)))
 }
 

@@ -79,16 +79,18 @@ extern "C" __global__ void fill(void* data, u64 len, u64 kind, u64 size, u64 see
     }
 }
 
+// `totals` gets the number of nonzero elements with each of the 2048 exponents of a double.
 extern "C" __global__ void survey(u64* totals, const void* data, u64 len, u64 kind, u64 size) {
-    u64 non_finite = 0, nonzero = 0, exponents = 0;
+    __shared__ unsigned counts[2048];
+    for (int e = threadIdx.x; e < 2048; e += blockDim.x) counts[e] = 0;
+    __syncthreads();
     EACH(i, len) {
-        double x = fabs(to_double(load(data, i, size), kind, size));
-        non_finite += !isfinite(x);
-        if (isfinite(x) && x != 0) nonzero += 1, exponents += (u64)__double_as_longlong(x) >> 52;
+        double x = to_double(load(data, i, size), kind, size);
+        if (x != 0) atomicAdd(&counts[__double2hiint(x) >> 20 & 0x7ff], 1);
     }
-    accumulate(totals, non_finite);
-    accumulate(totals + 1, nonzero);
-    accumulate(totals + 2, exponents);
+    __syncthreads();
+    for (int e = threadIdx.x; e < 2048; e += blockDim.x)
+        if (counts[e]) atomicAdd(totals + e, counts[e]);
 }
 
 // `totals` gets the number of mismatches, and the complement of the lowest index among them.

@@ -19,7 +19,7 @@ use self::nvml::Monitor;
 use self::stopwatch::Stopwatch;
 use self::stream::Stream;
 use crate::Gpu;
-use crate::library::{Result, check, outside_capture, query};
+use crate::library::{RelaxedCapture, Result, check, outside_capture, query};
 
 /// A GPU as a [`Backend`], with a stream of its own. Its context must stay current on the thread.
 pub struct GpuBackend {
@@ -29,6 +29,7 @@ pub struct GpuBackend {
     totals: Allocation<Self>,
     stream: Stream,
     monitor: Option<Monitor>,
+    _relaxed: RelaxedCapture,
     /// Last, since it may be what keeps the context of all the others alive.
     gpu: Gpu,
 }
@@ -49,8 +50,7 @@ fn allocate(gpu: &Gpu, bytes: usize) -> Result<Allocation<GpuBackend>> {
     gpu.require_current()?;
     let doing = format!("allocating {bytes} bytes");
     // SAFETY: the pointer is valid for the call.
-    let address =
-        outside_capture(|| query(0, &doing, |out| unsafe { sys::cuMemAlloc_v2(out, bytes.max(1)) }))?;
+    let address = query(0, &doing, |out| unsafe { sys::cuMemAlloc_v2(out, bytes.max(1)) })?;
     // SAFETY: the owner frees these bytes only when it is dropped.
     Ok(unsafe { Allocation::new(address, bytes, DeviceMemory { address, _context: gpu.clone() }) })
 }
@@ -61,20 +61,13 @@ impl GpuBackend {
     /// # Errors
     /// The driver's own.
     pub fn new(gpu: &Gpu) -> Result<Self> {
-        outside_capture(|| {
-            let (kernels, stream, mut stopwatch) = (Kernels::new(gpu)?, Stream::new()?, Stopwatch::new()?);
-            // SAFETY: with a length of zero it writes nothing.
-            let idle = || unsafe { kernels.fill.sweep(0, &[0; 8], &stream) };
-            stopwatch.calibrate(&stream, &kernels.hold, &idle)?;
-            Ok(Self {
-                stopwatch,
-                kernels,
-                totals: allocate(gpu, 24)?,
-                stream,
-                monitor: None,
-                gpu: gpu.clone(),
-            })
-        })
+        let relaxed = RelaxedCapture::new();
+        let (kernels, stream, mut stopwatch) = (Kernels::new(gpu)?, Stream::new()?, Stopwatch::new()?);
+        // SAFETY: with a length of zero it writes nothing.
+        let idle = || unsafe { kernels.fill.sweep(0, &[0; 8], &stream) };
+        stopwatch.calibrate(&stream, &kernels.hold, &idle)?;
+        let totals = allocate(gpu, 8 * Survey::EXPONENTS)?;
+        Ok(Self { stopwatch, kernels, totals, stream, monitor: None, _relaxed: relaxed, gpu: gpu.clone() })
     }
 
     /// A backend that reads clocks, throttling and other processes from NVML, where that is present.
@@ -86,12 +79,17 @@ impl GpuBackend {
     }
 
     /// Runs a kernel whose first parameter is `totals`, and reads those.
-    fn total(&self, kernel: &kernels::Kernel, items: usize, words: &[u64]) -> Result<[u64; 3]> {
-        let totals = self.totals.all();
+    fn total<const N: usize>(
+        &self,
+        kernel: &kernels::Kernel,
+        items: usize,
+        words: &[u64],
+    ) -> Result<[u64; N]> {
+        let totals = self.totals.all().part(0, 8 * N);
         self.set(totals, 0)?;
-        // SAFETY: the words come from live regions, and `totals` has room for three sums.
+        // SAFETY: the words come from live regions, and `totals` has room for any kernel's sums.
         unsafe { kernel.sweep(items, &[&[totals.address()], words].concat(), &self.stream) }?;
-        let mut bytes = [[0; 8]; 3];
+        let mut bytes = [[0; 8]; N];
         self.read(bytes.as_flattened_mut(), totals)?;
         Ok(bytes.map(u64::from_le_bytes))
     }
@@ -162,9 +160,8 @@ impl Backend for GpuBackend {
 
     fn survey(&self, region: Region<'_, Self>, of: Type) -> Result<Survey> {
         let [len, kind, size] = describe(region.bytes(), of);
-        let [non_finite, nonzero, exponents] =
-            self.total(&self.kernels.survey, len as usize, &[region.address(), len, kind, size])?;
-        Ok(Survey { non_finite, nonzero, exponents })
+        let counts = self.total(&self.kernels.survey, len as usize, &[region.address(), len, kind, size])?;
+        Ok(Survey(Box::new(counts)))
     }
 
     fn compare(
@@ -178,12 +175,12 @@ impl Backend for GpuBackend {
         let Allowance { tolerance, typical } = allowance;
         let bounds = [tolerance.absolute, tolerance.relative, typical].map(f64::to_bits);
         let words = [&[got.address(), expected.address()][..], &describe(bytes, of), &bounds].concat();
-        let [count, not_first, _] = self.total(&self.kernels.compare, bytes / 16, &words)?;
+        let [count, not_first] = self.total(&self.kernels.compare, bytes / 16, &words)?;
         Ok((count > 0).then_some(Mismatches { first: !not_first as usize, count: count as usize }))
     }
 
     fn digest(&self, region: Region<'_, Self>) -> Result<u64> {
-        Ok(self.total(
+        Ok(self.total::<1>(
             &self.kernels.digest,
             region.bytes() / 8,
             &[region.address(), region.bytes() as u64],
@@ -212,7 +209,7 @@ impl Laboratory for Gpu {
 
     fn backend(&self, after: RawStream<'_>) -> Result<GpuBackend> {
         self.require_current()?;
-        stream::synchronize(after.as_ptr().cast())?;
+        outside_capture(|| stream::synchronize(after.as_ptr().cast()))?;
         GpuBackend::new(self)
     }
 }

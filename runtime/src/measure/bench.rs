@@ -157,7 +157,7 @@ impl<'b, B: Backend> Bench<'b, B> {
             let Some(expected) = &slot.expected else { continue };
             let survey = self.backend.survey(expected.all(), slot.buffer.of)?;
             slot.allowance = Allowance { tolerance: slot.buffer.tolerance, typical: survey.typical() };
-            may_hold_poison |= survey.non_finite > 0 || !slot.buffer.of.is_float();
+            may_hold_poison |= survey.non_finite() > 0 || !slot.buffer.of.is_float();
         }
         if let (Reference::Run(reference), true) = (reference, may_hold_poison) {
             self.run_clean(reference, 1 - self.poison)?;
@@ -195,7 +195,7 @@ impl<'b, B: Backend> Bench<'b, B> {
         for (slot, expected) in
             self.outputs().filter(|(slot, _)| slot.buffer.len > 0 && slot.allowance.typical == 0.0)
         {
-            if self.backend.survey(expected, slot.buffer.of)?.non_finite == slot.buffer.len as u64 {
+            if self.backend.survey(expected, slot.buffer.of)?.non_finite() == slot.buffer.len as u64 {
                 let detail = format!(
                     "all of `{}` is NaN or infinite, which would let any candidate pass; \
                      give the inputs a `fill` that suits the op",

@@ -237,8 +237,8 @@ pub fn timing(heats: &[Heat], lane: usize) -> Timing {
 /// Every lane, best first.
 ///
 /// The `standing` lanes keep their order, and their lead over the others, unless beaten in every
-/// heat: so near-ties do not flip from run to run. Nothing stays ahead of the `default` that is
-/// slower than it.
+/// heat: so near-ties do not flip from run to run. Nothing stays ahead of the `default` whose
+/// median is over 1% above its own.
 pub fn rank(heats: &[Heat], standing: &[usize], default: Option<usize>) -> Vec<usize> {
     let lanes = heats.first().map_or(0, |heat| heat.samples.len());
     let median = |lane| timing(heats, lane).median;
@@ -253,7 +253,7 @@ pub fn rank(heats: &[Heat], standing: &[usize], default: Option<usize>) -> Vec<u
     }
     if let Some((default, place)) = default.zip(ranking.iter().position(|&lane| Some(lane) == default)) {
         let (faster, slower): (Vec<_>, Vec<_>) =
-            ranking[..place].iter().partition(|&&lane| !beats(default, lane));
+            ranking[..place].iter().partition(|&&lane| MARGIN * median(lane) <= median(default));
         ranking.splice(..=place, [faster, vec![default], slower].concat());
     }
     ranking

@@ -60,36 +60,51 @@ impl Distribution {
     }
 }
 
-/// The magnitudes of a buffer's elements, summed up in integers so that order does not matter.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Survey {
-    /// How many are NaN or infinite.
-    pub non_finite: u64,
-    /// How many are finite and not zero.
-    pub nonzero: u64,
-    /// The sum of the biased `f64` exponents of those.
-    pub exponents: u64,
+/// The magnitudes of a buffer's elements: how many of the nonzero ones have each `f64` exponent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Survey(pub Box<[u64; Self::EXPONENTS]>);
+
+impl Default for Survey {
+    fn default() -> Self {
+        Self(Box::new([0; Self::EXPONENTS]))
+    }
 }
 
 impl Survey {
+    /// The number of biased exponents. The last is that of NaN and infinity.
+    pub const EXPONENTS: usize = 2048;
+    /// This many unused exponents in a row separate values of different kinds.
+    const GAP: usize = 6;
+
     /// Counts one more element.
     #[inline]
     pub fn add(&mut self, value: f64) {
-        if !value.is_finite() {
-            self.non_finite += 1;
-        } else if value != 0.0 {
-            self.nonzero += 1;
-            self.exponents += value.abs().to_bits() >> 52;
-        }
+        self.0[(value.abs().to_bits() >> 52) as usize] += u64::from(value != 0.0);
     }
 
-    /// The geometric mean of the magnitudes, roughly. A few huge values do not move it.
+    /// How many are NaN or infinite.
+    pub fn non_finite(&self) -> u64 {
+        self.0[Self::EXPONENTS - 1]
+    }
+
+    /// The geometric mean of the ordinary magnitudes, roughly.
+    ///
+    /// Values far above the rest, such as a mask's -1e9, are left out however many they are. A few
+    /// far below the rest are sums that happened to cancel, and do not count as the rest.
     pub fn typical(&self) -> f64 {
-        if self.nonzero == 0 {
-            return 0.0;
+        let finite = &self.0[..Self::EXPONENTS - 1];
+        let enough = (finite.iter().sum::<u64>() / 200).max(3);
+        let (mut count, mut exponents, mut unused) = (0, 0.0, 0);
+        for (exponent, &elements) in finite.iter().enumerate() {
+            unused = if elements == 0 { unused + 1 } else { 0 };
+            if unused >= Self::GAP && count >= enough {
+                break;
+            }
+            count += elements;
+            exponents += exponent as f64 * elements as f64;
         }
         // An exponent alone understates a value by half a binade on average.
-        (self.exponents as f64 / self.nonzero as f64 - 1022.5).exp2()
+        if count == 0 { 0.0 } else { (exponents / count as f64 - 1022.5).exp2() }
     }
 }
 
@@ -165,6 +180,14 @@ mod tests {
         let mut values = vec![1.0; 1000];
         values[1] = 1e30;
         assert!(!passes(&values, 1.001, 0));
+    }
+
+    #[test]
+    fn a_mask_over_most_of_an_output_does_not_loosen_the_check() {
+        for mask in [-1e4, -1e9, f32::MIN.into()] {
+            let scores = Vec::from_iter((0..1000).map(|i| if i < 20 { 0.5 } else { mask }));
+            assert!(!passes(&scores, 0.501, 0) && passes(&scores, 0.50001, 0));
+        }
     }
 
     #[test]
