@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use pretune::Device;
-use pretune_schema::results::{DeviceResults, Entry, Format, kernel_folder};
+use pretune_schema::results::{DeviceResults, Entry, Format, follow_link, kernel_folder};
 use pretune_schema::{Diagnostic, Results, Signature};
 
 use crate::call::CallType;
@@ -79,6 +79,9 @@ impl<'a> Model<'a> {
             model.add_entries(path, section)?;
             model.add_kernels(path, section, may_link.then(|| link(path, folder)).flatten())?;
         }
+        if model.entries.is_empty() {
+            return Err(Diagnostic::new(path, "has no plan for any key", first.remedy(path)));
+        }
         Ok(model)
     }
 
@@ -120,7 +123,8 @@ impl<'a> Model<'a> {
 
 /// The way to the results' kernels from a folder in or below their own.
 fn link(results: &Path, from: &Path) -> Option<String> {
-    let (home, from) = (results.with_file_name(".").canonicalize().ok()?, from.canonicalize().ok()?);
+    let (home, from) =
+        (follow_link(results).with_file_name(".").canonicalize().ok()?, from.canonicalize().ok()?);
     let depth = from.strip_prefix(home).ok()?.components().count();
     Some("../".repeat(depth) + kernel_folder(results).file_name()?.to_str()?)
 }

@@ -55,7 +55,8 @@ pub fn verify(path: &Path, threshold: f64, options: &Options) -> Result<Vec<Find
         results.devices.iter().any(|section| matches!(section.device, Device::Cuda(_))),
         options,
     )?;
-    let Some(section) = results.on(&runner.hardware.device) else {
+    let Some(section) = results.on(&runner.hardware.device).filter(|section| !section.entries.is_empty())
+    else {
         let message = format!("has no results for {} ({})", runner.hardware.name, runner.hardware.device);
         return Err(Diagnostic::new(path, message, "run `pretune tune` on this machine").into());
     };
@@ -103,7 +104,8 @@ impl Verifier<'_> {
         let choices = entry.plans.iter().filter_map(|plan| section.choice(plan));
         let mut programs: Vec<Program> =
             choices.map(|choice| self.program(&problem, choice)).collect::<Result<_>>()?;
-        let data_folder = self.path.with_file_name("").join(section.spec.as_str()).with_file_name("");
+        let data_folder =
+            results::follow_link(self.path).with_file_name("").join(section.spec.as_str()).with_file_name("");
         self.runner.set(Setting::new(problem, oracle, data_folder, self.options));
 
         let finding = |rank: usize, verdict| {

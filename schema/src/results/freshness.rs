@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{DeviceResults, Kernel, Reference, Results, Source, kernel_folder};
+use pretune::measure::{Load, Sampling};
+
+use super::{DeviceResults, Entry, Kernel, Reference, Results, Source, follow_link, kernel_folder};
 use crate::spec::{self, KernelSpec};
-use crate::{Diagnostic, Spec, digest, read_source};
+use crate::{Diagnostic, Spec, Text, digest, read_source};
 
 fn beside(results: &Path, relative: &str) -> PathBuf {
-    results.with_file_name("").join(relative)
+    follow_link(results).with_file_name("").join(relative)
 }
 
 /// A path as a shell takes it.
@@ -34,14 +36,29 @@ impl Results {
 }
 
 impl DeviceResults {
-    /// The command that tunes this device again.
+    /// The command that tunes this device again, in the same way.
     pub fn remedy(&self, path: &Path) -> String {
-        format!(
-            "on {}, run `pretune tune {} -o {}`",
-            self.name,
-            quoted(&beside(path, &self.spec)),
-            quoted(path)
-        )
+        let spec = beside(path, &self.spec);
+        let mut command = format!("pretune tune {} -o {}", quoted(&spec), quoted(path));
+        if let Some(Entry { budget, measured, .. }) = self.entries.first() {
+            command.extend(budget.map(|budget| format!(" --budget {budget}")));
+            if Spec::read(&spec, false)
+                .and_then(|spec| spec.cold_buffers())
+                .is_ok_and(|cold| cold != measured.cold)
+            {
+                let names = Vec::from_iter(measured.cold.iter().map(Text::as_str)).join(",");
+                command +=
+                    &format!(" --cold {}", quoted(if names.is_empty() { "none" } else { &names }.as_ref()));
+            }
+            command += match measured.method.sampling {
+                Sampling::Once => " --sampling once",
+                Sampling::MedianOfThree => " --sampling median-of-three",
+                Sampling::UntilStable => " --sampling until-stable",
+                _ => "",
+            };
+            command += if measured.method.load == Load::Sustained { " --sustained" } else { "" };
+        }
+        format!("on {}, run `{command}`", self.name)
     }
 
     /// The content of a kernel's file.
@@ -71,6 +88,12 @@ impl DeviceResults {
                     causes.push(format!("{} was tuned but cannot be read now: {error}", file.display()))
                 }
             }
+        }
+        if let Some(key) = self.outdated.first() {
+            causes.push(format!(
+                "tuning again did not finish, and {} keys lack a plan, such as {key}",
+                self.outdated.len()
+            ));
         }
         // Results may be shipped without their spec.
         match Some(beside(path, &self.spec)).filter(|spec| spec.exists()).map(|spec| Spec::read(&spec, false))

@@ -74,6 +74,9 @@ pub struct DeviceResults {
     /// The keys on which every candidate failed, in order.
     #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::lines")]
     pub failures: Vec<Failure>,
+    /// The keys whose entries a change made void, and that an unfinished run has yet to tune again.
+    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::lines")]
+    pub outdated: Vec<Key>,
     /// The compiled kernels that sources and entries name.
     #[serde(serialize_with = "layout::keyed_lines")]
     pub kernels: Map<Kernel>,
@@ -162,6 +165,9 @@ pub struct Entry {
     /// The sources whose default proved defective on this key. A table does not use those.
     #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::line")]
     pub failed_defaults: Vec<Text>,
+    /// The limit on candidates, if there was one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budget: Option<usize>,
     /// How many candidates were tried, the rejected ones included.
     pub tried: usize,
     /// How many were rejected, by reason.
@@ -236,7 +242,12 @@ fn readable_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D
 
 /// The folder of a results file's kernels: `x.tuned.kernels` for `x.tuned.ron`.
 pub fn kernel_folder(results: &Path) -> PathBuf {
-    results.with_extension("kernels")
+    follow_link(results).with_extension("kernels")
+}
+
+/// The file that a results path stands for. What lies beside results lies beside that, not a link to it.
+pub fn follow_link(results: &Path) -> PathBuf {
+    results.is_symlink().then(|| results.canonicalize().ok()).flatten().unwrap_or_else(|| results.into())
 }
 
 impl Results {

@@ -70,6 +70,6 @@ pub fn choose<'a>(
     let exact =
         section.entry(key).into_iter().flat_map(|entry| &entry.plans).filter_map(|plan| section.choice(plan));
     let defaults = defaults.iter().copied().filter(|choice| choice.kernel.format.runs_on(&section.device));
-    pretune::ladder(exact, Vec::new, defaults)
+    pretune::ladder(exact, [], defaults)
         .find(|(choice, _)| choice.source.recipe.admits(&signature, choice.params, &call))
 }

@@ -5,15 +5,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use pretune_schema::results::{DeviceResults, Entry, Failure, Kernel, Plan, Reference, Source};
 use pretune_schema::{Key, Map, Text};
 
+/// How far the run is that saves.
+#[derive(Clone, Copy)]
+pub enum Stage<'a> {
+    /// More keys will follow.
+    Underway,
+    /// No key is owed any more. With `only`, saved keys that are not among those are dropped.
+    Finished { only: Option<&'a BTreeSet<Key>> },
+}
+
 /// A device's section after an update, which has the op as it is now and only the new keys.
-///
-/// With `only`, saved keys that are not among those are dropped.
 pub fn merge<'a>(
     old: Option<DeviceResults>,
     mut update: DeviceResults,
-    only: Option<&BTreeSet<Key>>,
+    stage: Stage<'_>,
     staged: impl Fn(&str) -> Option<&'a Kernel>,
 ) -> DeviceResults {
+    let only = if let Stage::Finished { only } = stage { only } else { None };
     if let Some(old) = old.as_ref().filter(|old| is_same_problem(old, &update)) {
         let failed = update.failures.iter().map(|failure| &failure.key);
         let redone: BTreeSet<&Key> = update.entries.iter().map(|entry| &entry.key).chain(failed).collect();
@@ -26,6 +34,12 @@ pub fn merge<'a>(
         );
         update.entries.extend(entries);
         update.failures.extend(failures);
+    }
+    if let (Some(old), Stage::Underway) = (&old, stage) {
+        let failed = update.failures.iter().map(|failure| &failure.key);
+        let settled: BTreeSet<&Key> = update.entries.iter().map(|entry| &entry.key).chain(failed).collect();
+        let known: BTreeSet<&Key> = old.entries.iter().map(|entry| &entry.key).chain(&old.outdated).collect();
+        update.outdated = known.difference(&settled).map(|&key| key.clone()).collect();
     }
     update.entries.sort_by(|a, b| a.key.cmp(&b.key));
     update.failures.sort_by(|a, b| a.key.cmp(&b.key));

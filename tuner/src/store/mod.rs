@@ -16,9 +16,10 @@ use std::path::{Path, PathBuf};
 use atomic_write_file::AtomicWriteFile;
 use pretune::Device;
 use pretune_schema::results::{self, DeviceResults, Kernel, Results};
-use pretune_schema::{Diagnostic, Key, Text, digest};
+use pretune_schema::{Diagnostic, Text, digest};
 
 pub use self::journal::{Journal, Outcome, Trial};
+pub use self::merge::Stage;
 use crate::Error;
 use crate::error::{At, Result};
 use crate::source::Built;
@@ -45,6 +46,7 @@ fn lock_file(path: &Path) -> Result<File> {
 
 impl Store {
     pub fn open(path: &Path, op: &Text) -> Result<Self> {
+        let path = &results::follow_link(path);
         let name =
             path.file_name().and_then(|name| name.to_str()).filter(|name| name.ends_with(results::SUFFIX));
         let Some(name) = name else {
@@ -121,17 +123,16 @@ impl Store {
 
     /// Merges a device's sources and new entries into the file as it is now, whoever else writes it.
     ///
-    /// With `only`, saved keys that are not among those are dropped.
-    ///
     /// Kernels are written before the results name them, and removed only afterwards. So the file
     /// is whole and its kernels are there, whenever the process dies.
-    pub fn save(&self, update: DeviceResults, only: Option<&BTreeSet<Key>>) -> Result {
+    pub fn save(&self, update: DeviceResults, stage: Stage<'_>) -> Result {
         let lock = lock_file(&self.work.join("save.lock"))?;
         lock.lock().at(&self.work)?;
         let mut results = self.load(&update.device)?;
         let place = results.devices.iter().position(|section| section.device == update.device);
         let old = place.map(|place| results.devices.remove(place));
-        let section = merge::merge(old, update, only, |name| self.staged.get(name).map(|(kernel, _)| kernel));
+        let section =
+            merge::merge(old, update, stage, |name| self.staged.get(name).map(|(kernel, _)| kernel));
 
         let folder = results::kernel_folder(&self.path);
         fs::create_dir_all(&folder).at(&folder)?;

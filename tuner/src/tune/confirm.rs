@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use pretune::measure::Reason;
 use pretune::measure::race::{self, Casualty, Heat};
 use pretune_schema::Text;
 use pretune_schema::results::{Entry, Failure, Measured, Plan};
@@ -59,9 +60,10 @@ impl Run<'_> {
         Ok(entry)
     }
 
-    /// What to save of a key with no plan, unless the machine alone may be at fault.
+    /// What to save of a key with no plan. A typo or the machine's own trouble costs no saved plan.
     pub(super) fn failure(&self, task: &Task<'_>) -> Option<Failure> {
-        let is_proven = self.rejections(task).any(|(_, rejection)| rejection.reason.is_defect());
+        let is_proven =
+            self.rejections(task).any(|(_, it)| it.reason.is_defect() && it.reason != Reason::Compile);
         is_proven
             .then(|| Failure { key: task.problem.key.clone(), failed_defaults: self.failed_defaults(task) })
     }
@@ -142,6 +144,7 @@ impl Run<'_> {
             plans,
             default_us: field.default.map(|lane| four_digits(race::timing(&heats, lane).median)),
             failed_defaults: self.failed_defaults(task),
+            budget: self.agenda.options.budget.map(usize::from),
             tried: self.outcomes(task).count(),
             rejected,
             measured: Measured {

@@ -21,7 +21,7 @@ use crate::error::Result;
 use crate::problem::Program;
 use crate::runner::Runner;
 use crate::source::{self, Source};
-use crate::store::{Journal, Outcome, Store, Trial};
+use crate::store::{Journal, Outcome, Stage, Store, Trial};
 use crate::worker::{Oracle, Setting};
 use crate::{Error, Options};
 
@@ -130,13 +130,13 @@ impl Run<'_> {
         });
         let saved = self.save(&mut unsaved);
         worked.and(saved)?;
-        if self.saved.is_some() {
-            // Even with nothing measured, the op may have moved, or lost a shape or a kernel's file.
-            let keys = self.agenda.options.prune.then(|| self.agenda.spec.keys.iter().cloned().collect());
-            self.store.save(unsaved.section, keys.as_ref())?;
-        }
 
         let summary = self.summarise(open.len())?;
+        if self.saved.is_some() && summary.failures.is_empty() {
+            // Even with nothing measured, the op may have moved, or lost a shape or a kernel's file.
+            let keys = self.agenda.options.prune.then(|| self.agenda.spec.keys.iter().cloned().collect());
+            self.store.save(unsaved.section, Stage::Finished { only: keys.as_ref() })?;
+        }
         self.journal.finish()?;
         self.store.tidy()?;
         Ok(summary)
@@ -272,7 +272,7 @@ impl Run<'_> {
 
     fn save(&mut self, Unsaved { section, problems }: &mut Unsaved) -> Result {
         if !(section.entries.is_empty() && section.failures.is_empty()) {
-            self.store.save(section.clone(), None)?;
+            self.store.save(section.clone(), Stage::Underway)?;
             (section.entries, section.failures) = Default::default();
         }
         problems.drain(..).try_for_each(|problem| self.journal.record_saved(problem))

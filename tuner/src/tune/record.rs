@@ -38,6 +38,7 @@ impl Run<'_> {
             reference,
             entries: Vec::new(),
             failures: Vec::new(),
+            outdated: Vec::new(),
             kernels: self.saved.as_ref().map(|saved| saved.kernels.clone()).unwrap_or_default(),
         })
     }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use pretune::measure::{Reason, Rejection};
+use pretune::measure::{Method, Reason, Rejection};
 use pretune_schema::Key;
-use pretune_schema::results::Entry;
+use pretune_schema::results::{Entry, Measured};
 
 use super::{Run, Task};
 use crate::Hardware;
@@ -45,7 +45,7 @@ pub struct Summary {
     pub failures: Vec<(Key, String)>,
     /// For each reason of rejection, the first case: a key, a candidate and what happened.
     pub examples: BTreeMap<Reason, String>,
-    /// Keys on which a default is not legal or was rejected, and why.
+    /// Keys on which a default is not legal or was rejected, or whose mode of timing changed.
     pub warnings: Vec<String>,
     /// The folder with every candidate's outcome.
     pub journal: PathBuf,
@@ -60,6 +60,7 @@ impl Run<'_> {
         let unlisted = results
             .on(device)
             .map_or(0, |it| it.entries.iter().filter(|it| !listed.contains(&it.key)).count());
+        let unlisted = if self.agenda.options.prune { 0 } else { unlisted };
         let mut summary = Summary { entries, worked_on, unlisted, failures, examples, warnings, journal };
         for (place, key) in self.agenda.spec.keys.iter().enumerate() {
             let task = self.agenda.task(place, None);
@@ -76,6 +77,15 @@ impl Run<'_> {
                     summary.failures.push((key.clone(), self.why_no_plan(&task)));
                     continue;
                 }
+            }
+            let before = self.saved.as_ref().and_then(|saved| saved.entry(key)).map(|entry| &entry.measured);
+            if let Some(Measured { method, cold, .. }) =
+                before.filter(|it| (it.method, &it.cold) != (task.problem.method, &task.problem.cold))
+            {
+                let Method { sampling, load } = method;
+                summary.warnings.push(format!(
+                    "{key} was timed in another mode before: {sampling:?}, {load:?}, cold {cold:?}"
+                ));
             }
             if !task.legal.first().is_some_and(|first| first.is_default()) {
                 summary

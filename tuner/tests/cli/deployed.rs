@@ -38,12 +38,14 @@ fn case_5_and_21_hits_misses_and_live_tuning_apply_an_update_exactly_once() {
             Scalar(name: "by", of: I32, sample: 1),
         ],
         sources: [Rust(file: "k.rs", entry: "bump", params: {"STEP": [1, 8, 32]}, require: ["STEP == 8 or n % STEP == 0", "by < 100"], default: {"STEP": 1})],
-        reference: Rust(file: "k.rs", entry: "bump", params: {"STEP": [1]}))"#;
-    // A step of 8 has no guard and drops a tail, which only the live tuner's check can notice.
+        reference: Rust(file: "k.rs", entry: "plain", params: {"STEP": [1]}))"#;
+    // A step of 8 drops a tail, and every step stops after 300. No guard says so, so only
+    // the live tuner's check can notice.
     let kernel = "//! Adds to each element, and sums them.\n#![allow(unused)]
+        pub fn plain(x: &mut [i32], total: &mut [i64], by: i32) { x.iter_mut().for_each(|x| { *x += by; total[0] += i64::from(*x) }) }
         pub fn bump(x: &mut [i32], total: &mut [i64], by: i32) {
             let started = std::time::Instant::now();
-            x.chunks_exact_mut(STEP).flatten().for_each(|x| { *x += by; total[0] += i64::from(*x) });
+            x.chunks_exact_mut(STEP).take(300).for_each(|chunk| plain(chunk, total, by));
             while started.elapsed().as_micros() < 900 / STEP as u128 {} }";
     let project = Project::new(&[("op.ron", spec), ("k.rs", kernel)]);
     project.tune("");
@@ -70,9 +72,11 @@ fn case_5_and_21_hits_misses_and_live_tuning_apply_an_update_exactly_once() {
             assert!(refusal.to_string().contains("requires that by < 100"));
 
             let mut bounds = pretune::LiveTuner::default();
-            (bounds.keys, bounds.time_per_key) = (3, std::time::Duration::MAX);
+            (bounds.keys, bounds.time_per_key) = (4, std::time::Duration::MAX);
             table.enable_live_tuner(bounds);
             std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| assert_eq!(run(&table, 96), (Origin::Live, 32))))));
+            let refusal = table.run(bump::Key { n: 333 }, &mut [0; 333], &mut [0], 1).unwrap_err();
+            assert!(refusal.to_string().contains("the default failed verification"));
             assert_eq!([40, 41, 160].map(|n| run(&table, n)), [(Origin::Live, 8), (Origin::Live, 1), (Origin::Default, 1)]);
         }"#;
     add_crate(&project, "bump", 2024, main);
@@ -136,4 +140,18 @@ fn odd_names_give_a_table_with_no_warning_in_either_edition() {
 #[ignore = "needs clippy"]
 fn clippy_finds_nothing_in_a_table_with_odd_names() {
     odd_table_passes("linted", "clippy -- -Dwarnings -Wclippy::pedantic");
+}
+
+#[test]
+fn case_23_gpu_tables_of_several_ops_build_for_no_std_without_their_launchers() {
+    let home = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let runtime = format!("pretune = {{ path = {:?}, default-features = false }}", home.join("runtime"));
+    let manifest = format!("[package]\nname = \"bare\"\nedition = \"2021\"\n[dependencies]\n{runtime}\n");
+    let lib = "#![no_std]\ninclude!(\"tables.rs\");
+        const _: () = assert!(conv2d::lookup(&rms_norm::DEVICES[0], conv2d::Key { height: 224, width: 224 }).is_some());";
+    let project = Project::new(&[("Cargo.toml", &manifest), ("src/lib.rs", lib)]);
+    project.write("Cargo.lock", std::fs::read(home.join("Cargo.lock")).unwrap());
+    let results = ["rms_norm", "conv2d"].map(|op| home.join(format!("generated/{op}.tuned.ron")));
+    Ran::of(project.command("gen --no-launcher -o src/tables.rs").args(results)).succeeds();
+    Ran::of(&mut cargo(&project, "rustc -- -Dwarnings")).succeeds();
 }

@@ -57,7 +57,9 @@ fn journal(project: &Project) -> Vec<(String, String)> {
     let folder = ".pretune/op.tuned.ron/journal";
     let text: String =
         project.files(folder).iter().map(|file| project.read(&format!("{folder}/{file}")) + "\n").collect();
-    let records = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    // A kill during condensing leaves the same lines in two files.
+    let lines = BTreeSet::from_iter(text.lines().filter(|line| line.contains("tried")));
+    let records = lines.into_iter().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     records.map(|record| (record["tried"]["key"].to_string(), record["tried"]["plan"].to_string())).collect()
 }
 
@@ -79,7 +81,7 @@ fn case_15_fifty_kills_of_two_writers_lose_no_finished_work() {
             tuner.kill().unwrap();
             tuner.wait().unwrap();
         }
-        let trials = journal(&project).into_iter().filter(|(key, _)| key != "null").collect::<Vec<_>>();
+        let trials = journal(&project);
         assert_eq!(BTreeSet::from_iter(&trials).len(), trials.len(), "a candidate was screened twice");
         if project.path("op.tuned.ron").exists() {
             project.run("check op.tuned.ron").succeeds();

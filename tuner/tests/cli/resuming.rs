@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::project::{Project, TUNE, probe_spec};
+use crate::project::{Project, TUNE, probe_spec, wait_until};
 
 #[test]
 fn with_nothing_left_no_kernel_runs_even_without_the_journal() {
@@ -88,4 +88,46 @@ fn keys_that_the_spec_drops_stay_until_they_are_pruned() {
     project.write("op.ron", probe_spec(&[8], &[100]));
     project.run(TUNE).succeeds().says("`--prune` drops them");
     assert_eq!((project.show().len(), project.tune("--prune").len()), (2, 1));
+}
+
+#[test]
+fn a_typo_in_a_kernel_costs_no_saved_plan_and_the_remedy_keeps_the_flags() {
+    let project = Project::probing(&[8], &[100, 200]);
+    let before = project.tune("--budget 1 --cold x");
+    project.edit("probe.rs", "let written", "lett written");
+    project.run(TUNE).fails_with("every candidate failed");
+    assert_eq!(project.show(), before);
+    project.run("check op.tuned.ron").fails_with("-o op.tuned.ron --budget 1 --cold x`");
+    project.edit("probe.rs", "lett written", "let written");
+    project.run(TUNE).succeeds().says("was timed in another mode before");
+}
+
+#[test]
+fn results_are_stale_until_tuning_an_edited_kernel_has_finished() {
+    let project = Project::probing(&[8, 9], &[100]);
+    project.tune("");
+    project.edit(
+        "probe.rs",
+        "match WAY {",
+        r#"match if n == 9 && std::fs::exists("hang").unwrap() { 7 } else { WAY } {"#,
+    );
+    project.write("hang", "");
+    project.take_runs();
+    let mut tuner = project.spawn(&format!("{TUNE} --timeout 1000"));
+    wait_until(|| project.read("ran.log").contains("9 100"));
+    tuner.kill().and_then(|()| tuner.wait()).unwrap();
+    project.run("check op.tuned.ron").fails_with("did not finish").says("n=9");
+    std::fs::remove_file(project.path("hang")).unwrap();
+    assert_eq!(project.tune("").len(), 2);
+    project.run("check op.tuned.ron").succeeds();
+}
+
+#[test]
+fn a_link_to_results_stands_for_the_file_itself() {
+    let project = Project::probing(&[8], &[100]);
+    project.run("tune op.ron -o deep/er/real.tuned.ron").succeeds();
+    std::os::unix::fs::symlink("deep/er/real.tuned.ron", project.path("op.tuned.ron")).unwrap();
+    project.write("op.ron", probe_spec(&[8, 9], &[100]));
+    assert!(project.tune("").len() == 2 && project.path("op.tuned.ron").is_symlink());
+    project.run("check op.tuned.ron deep/er/real.tuned.ron").succeeds();
 }

@@ -135,6 +135,7 @@ fn a_key_on_which_everything_fails_loses_its_plan_and_disqualifies_the_default()
     project.write("fail", "");
     project.run(&format!("{TUNE} --refresh")).fails_with("n=9 has no plan");
     assert_eq!(project.show().len(), 1);
+    project.run("check op.tuned.ron").fails_with("every candidate failed on n=9");
     project.write("miss.csv", "n\n9\n");
     project.run("explain op.tuned.ron --shapes miss.csv").fails_with("no plan is legal for n=9");
 }
