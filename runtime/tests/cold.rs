@@ -137,9 +137,12 @@ fn a_cold_copy_comes_round_again_only_after_twice_the_cache_has_passed() {
 #[test]
 fn too_few_copies_are_each_used_once_between_flushes_that_are_not_timed() {
     let steps = two_samples(3);
-    assert_eq!(steps.len(), 14);
-    for sample in steps.chunks(7) {
-        assert_eq!(sample[..3], [Step::Read { bytes: 2 * CACHE }, Step::Read { bytes: 2000 }, Step::Start]);
-        assert_eq!((BTreeSet::from_iter(launches(sample).1).len(), sample[6]), (3, Step::Stop));
+    assert_eq!(steps.len(), 20);
+    for steps in steps.chunks(10) {
+        let (flush, sample) = steps.split_at(5);
+        assert_eq!([flush[0], flush[4]], [2 * CACHE, 2000].map(|bytes| Step::Read { bytes }));
+        assert_eq!([sample[0], sample[4]], [Step::Start, Step::Stop]);
+        // The launch that warms the code up again has a buffer of its own.
+        assert_eq!((launches(sample).1.len(), BTreeSet::from_iter(launches(steps).1).len()), (3, 4));
     }
 }

@@ -81,7 +81,7 @@ impl<B: Backend> Rotation<B> {
                 max_batch = max_batch.min(count);
             }
             let bytes = slot.working.data().bytes();
-            if count == 1 {
+            if count == 1 && !(slot.buffer.cold && pool.flush) {
                 copies.push(None);
                 continue;
             }
@@ -156,10 +156,16 @@ impl<'a, B: Backend> BenchTrack<'a, '_, B> {
         (first..first + launches, (first..first + distinct).map(arguments).collect())
     }
 
-    /// Evicts everything, then brings the hot buffers back.
-    fn flush(&self, rotation: &'a Rotation<B>, launches: Range<usize>) -> Result<(), DriverError> {
+    /// Evicts everything, then brings the code and the hot buffers back.
+    fn flush(
+        &self,
+        rotation: &'a Rotation<B>,
+        lane: usize,
+        launches: Range<usize>,
+    ) -> Result<(), DriverError> {
         let (Some(ballast), backend) = (&rotation.ballast, self.bench.backend) else { return Ok(()) };
         backend.digest(ballast.all())?;
+        self.rehearse(lane)?;
         for (place, _) in self.bench.slots.iter().enumerate().filter(|(_, slot)| !slot.buffer.cold) {
             let distinct = rotation.copies[place].as_ref().map_or(1, |copies| copies.count);
             for launch in launches.clone().take(distinct) {
@@ -167,6 +173,18 @@ impl<'a, B: Backend> BenchTrack<'a, '_, B> {
             }
         }
         Ok(())
+    }
+
+    /// Takes a sample on the working buffers, which are not among the cold copies, and ignores it.
+    fn rehearse(&self, lane: usize) -> Result<(), DriverError> {
+        let (bench, contestant) = (self.bench, self.lanes[lane]);
+        let in_place = bench.slots.iter().filter(|slot| slot.buffer.access == Access::ReadWrite);
+        let copies = in_place.filter_map(|slot| Some((slot.working.data(), slot.initial.as_ref()?.all())));
+        let restore = || copies.clone().try_for_each(|(to, from)| bench.backend.copy(to, from));
+        let args = bench.arguments(contestant, |slot| bench.slots[slot].working.data());
+        restore()?;
+        bench.backend.time(&mut || bench.launch(contestant, &args))?;
+        restore()
     }
 
     /// Restores the in-place buffers that these launches used.
@@ -194,7 +212,7 @@ impl<B: Backend> Track for BenchTrack<'_, '_, B> {
         let rotation = bench.rotation()?;
         self.observer.inspect(|observer| observer(lane));
         let (batch, arguments) = self.next_batch(rotation, lane, launches);
-        self.flush(rotation, batch.clone())?;
+        self.flush(rotation, lane, batch.clone())?;
         let mut queue =
             || arguments.iter().cycle().take(launches).try_for_each(|args| bench.launch(contestant, args));
         let time = bench.backend.time(&mut queue)?;

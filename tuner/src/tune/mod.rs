@@ -4,8 +4,8 @@ mod agenda;
 mod confirm;
 mod record;
 mod report;
+mod resume;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Instant;
 
@@ -140,65 +140,6 @@ impl Run<'_> {
         self.journal.finish()?;
         self.store.tidy()?;
         Ok(summary)
-    }
-
-    /// Finds the keys with work left, and announces how much there is.
-    fn survey(&self) -> Result<Vec<usize>> {
-        let (mut open, mut to_compile, mut trials) = (Vec::new(), BTreeSet::new(), 0);
-        let sound = self.sound_kernels();
-        for place in 0..self.agenda.spec.keys.len() {
-            crate::options::heed(&self.agenda.options.stop)?;
-            let task = self.agenda.task(place, self.saved.as_ref());
-            if !self.is_done(&task, &sound) {
-                let untried = self.untried(&task);
-                trials += untried.len();
-                to_compile.extend(untried.into_iter().map(|candidate| &candidate.id));
-                open.push(place);
-            }
-        }
-        (self.observer)(Event::Planned {
-            hardware: &self.runner.hardware,
-            keys: open.len(),
-            builds: to_compile.len(),
-            trials,
-        });
-        Ok(open)
-    }
-
-    fn is_done(&self, task: &Task<'_>, sound_kernels: &BTreeSet<&str>) -> bool {
-        let Some(entry) = self.saved.as_ref().and_then(|saved| saved.entry(&task.problem.key)) else {
-            return false;
-        };
-        // A smaller budget, or another seed, may ask for nothing that the entry has not seen.
-        let has_seen_all = || {
-            entry.covers.starts_with(&task.context)
-                && entry.tried == self.outcomes(task).count()
-                && self.untried(task).is_empty()
-        };
-        (entry.covers == task.covers || has_seen_all())
-            && entry.plans.len() == task.incumbents.len()
-            && !self.journal.awaits_refresh(task.problem_id)
-            && !task.legal.iter().any(|candidate| self.deserves_more_time(task, candidate))
-            && entry.plans.iter().all(|plan| sound_kernels.contains(plan.kernel.as_str()))
-    }
-
-    /// Whether a candidate ran into a shorter time-out than the one that this run asks for.
-    fn deserves_more_time(&self, task: &Task<'_>, candidate: &Candidate<'_>) -> bool {
-        let limit = self.journal.exceeded_timeout(task.problem_id, &candidate.id);
-        limit.is_some() && self.agenda.options.timeout.map(|timeout| timeout.as_secs_f64()) > limit
-    }
-
-    /// Every legal candidate of the key that has an outcome, within this run's budget or not.
-    fn outcomes<'t>(&self, task: &'t Task<'t>) -> impl Iterator<Item = (&'t Candidate<'t>, &Outcome)> {
-        task.legal
-            .iter()
-            .filter_map(|&candidate| Some((candidate, self.journal.outcome(task.problem_id, &candidate.id)?)))
-    }
-
-    fn untried<'t>(&self, task: &Task<'t>) -> Vec<&'t Candidate<'t>> {
-        let is_new = task.picks.iter().filter(|it| self.journal.outcome(task.problem_id, &it.id).is_none());
-        let is_owed = task.legal.iter().filter(|it| self.deserves_more_time(task, it));
-        is_new.chain(is_owed).copied().collect()
     }
 
     /// Tells the runner about a key and its reference.

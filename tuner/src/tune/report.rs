@@ -10,9 +10,7 @@ use pretune_schema::results::{Entry, Measured};
 
 use super::{Run, Task};
 use crate::Hardware;
-use crate::builds::Candidate;
 use crate::error::Result;
-use crate::store::Outcome;
 
 /// A step of a run.
 #[derive(Clone, Copy, Debug)]
@@ -57,10 +55,9 @@ impl Run<'_> {
         let results = self.store.load(device)?;
         let (entries, failures, examples, warnings) = Default::default();
         let listed = std::collections::BTreeSet::from_iter(&self.agenda.spec.keys);
-        let unlisted = results
-            .on(device)
-            .map_or(0, |it| it.entries.iter().filter(|it| !listed.contains(&it.key)).count());
-        let unlisted = if self.agenda.options.prune { 0 } else { unlisted };
+        let kept =
+            results.on(device).filter(|_| !self.agenda.options.prune).into_iter().flat_map(|it| &it.entries);
+        let unlisted = kept.filter(|entry| !listed.contains(&entry.key)).count();
         let mut summary = Summary { entries, worked_on, unlisted, failures, examples, warnings, journal };
         for (place, key) in self.agenda.spec.keys.iter().enumerate() {
             let task = self.agenda.task(place, None);
@@ -72,51 +69,46 @@ impl Run<'_> {
                 && self.untried(&task).is_empty()
                 && self.rejections(&task).count() == self.outcomes(&task).count();
             match entry {
-                Some(entry) if !all_failed => summary.entries.push(entry.clone()),
-                _ => {
-                    summary.failures.push((key.clone(), self.why_no_plan(&task)));
-                    continue;
+                Some(entry) if !all_failed => {
+                    summary.entries.push(entry.clone());
+                    self.remark_on(&task, &mut summary);
                 }
-            }
-            let before = self.saved.as_ref().and_then(|saved| saved.entry(key)).map(|entry| &entry.measured);
-            if let Some(Measured { method, cold, .. }) =
-                before.filter(|it| (it.method, &it.cold) != (task.problem.method, &task.problem.cold))
-            {
-                let Method { sampling, load } = method;
-                summary.warnings.push(format!(
-                    "{key} was timed in another mode before: {sampling:?}, {load:?}, cold {cold:?}"
-                ));
-            }
-            if !task.legal.first().is_some_and(|first| first.is_default()) {
-                summary
-                    .warnings
-                    .push(format!("no default is legal for {key}, so untuned keys like it get an error"));
-            }
-            for (candidate, rejection) in self.rejections(&task) {
-                let case = format!("{} on {key}: {rejection}", candidate.name());
-                if candidate.is_default() {
-                    let effect = if rejection.reason.is_defect() {
-                        ", so the table will not use it on any key that misses"
-                    } else {
-                        ""
-                    };
-                    summary.warnings.push(format!("the default was rejected{effect}\n{case}"));
-                } else {
-                    summary.examples.entry(rejection.reason).or_insert(case);
-                }
+                _ => summary.failures.push((key.clone(), self.why_no_plan(&task))),
             }
         }
         Ok(summary)
     }
 
-    pub(super) fn rejections<'t>(
-        &self,
-        task: &'t Task<'t>,
-    ) -> impl Iterator<Item = (&'t Candidate<'t>, &Rejection)> {
-        self.outcomes(task).filter_map(|(candidate, outcome)| match outcome {
-            Outcome::Rejected(rejection) => Some((candidate, rejection)),
-            Outcome::TimeUs(_) => None,
-        })
+    /// Adds the warnings and the example rejections of a key that has a plan.
+    fn remark_on(&self, task: &Task<'_>, summary: &mut Summary) {
+        let key = &task.problem.key;
+        let before = self.saved.as_ref().and_then(|saved| saved.entry(key)).map(|entry| &entry.measured);
+        if let Some(Measured { method, cold, .. }) =
+            before.filter(|it| (it.method, &it.cold) != (task.problem.method, &task.problem.cold))
+        {
+            let Method { sampling, load } = method;
+            summary.warnings.push(format!(
+                "{key} was timed in another mode before: {sampling:?}, {load:?}, cold {cold:?}"
+            ));
+        }
+        if !task.legal.first().is_some_and(|first| first.is_default()) {
+            summary
+                .warnings
+                .push(format!("no default is legal for {key}, so untuned keys like it get an error"));
+        }
+        for (candidate, rejection) in self.rejections(task) {
+            let case = format!("{} on {key}: {rejection}", candidate.name());
+            if candidate.is_default() {
+                let effect = if rejection.reason.is_defect() {
+                    ", so the table will not use it on any key that misses"
+                } else {
+                    ""
+                };
+                summary.warnings.push(format!("the default was rejected{effect}\n{case}"));
+            } else {
+                summary.examples.entry(rejection.reason).or_insert(case);
+            }
+        }
     }
 
     fn why_no_plan(&self, task: &Task<'_>) -> String {

@@ -147,7 +147,7 @@ fn a_tiny_in_place_kernel_never_meets_its_own_output() {
         sources: [Rust(file: "k.rs", entry: "lookup")], reference: Rust(file: "k.rs", entry: "lookup"))"#;
     let kernel = "pub fn lookup(x: &mut [u32]) { x.iter_mut().for_each(|x| *x = [5, 6][*x as usize]) }";
     let project = Project::new(&[("op.ron", spec), ("k.rs", kernel)]);
-    for flags in ["", "--cold all"] {
+    for flags in ["", "--cold all", "--cold all --cold-copies 1 --refresh"] {
         assert_eq!(project.tune(flags)[0]["rejected"], json!({}));
     }
 }
