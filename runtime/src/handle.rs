@@ -94,12 +94,8 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         self.table.defaults.iter().copied().filter(runs_here)
     }
 
-    fn ladder(
-        &self,
-        exact: impl IntoIterator<Item = usize>,
-        found: Found,
-    ) -> impl Iterator<Item = (usize, Origin)> {
-        ladder(exact, found.plans, self.defaults().filter(move |_| !found.default_failed))
+    fn after_a_miss(&self, found: Found) -> impl Iterator<Item = (usize, Origin)> {
+        ladder([], found.plans, self.defaults().filter(move |_| !found.default_failed))
     }
 
     /// The plan that a call with ample workspace would get now. It loads and tunes nothing.
@@ -107,9 +103,11 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     /// # Errors
     /// If no plan is legal for the call.
     pub fn select(&self, key: &[usize], call: &O::Call) -> Result<(&'static Plan<O>, Origin), Error> {
-        let found = self.fallback.as_ref().map(|live| live.recall(key)).unwrap_or_default();
+        // Asking the live tuner takes a lock, so that waits until the exact plans are used up.
+        let recall = || self.fallback.as_ref().map(|live| live.recall(key)).unwrap_or_default();
+        let later_rungs = std::iter::once_with(recall).flat_map(|found| self.after_a_miss(found));
         let mut refusal = self.no_default();
-        for (place, origin) in self.ladder(self.exact(key), found) {
+        for (place, origin) in ladder(self.exact(key), [], []).chain(later_rungs) {
             let plan = &self.table.plans[place];
             match plan.admit(call, usize::MAX) {
                 Ok(_) => return Ok((plan, origin)),
@@ -150,7 +148,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
             let workspace_bytes = workspace.bytes();
             found = live.find(self, &Request { key, call, args, workspace_bytes, stream });
         }
-        for (place, origin) in self.ladder([], found) {
+        for (place, origin) in self.after_a_miss(found) {
             if self.attempt(place, call, args, &workspace, stream, &mut refusal)? {
                 self.misses.fetch_add(u64::from(origin != Origin::Live), Ordering::Relaxed);
                 return Ok(origin);

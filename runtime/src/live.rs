@@ -48,8 +48,8 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Handle<O, D> {
 }
 
 impl Findings {
-    fn get(&self, key: &[usize]) -> Option<Finding> {
-        self.by_key.read().unwrap_or_else(PoisonError::into_inner).get(key).cloned()
+    fn finished(&self, key: &[usize]) -> Option<Found> {
+        self.by_key.read().unwrap_or_else(PoisonError::into_inner).get(key)?.get().cloned()
     }
 
     fn claim(&self, key: &[usize]) -> Option<Finding> {
@@ -61,11 +61,11 @@ impl Findings {
 
 impl<O: Op, D: Laboratory<Code = O::Code>> Fallback<O, D> for Findings {
     fn recall(&self, key: &[usize]) -> Found {
-        self.get(key).and_then(|finding| finding.get().cloned()).unwrap_or_default()
+        self.finished(key).unwrap_or_default()
     }
 
     fn find(&self, handle: &Handle<O, D>, request: &Request<'_, O>) -> Found {
-        if let Some(known) = self.get(request.key).and_then(|finding| finding.get().cloned()) {
+        if let Some(known) = self.finished(request.key) {
             return known;
         }
         if handle.driver.is_capturing(request.stream) {

@@ -104,8 +104,7 @@ impl Verifier<'_> {
         let choices = entry.plans.iter().filter_map(|plan| section.choice(plan));
         let mut programs: Vec<Program> =
             choices.map(|choice| self.program(&problem, choice)).collect::<Result<_>>()?;
-        let data_folder =
-            results::follow_link(self.path).with_file_name("").join(section.spec.as_str()).with_file_name("");
+        let data_folder = section.spec_path(self.path).with_file_name("");
         self.runner.set(Setting::new(problem, oracle, data_folder, self.options));
 
         let finding = |rank: usize, verdict| {

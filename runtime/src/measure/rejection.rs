@@ -25,17 +25,6 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// Every reason.
-    pub const ALL: &[Self] = &[
-        Self::Compile,
-        Self::Launch,
-        Self::WrongOutput,
-        Self::StrayWrite,
-        Self::Crash,
-        Self::Timeout,
-        Self::OutOfMemory,
-    ];
-
     /// The name in results and JSON.
     pub const fn name(self) -> &'static str {
         match self {

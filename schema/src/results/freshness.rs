@@ -1,5 +1,6 @@
 //! Whether results still describe the files around them.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use pretune::measure::{Load, Sampling};
@@ -36,9 +37,14 @@ impl Results {
 }
 
 impl DeviceResults {
+    /// The spec that was tuned, as seen from the working directory. `path` is that of the results.
+    pub fn spec_path(&self, path: &Path) -> PathBuf {
+        beside(path, &self.spec)
+    }
+
     /// The command that tunes this device again, in the same way.
     pub fn remedy(&self, path: &Path) -> String {
-        let spec = beside(path, &self.spec);
+        let spec = self.spec_path(path);
         let mut command = format!("pretune tune {} -o {}", quoted(&spec), quoted(path));
         if let Some(Entry { budget, measured, .. }) = self.entries.first() {
             command.extend(budget.map(|budget| format!(" --budget {budget}")));
@@ -96,21 +102,21 @@ impl DeviceResults {
             ));
         }
         // Results may be shipped without their spec.
-        match Some(beside(path, &self.spec)).filter(|spec| spec.exists()).map(|spec| Spec::read(&spec, false))
-        {
-            None => {}
-            Some(Err(invalid)) => return vec![invalid],
-            Some(Ok(spec)) => {
-                let changes = self.changes_in(path, &spec).into_iter();
-                causes.extend(
-                    changes.map(|what| format!("{what} changed in {} since tuning", spec.path().display())),
-                );
-            }
+        let spec_path = self.spec_path(path);
+        if spec_path.exists() {
+            let changes = match Spec::read(&spec_path, false) {
+                Ok(spec) => self.changes_in(path, &spec),
+                Err(invalid) => return vec![invalid],
+            };
+            causes.extend(
+                changes.iter().map(|what| format!("{what} changed in {} since tuning", spec_path.display())),
+            );
         }
         causes.dedup();
+        let remedy = LazyCell::new(|| self.remedy(path));
         causes
-            .into_iter()
-            .map(|cause| Diagnostic::new(path, format!("is stale: {cause}"), self.remedy(path)))
+            .iter()
+            .map(|cause| Diagnostic::new(path, format!("is stale: {cause}"), remedy.as_str()))
             .collect()
     }
 

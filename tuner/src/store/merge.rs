@@ -23,8 +23,7 @@ pub fn merge<'a>(
 ) -> DeviceResults {
     let only = if let Stage::Finished { only } = stage { only } else { None };
     if let Some(old) = old.as_ref().filter(|old| is_same_problem(old, &update)) {
-        let failed = update.failures.iter().map(|failure| &failure.key);
-        let redone: BTreeSet<&Key> = update.entries.iter().map(|entry| &entry.key).chain(failed).collect();
+        let redone = settled_keys(&update);
         let stays = |key: &Key| !redone.contains(key) && only.is_none_or(|only| only.contains(key));
         let change = Change { old, new: &update };
         let entries =
@@ -36,8 +35,7 @@ pub fn merge<'a>(
         update.failures.extend(failures);
     }
     if let (Some(old), Stage::Underway) = (&old, stage) {
-        let failed = update.failures.iter().map(|failure| &failure.key);
-        let settled: BTreeSet<&Key> = update.entries.iter().map(|entry| &entry.key).chain(failed).collect();
+        let settled = settled_keys(&update);
         let known: BTreeSet<&Key> = old.entries.iter().map(|entry| &entry.key).chain(&old.outdated).collect();
         update.outdated = known.difference(&settled).map(|&key| key.clone()).collect();
     }
@@ -52,6 +50,12 @@ pub fn merge<'a>(
     };
     let kernels: BTreeMap<Text, Kernel> = BTreeSet::from_iter(used).into_iter().filter_map(known).collect();
     DeviceResults { kernels: Map::from_iter(kernels), ..update }
+}
+
+/// The keys that have an entry or are known to have failed.
+fn settled_keys(section: &DeviceResults) -> BTreeSet<&Key> {
+    let failed = section.failures.iter().map(|failure| &failure.key);
+    section.entries.iter().map(|entry| &entry.key).chain(failed).collect()
 }
 
 fn is_same_code(a: &Source, b: &Source) -> bool {

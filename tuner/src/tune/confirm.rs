@@ -11,7 +11,6 @@ use pretune_schema::results::{Entry, Failure, Measured, Plan};
 use super::{Event, Run, Task};
 use crate::builds::Candidate;
 use crate::error::Result;
-use crate::store::Outcome;
 use crate::worker::Final;
 
 /// The winner and its runners-up. The default is kept too, wherever it ranks.
@@ -75,11 +74,7 @@ impl Run<'_> {
     }
 
     fn field<'t>(&self, task: &'t Task<'t>) -> Field<'t> {
-        let timed = self.outcomes(task).filter_map(|(candidate, outcome)| match outcome {
-            Outcome::TimeUs(time) => Some((candidate, *time)),
-            Outcome::Rejected(_) => None,
-        });
-        let (survivors, times): (Vec<_>, Vec<_>) = timed.unzip();
+        let (survivors, times): (Vec<_>, Vec<_>) = self.times(task).unzip();
         let place = |wanted: &&Candidate<'_>| survivors.iter().position(|survivor| survivor.id == wanted.id);
         let default = survivors.iter().position(|survivor| survivor.is_default());
         let mut standing: Vec<usize> = task.incumbents.iter().filter_map(place).collect();

@@ -107,8 +107,9 @@ struct Unsaved {
 
 impl Run<'_> {
     fn finish(mut self) -> Result<Summary> {
-        let open = self.survey()?;
-        let mut unsaved = Unsaved { section: self.heading()?, problems: Vec::new() };
+        let sound = self.sound_kernels();
+        let open = self.survey(&sound)?;
+        let mut unsaved = Unsaved { section: self.heading(&sound)?, problems: Vec::new() };
         let mut next_save = Instant::now();
 
         let worked = open.iter().try_for_each(|&place| {
@@ -131,7 +132,7 @@ impl Run<'_> {
         let saved = self.save(&mut unsaved);
         worked.and(saved)?;
 
-        let summary = self.summarise(open.len())?;
+        let summary = self.summarise()?;
         if self.saved.is_some() && summary.failures.is_empty() {
             // Even with nothing measured, the op may have moved, or lost a shape or a kernel's file.
             let keys = self.agenda.options.prune.then(|| self.agenda.spec.keys.iter().cloned().collect());
@@ -161,10 +162,7 @@ impl Run<'_> {
     ///
     /// Compiling and timing take turns, so that busy compilers never disturb a sample.
     fn screen(&mut self, task: &Task<'_>) -> Result {
-        let time = |(_, outcome): (_, &Outcome)| {
-            if let Outcome::TimeUs(time) = outcome { Some(*time) } else { None }
-        };
-        let mut best_us = self.outcomes(task).filter_map(time).reduce(f64::min);
+        let mut best_us = self.times(task).map(|(_, time)| time).reduce(f64::min);
         for batch in self.untried(task).chunks(self.builds.batch_size()) {
             let started = Instant::now();
             let count = self.builds.ensure(batch)?;

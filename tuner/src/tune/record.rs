@@ -13,18 +13,18 @@ use crate::source::Source;
 
 impl Run<'_> {
     /// The saved kernels whose files are there and unchanged.
-    pub(super) fn sound_kernels(&self) -> BTreeSet<&str> {
+    pub(super) fn sound_kernels(&self) -> BTreeSet<Text> {
         let Some(saved) = &self.saved else { return BTreeSet::new() };
         let sound =
             saved.kernels.iter().filter(|(_, kernel)| saved.read_kernel(self.store.path(), kernel).is_ok());
-        sound.map(|(name, _)| name.as_str()).collect()
+        sound.map(|(name, _)| name.clone()).collect()
     }
 
-    /// This device's section, with no entries.
-    pub(super) fn heading(&mut self) -> Result<DeviceResults> {
+    /// This device's section, with no entries. `sound` is from [`Run::sound_kernels`].
+    pub(super) fn heading(&mut self, sound: &BTreeSet<Text>) -> Result<DeviceResults> {
         let (agenda, hardware) = (self.agenda, self.runner.hardware.clone());
         let reference = match agenda.reference {
-            Some(source) => Reference::Kernel(Box::new(self.describe(source)?)),
+            Some(source) => Reference::Kernel(Box::new(self.describe(source, sound)?)),
             None => Reference::Npy(agenda.reference_files().cloned().unwrap_or_default()),
         };
         Ok(DeviceResults {
@@ -34,7 +34,11 @@ impl Run<'_> {
             spec: self.store.relative(agenda.spec.path())?,
             key: agenda.spec.signature.key.clone(),
             args: agenda.spec.signature.args.clone(),
-            sources: agenda.sources.iter().map(|&source| self.describe(source)).collect::<Result<_>>()?,
+            sources: agenda
+                .sources
+                .iter()
+                .map(|&source| self.describe(source, sound))
+                .collect::<Result<_>>()?,
             reference,
             entries: Vec::new(),
             failures: Vec::new(),
@@ -43,26 +47,24 @@ impl Run<'_> {
         })
     }
 
-    fn describe(&mut self, source: &dyn Source) -> Result<results::Source> {
+    fn describe(&mut self, source: &dyn Source, sound: &BTreeSet<Text>) -> Result<results::Source> {
         let relative =
             |(path, hash): (&Text, &Text)| Ok((self.store.relative(Path::new(path.as_str()))?, hash.clone()));
         let files = source.provenance().files.iter().map(relative).collect::<Result<_>>()?;
         let built_from = Provenance { files, ..source.provenance().clone() };
-        let default_kernels = match self.saved_default_kernels(source) {
+        let default_kernels = match self.saved_default_kernels(source, sound) {
             Some(names) => names,
             None => self.build_default(source)?,
         };
         Ok(results::Source { recipe: source.recipe().clone(), built_from, default_kernels })
     }
 
-    fn saved_default_kernels(&self, source: &dyn Source) -> Option<Vec<Text>> {
+    fn saved_default_kernels(&self, source: &dyn Source, sound: &BTreeSet<Text>) -> Option<Vec<Text>> {
         let is_same = |saved: &&results::Source| {
             saved.recipe == *source.recipe() && saved.built_from.hash == source.provenance().hash
         };
         let names = &self.saved.as_ref()?.sources_and_reference().find(is_same)?.default_kernels;
-        let sound = self.sound_kernels();
-        (!self.agenda.options.refresh && names.iter().all(|name| sound.contains(name.as_str())))
-            .then(|| names.clone())
+        (!self.agenda.options.refresh && names.iter().all(|name| sound.contains(name))).then(|| names.clone())
     }
 
     fn build_default(&mut self, source: &dyn Source) -> Result<Vec<Text>> {

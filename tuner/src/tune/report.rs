@@ -35,8 +35,7 @@ pub enum Event<'a> {
 pub struct Summary {
     /// The entries of the spec's keys, in its order, whether this run or an earlier one made them.
     pub entries: Vec<Entry>,
-    /// How many keys this run had to work on.
-    pub worked_on: usize,
+
     /// How many saved keys of this device the spec no longer lists.
     pub unlisted: usize,
     /// The keys with no plan, each with the cause.
@@ -50,7 +49,7 @@ pub struct Summary {
 }
 
 impl Run<'_> {
-    pub(super) fn summarise(&self, worked_on: usize) -> Result<Summary> {
+    pub(super) fn summarise(&self) -> Result<Summary> {
         let (device, journal) = (&self.runner.hardware.device, self.store.journal_folder());
         let results = self.store.load(device)?;
         let (entries, failures, examples, warnings) = Default::default();
@@ -58,7 +57,7 @@ impl Run<'_> {
         let kept =
             results.on(device).filter(|_| !self.agenda.options.prune).into_iter().flat_map(|it| &it.entries);
         let unlisted = kept.filter(|entry| !listed.contains(&entry.key)).count();
-        let mut summary = Summary { entries, worked_on, unlisted, failures, examples, warnings, journal };
+        let mut summary = Summary { entries, unlisted, failures, examples, warnings, journal };
         for (place, key) in self.agenda.spec.keys.iter().enumerate() {
             let task = self.agenda.task(place, None);
             let entry = results

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use pretune::measure::Rejection;
+use pretune_schema::Text;
 
 use super::{Event, Run, Task};
 use crate::builds::Candidate;
@@ -12,13 +13,12 @@ use crate::store::Outcome;
 
 impl Run<'_> {
     /// Finds the keys with work left, and announces how much there is.
-    pub(super) fn survey(&self) -> Result<Vec<usize>> {
+    pub(super) fn survey(&self, sound_kernels: &BTreeSet<Text>) -> Result<Vec<usize>> {
         let (mut open, mut to_compile, mut trials) = (Vec::new(), BTreeSet::new(), 0);
-        let sound = self.sound_kernels();
         for place in 0..self.agenda.spec.keys.len() {
             heed(&self.agenda.options.stop)?;
             let task = self.agenda.task(place, self.saved.as_ref());
-            if !self.is_done(&task, &sound) {
+            if !self.is_done(&task, sound_kernels) {
                 let untried = self.untried(&task);
                 trials += untried.len();
                 to_compile.extend(untried.into_iter().map(|candidate| &candidate.id));
@@ -34,7 +34,7 @@ impl Run<'_> {
         Ok(open)
     }
 
-    fn is_done(&self, task: &Task<'_>, sound_kernels: &BTreeSet<&str>) -> bool {
+    fn is_done(&self, task: &Task<'_>, sound_kernels: &BTreeSet<Text>) -> bool {
         let Some(entry) = self.saved.as_ref().and_then(|saved| saved.entry(&task.problem.key)) else {
             return false;
         };
@@ -48,7 +48,7 @@ impl Run<'_> {
             && entry.plans.len() == task.incumbents.len()
             && !self.journal.awaits_refresh(task.problem_id)
             && !task.legal.iter().any(|candidate| self.deserves_more_time(task, candidate))
-            && entry.plans.iter().all(|plan| sound_kernels.contains(plan.kernel.as_str()))
+            && entry.plans.iter().all(|plan| sound_kernels.contains(&plan.kernel))
     }
 
     /// Whether a candidate ran into a shorter time-out than the one that this run asks for.
@@ -71,6 +71,14 @@ impl Run<'_> {
         let is_new = task.picks.iter().filter(|it| self.journal.outcome(task.problem_id, &it.id).is_none());
         let is_owed = task.legal.iter().filter(|it| self.deserves_more_time(task, it));
         is_new.chain(is_owed).copied().collect()
+    }
+
+    /// The candidates that passed, with their first estimates.
+    pub(super) fn times<'t>(&self, task: &'t Task<'t>) -> impl Iterator<Item = (&'t Candidate<'t>, f64)> {
+        self.outcomes(task).filter_map(|(candidate, outcome)| match outcome {
+            Outcome::TimeUs(time) => Some((candidate, *time)),
+            Outcome::Rejected(_) => None,
+        })
     }
 
     pub(super) fn rejections<'t>(
