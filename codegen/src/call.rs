@@ -1,130 +1,208 @@
 //! The generated `Key` and `Call`: a key as users write it, and all that expressions may name.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use pretune::Type;
-use pretune_schema::Signature;
 use pretune_schema::results::DeviceResults;
+use pretune_schema::{Arg, Recipe, Scalar, Signature, TypeSpec};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
 
-use crate::formula::{Fields, Kind};
+use crate::cases::{Cases, KindType, Layouts};
+use crate::formula::{Compiler, Fields, Kind};
 use crate::names::{Names, rust_type, type_tag};
-use crate::page::doc;
+use crate::page::{doc, number};
 
 /// Names that generated functions use for their own parameters and locals.
 const LOCALS: [&str; 9] = ["_loan", "key", "device", "call", "args", "stream", "workspace", "plan", "op"];
 
+/// A field of `Call`.
+struct Member {
+    /// Its name in expressions.
+    name: String,
+    field: Ident,
+    of: TokenStream,
+    value: TokenStream,
+}
+
 pub struct CallType {
-    /// By a name of the expressions.
+    /// The numbers, by their names in expressions.
     pub fields: Fields,
-    /// The fields of `Key`, in order.
-    pub key: Vec<Ident>,
     /// By place, the parameter that each argument has in generated functions.
     pub parameters: Vec<Ident>,
-    /// The scalars that the caller passes: name, parameter and type.
-    passed: Vec<(String, Ident, Type)>,
-    /// Each field of `Call` with its name in expressions and its first value.
-    initial: Vec<(String, TokenStream)>,
-    key_names: Vec<String>,
+    pub kinds: Vec<KindType>,
+    pub layouts: Option<Layouts>,
+    /// The fields of `Key`, each with its name in the spec.
+    key: Vec<(String, Ident)>,
+    /// The scalars that the caller passes.
+    passed: Vec<(Scalar, Ident)>,
+    cases: Vec<Cases>,
+    members: Vec<Member>,
+    /// Assignments to the fields that depend on others.
+    later: Vec<TokenStream>,
+    scope: Names,
 }
 
 impl CallType {
     pub fn new(signature: &Signature, sections: &[&DeviceResults]) -> Self {
         let (mut key_scope, mut locals) = (Names::default(), Names::besides(&LOCALS));
-        let key: Vec<Ident> = signature.key.iter().map(|name| key_scope.verbatim(name)).collect();
         let parameters: Vec<Ident> = signature.args.iter().map(|arg| locals.lowercase(arg.name())).collect();
-        let passed: Vec<_> = (signature.passed_scalars())
-            .filter_map(|scalar| {
-                Some((
-                    scalar.name.to_string(),
-                    parameters[signature.place_of(&scalar.name)?].clone(),
-                    scalar.of,
-                ))
-            })
-            .collect();
-
-        let mut values = Vec::new();
-        values.extend(
-            signature
-                .key
-                .iter()
-                .zip(&key)
-                .map(|(name, field)| (name.to_string(), Kind::Int, quote!(key.#field.try_into().ok()?))),
-        );
+        let passed = signature.args.iter().zip(&parameters).filter_map(|(arg, parameter)| match arg {
+            Arg::Scalar(scalar) if scalar.sample.is_some() => Some((scalar.clone(), parameter.clone())),
+            _ => None,
+        });
+        let mut call = Self {
+            key: signature.key.iter().map(|name| (name.to_string(), key_scope.verbatim(name))).collect(),
+            passed: passed.collect(),
+            parameters,
+            kinds: KindType::all(signature),
+            layouts: Layouts::new(sections),
+            fields: Fields::new(),
+            cases: Vec::new(),
+            members: Vec::new(),
+            later: Vec::new(),
+            scope: Names::default(),
+        };
+        call.add_the_key();
         let used = names_used(signature, sections);
-        for (name, parameter, of) in passed.iter().filter(|(name, ..)| used.contains(name)) {
-            let tag = type_tag(*of);
-            values.push(if of.is_float() {
-                (
-                    name.clone(),
-                    Kind::Number,
-                    quote!(Number::Float(#tag.to_f64(::pretune::Element::bits(#parameter)))),
-                )
-            } else {
-                (name.clone(), Kind::Int, quote!(#parameter.try_into().ok()?))
-            });
-        }
-        for name in used.iter().filter(|&name| !signature.key.iter().any(|field| **field == **name)) {
-            if let Some(fact) =
-                name.strip_prefix("device.").filter(|_| passed.iter().all(|(scalar, ..)| scalar != name))
-            {
-                let fact = format_ident!("{fact}");
-                values.push((name.clone(), Kind::Int, quote!(device.#fact())));
-            } else if name.starts_with("alignment(") {
-                values.push((name.clone(), Kind::Int, quote!(256)));
+        call.add_the_device_and_buffers(signature, &used);
+        call.add_the_scalars(&used);
+        call
+    }
+
+    pub fn compiler(&self) -> Compiler<'_> {
+        Compiler { fields: &self.fields, cases: &self.cases }
+    }
+
+    fn add(&mut self, name: &str, of: TokenStream, value: TokenStream) -> Ident {
+        let field = self.scope.lowercase(name.trim_end_matches(')'));
+        self.members.push(Member { name: name.into(), field: field.clone(), of, value });
+        field
+    }
+
+    fn add_number(&mut self, name: &str, kind: Kind, value: TokenStream) -> Ident {
+        let of = match kind {
+            Kind::Bool => quote!(bool),
+            Kind::Int => quote!(i64),
+            Kind::Number => quote!(Number),
+        };
+        let field = self.add(name, of, value);
+        self.fields.insert(name.into(), (field.clone(), kind));
+        field
+    }
+
+    fn add_the_key(&mut self) {
+        for (name, field) in self.key.clone() {
+            match self.kinds.iter().position(|kind| kind.field == name) {
+                Some(place) => {
+                    let own = self.add(&name, self.kinds[place].path(), quote!(key.#field));
+                    self.cases.push(self.kinds[place].cases(own));
+                }
+                None => _ = self.add_number(&name, Kind::Int, quote!(key.#field.try_into().ok()?)),
             }
         }
-
-        let (mut scope, mut fields, mut initial) = (Names::default(), BTreeMap::new(), Vec::new());
-        for (name, kind, value) in values {
-            fields.insert(name.clone(), (scope.lowercase(name.trim_end_matches(')')), kind));
-            initial.push((name, value));
+        if self.layouts.is_some() {
+            let own = self.add("layout", quote!(usize), quote!(layout_place(device)));
+            self.cases.extend(self.layouts.as_ref().map(|layouts| layouts.cases(own)));
         }
-        Self {
-            fields,
-            key,
-            parameters,
-            passed,
-            initial,
-            key_names: signature.key.iter().map(ToString::to_string).collect(),
+    }
+
+    fn add_the_device_and_buffers(&mut self, signature: &Signature, used: &BTreeSet<String>) {
+        for name in used
+            .iter()
+            .filter(|&name| self.key.iter().all(|(field, _)| field != name))
+            .cloned()
+            .collect::<Vec<_>>()
+        {
+            if let Some(fact) = name.strip_prefix("device.").filter(|_| signature.place_of(&name).is_none()) {
+                let fact = format_ident!("{fact}");
+                self.add_number(&name, Kind::Int, quote!(device.#fact()));
+            } else if name.starts_with("alignment(") {
+                self.add_number(&name, Kind::Int, quote!(256));
+            }
+        }
+        for buffer in signature.buffers().filter(|buffer| used.contains(&buffer.presence())) {
+            let field = self.add_number(&buffer.presence(), Kind::Bool, quote!(true));
+            let present =
+                buffer.present.as_ref().map(|it| self.compiler().condition(&it.root().specialise(&())));
+            self.later.extend(present.map(|present| quote!(call.#field = #present;)));
+        }
+    }
+
+    fn add_the_scalars(&mut self, used: &BTreeSet<String>) {
+        for (Scalar { name, of, .. }, parameter) in self.passed.clone() {
+            match of {
+                _ if !used.contains(name.as_str()) => {}
+                TypeSpec::Fixed(of) if !of.is_float() => {
+                    _ = self.add_number(&name, Kind::Int, quote!(#parameter.try_into().ok()?))
+                }
+                _ => {
+                    let field = self.add_number(&name, Kind::Number, quote!(Number::Int(0)));
+                    let of = self.compiler().typed(&of, &(), &type_tag);
+                    self.later.push(
+                        quote!(call.#field = Type::decode(#of, ::pretune::Element::bits(#parameter))?;),
+                    );
+                }
+            }
         }
     }
 
     /// The passed scalars as a function declares them, and as it hands them on.
     pub fn passed(&self, on_gpu: bool) -> (Vec<TokenStream>, Vec<&Ident>) {
-        let declare = |(_, parameter, of): &(_, Ident, Type)| {
-            let of = rust_type(if on_gpu { *of } else { of.on_host() });
+        let declare = |(scalar, parameter): &(Scalar, Ident)| {
+            let of = match scalar.of {
+                TypeSpec::Fixed(of) => rust_type(if on_gpu { of } else { of.on_host() }),
+                TypeSpec::From(_) => quote!(impl ::pretune::Element),
+            };
             quote!(#parameter: #of)
         };
         (
             self.passed.iter().map(declare).collect(),
-            self.passed.iter().map(|(_, parameter, _)| parameter).collect(),
+            self.passed.iter().map(|(_, parameter)| parameter).collect(),
         )
     }
 
-    pub fn declarations(&self, on_gpu: bool) -> TokenStream {
-        let (key, (passed, _)) = (&self.key, self.passed(on_gpu));
-        let key_docs = self.key_names.iter().map(|name| doc(&format!("The size `{name}`.")));
-        let count = crate::page::number(key.len());
-        let fields = self.initial.iter().map(|(name, _)| {
-            let ((field, kind), doc) = (&self.fields[name], doc(&format!("`{name}` in the spec.")));
-            let of = if *kind == Kind::Number { quote!(Number) } else { quote!(i64) };
-            quote!(#doc pub #field: #of)
-        });
-        let values = self.initial.iter().map(|(name, value)| {
-            let field = &self.fields[name].0;
-            quote!(#field: #value)
-        });
+    fn key_declaration(&self) -> TokenStream {
+        let describe =
+            |(name, field): &(String, Ident)| match self.kinds.iter().find(|kind| kind.field == *name) {
+                Some(kind) => {
+                    let (doc, of) = (doc(&format!("The kind `{name}`.")), kind.path());
+                    (quote!(#doc pub #field: #of), quote!(self.#field as usize))
+                }
+                None => {
+                    let doc = doc(&format!("The size `{name}`."));
+                    (quote!(#doc pub #field: usize), quote!(self.#field))
+                }
+            };
+        let ((fields, values), count): ((Vec<_>, Vec<_>), _) =
+            (self.key.iter().map(describe).unzip(), number(self.key.len()));
         quote! {
             /// One problem of the op.
             #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-            pub struct Key { #(#key_docs pub #key: usize),* }
+            pub struct Key { #(#fields),* }
 
             impl Key {
                 /// The fields in the spec's order.
-                pub const fn fields(self) -> [usize; #count] { [#(self.#key),*] }
+                pub const fn fields(self) -> [usize; #count] { [#(#values),*] }
             }
+        }
+    }
+
+    pub fn declarations(&self, on_gpu: bool) -> TokenStream {
+        let (key, (passed, _), later) = (self.key_declaration(), self.passed(on_gpu), &self.later);
+        let fields = self.members.iter().map(|Member { name, field, of, .. }| {
+            let doc = doc(&format!("`{name}` in the spec."));
+            quote!(#doc pub #field: #of)
+        });
+        let values = self.members.iter().map(|Member { field, value, .. }| quote!(#field: #value));
+        let body = if later.is_empty() {
+            quote!(Some(Self { #(#values),* }))
+        } else {
+            quote!(let mut call = Self { #(#values),* }; #(#later)* Some(call))
+        };
+        let layouts = self.layouts.as_ref().map(Layouts::declarations);
+        quote! {
+            #key
+            #layouts
 
             /// All that guards and launch sizes depend on.
             #[derive(Clone, Copy, Debug)]
@@ -132,10 +210,8 @@ impl CallType {
             pub struct Call { #(#fields),* }
 
             impl Call {
-                /// A call with well-aligned buffers, unless a value needs over 63 bits.
-                pub fn new(device: &Device, key: Key, #(#passed),*) -> Option<Self> {
-                    Some(Self { #(#values),* })
-                }
+                /// A call with buffers as they were in tuning, unless a value needs over 63 bits.
+                pub fn new(device: &Device, key: Key, #(#passed),*) -> Option<Self> { #body }
             }
         }
     }
@@ -144,6 +220,6 @@ impl CallType {
 fn names_used(signature: &Signature, sections: &[&DeviceResults]) -> BTreeSet<String> {
     let recipes =
         sections.iter().flat_map(|section| section.sources_and_reference()).map(|source| &source.recipe);
-    let exprs = signature.expressions().chain(recipes.flat_map(pretune_schema::Recipe::expressions));
+    let exprs = signature.args.iter().flat_map(Arg::expressions).chain(recipes.flat_map(Recipe::expressions));
     exprs.flat_map(|expr| expr.root().names()).map(Into::into).collect()
 }

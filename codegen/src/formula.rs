@@ -5,10 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use pretune_schema::Value;
-use pretune_schema::expr::{Binary, Comparison, Function, Node, Unary};
+use pretune::Type;
+use pretune_schema::expr::{Binary, Bindings, Comparison, Function, Node, Unary};
+use pretune_schema::{TypeSpec, Value};
 use proc_macro2::{Ident, Literal, TokenStream};
 use quote::{ToTokens, format_ident, quote};
+
+use crate::cases::Cases;
 
 /// The type of a piece of code. Each can be widened to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -116,22 +119,70 @@ fn failure() -> Code {
 }
 
 /// Compiles the expressions of one op.
-pub struct Compiler<'a>(pub &'a Fields);
+pub struct Compiler<'a> {
+    pub fields: &'a Fields,
+    pub cases: &'a [Cases],
+}
 
 impl Compiler<'_> {
     /// A `bool`.
     pub fn condition(&self, node: &Node) -> TokenStream {
-        self.truth(node).tokens
+        self.by_case(node, &|node| self.truth(node).tokens)
     }
 
     /// An `i64`, from a whole number of either type.
     pub fn size(&self, node: &Node) -> TokenStream {
-        self.value(node).narrow("whole").argument()
+        self.by_case(node, &|node| self.value(node).narrow("whole").argument())
     }
 
     /// A `Number`.
     pub fn number(&self, node: &Node) -> TokenStream {
-        self.value(node).widen(Kind::Number).tokens
+        self.by_case(node, &|node| self.value(node).widen(Kind::Number).tokens)
+    }
+
+    /// What `write` makes of the type that an argument has under some parameters.
+    pub fn typed(
+        &self,
+        of: &TypeSpec,
+        params: &impl Bindings,
+        write: &dyn Fn(Type) -> TokenStream,
+    ) -> TokenStream {
+        match of {
+            TypeSpec::Fixed(of) => write(*of),
+            TypeSpec::From(expr) => self.by_case(&expr.root().specialise(params), &|node| {
+                let of = node.eval(&()).ok().and_then(|word| pretune_schema::type_named(&word.to_string()));
+                of.map_or(quote!(None?), write)
+            }),
+        }
+    }
+
+    /// Works an expression out for each word that it could see, so that only numbers are left.
+    fn by_case(&self, node: &Node, compile: &dyn Fn(&Node) -> TokenStream) -> TokenStream {
+        let names = node.names();
+        let is_named = |cases: &&Cases| {
+            cases.arms.iter().take(1).flat_map(|(_, it)| it.names()).any(|name| names.contains(&name))
+        };
+        let Some(Cases { field, arms }) = self.cases.iter().find(is_named) else { return compile(node) };
+        let (patterns, values): (Vec<_>, Vec<_>) = arms
+            .iter()
+            .map(|(pattern, values)| (pattern, self.by_case(&node.specialise(values), compile)))
+            .unzip();
+        let texts = Vec::from_iter(values.iter().map(ToString::to_string));
+        let only = |text: &str| {
+            Vec::from_iter(
+                patterns.iter().zip(&texts).filter(|(_, it)| *it == text).map(|(pattern, _)| pattern),
+            )
+        };
+        match only("true") {
+            _ if only(&texts[0]).len() == texts.len() => values[0].clone(),
+            holds
+                if holds.len() + only("false").len() == texts.len()
+                    && holds.iter().all(|it| it.to_string() != "_") =>
+            {
+                quote!(matches!(call.#field, #(#holds)|*))
+            }
+            _ => quote!(match call.#field { #(#patterns => #values),* }),
+        }
     }
 
     fn truth(&self, node: &Node) -> Code {
@@ -163,7 +214,7 @@ impl Compiler<'_> {
                 atom(Kind::Number, quote!(Number::Float(#x)))
             }
             Node::Name(name) => {
-                self.0.get(name).map_or_else(failure, |(field, kind)| atom(*kind, quote!(call.#field)))
+                self.fields.get(name).map_or_else(failure, |(field, kind)| atom(*kind, quote!(call.#field)))
             }
             Node::Unary(operator, a) => self.unary(*operator, a),
             Node::Binary(operator, a, b) => binary(*operator, self.value(a), self.value(b)),

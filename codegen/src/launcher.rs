@@ -1,9 +1,9 @@
 //! The module with the typed `Table`, which wraps a handle.
 
 use pretune::signature::Access;
-use pretune_schema::{Arg, Buffer, Scalar};
+use pretune_schema::{Arg, Buffer, Expr, Scalar, TypeSpec};
 use proc_macro2::{Ident, TokenStream};
-use quote::quote;
+use quote::{ToTokens, format_ident, quote};
 
 use crate::model::Model;
 use crate::names::rust_type;
@@ -16,17 +16,41 @@ struct Passed<'a> {
     of: TokenStream,
     /// None for a scalar.
     access: Option<Access>,
+    optional: bool,
+}
+
+/// The distinct expressions that give the types of what the caller passes. Each is a type parameter.
+fn type_expressions<'a>(model: &'a Model<'_>) -> Vec<&'a Expr> {
+    let signature = &model.signature;
+    let types = signature.buffers().map(|it| &it.of).chain(signature.passed_scalars().map(|it| &it.of));
+    let mut distinct = Vec::new();
+    for expr in types.filter_map(TypeSpec::expr) {
+        distinct.extend(Some(expr).filter(|expr| !distinct.contains(expr)));
+    }
+    distinct
+}
+
+fn type_parameters(model: &Model<'_>) -> Option<TokenStream> {
+    let names = Vec::from_iter((0..type_expressions(model).len()).map(|place| format_ident!("T{place}")));
+    (!names.is_empty()).then(|| quote!(<#(#names: ::pretune::Element),*>))
 }
 
 /// For each of the op's arguments, how the caller passes it, if at all.
 fn passed<'a>(model: &'a Model<'_>) -> Vec<Option<Passed<'a>>> {
     let describe = |(arg, name): (&Arg, &'a Ident)| {
-        let (of, access) = match *arg {
-            Arg::Buffer(Buffer { of, access, .. }) => (of, Some(access)),
-            Arg::Scalar(Scalar { of, sample: Some(_), .. }) => (of, None),
+        let (of, access, optional) = match arg {
+            Arg::Buffer(Buffer { of, access, optional, .. }) => (of, Some(*access), *optional),
+            Arg::Scalar(Scalar { of, sample: Some(_), .. }) => (of, None, false),
             _ => return None,
         };
-        Some(Passed { name, of: rust_type(if model.on_gpu { of } else { of.on_host() }), access })
+        let of = match of {
+            TypeSpec::Fixed(of) => rust_type(if model.on_gpu { *of } else { of.on_host() }),
+            TypeSpec::From(expr) => {
+                format_ident!("T{}", type_expressions(model).iter().position(|it| *it == expr)?)
+                    .into_token_stream()
+            }
+        };
+        Some(Passed { name, of, access, optional })
     };
     model.signature.args.iter().zip(&model.call.parameters).map(describe).collect()
 }
@@ -37,10 +61,10 @@ fn parameters(
     read: fn(&TokenStream) -> TokenStream,
     written: fn(&TokenStream) -> TokenStream,
 ) -> TokenStream {
-    let declare = |Passed { name, of, access }: &Passed<'_>| {
+    let declare = |Passed { name, of, access, optional }: &Passed<'_>| {
         let of = access
             .map_or_else(|| of.clone(), |access| if access == Access::Read { read(of) } else { written(of) });
-        quote!(#name: #of,)
+        if *optional { quote!(#name: Option<#of>,) } else { quote!(#name: #of,) }
     };
     args.iter().flatten().map(declare).collect()
 }
@@ -52,23 +76,28 @@ fn dispatch(
     workspace: TokenStream,
     stream: TokenStream,
 ) -> TokenStream {
-    let erased = args.iter().map(|arg| match arg {
-        None => quote!(Argument::SUPPLIED),
-        Some(Passed { name, access: None, .. }) => quote!(Argument::scalar(#name)),
-        Some(Passed { name, .. }) if model.on_gpu => quote!(Argument::from(#name)),
-        Some(Passed { name, access: Some(Access::Read), .. }) => quote!(Argument::slice(#name)),
-        Some(Passed { name, .. }) => quote!(Argument::slice_mut(#name)),
+    let erased = args.iter().map(|arg| {
+        let Some(Passed { name, access, optional, .. }) = arg else { return quote!(Argument::SUPPLIED) };
+        let erase = match access {
+            None => quote!(Argument::scalar),
+            Some(_) if model.on_gpu => quote!(Argument::from),
+            Some(Access::Read) => quote!(Argument::slice),
+            Some(_) => quote!(Argument::slice_mut),
+        };
+        if *optional { quote!(#name.map_or(Argument::ABSENT, #erase)) } else { quote!(#erase(#name)) }
     });
-    let alignments = model.signature.args.iter().enumerate().filter_map(|(place, arg)| {
-        let ((field, _), place) =
-            (model.call.fields.get(&format!("alignment({})", arg.name()))?, number(place));
-        Some(quote!(call.#field = args[#place].alignment();))
+    let observations = model.signature.args.iter().enumerate().flat_map(|(place, arg)| {
+        [("alignment", quote!(alignment)), ("present", quote!(is_present))].map(|(function, method)| {
+            let ((field, _), place) =
+                (model.call.fields.get(&format!("{function}({})", arg.name()))?, number(place));
+            Some(quote!(call.#field = args[#place].#method();))
+        })
     });
     let (_, scalars) = model.call.passed(model.on_gpu);
     quote! {
         let mut call = self.call(key, #(#scalars),*)?;
         let mut args = [#(#erased),*];
-        #(#alignments)*
+        #(#observations)*
         self.0.run(&key.fields(), &call, &mut args, #workspace, #stream)
     }
 }
@@ -78,7 +107,7 @@ fn has_scratch(model: &Model<'_>) -> bool {
 }
 
 fn host_methods(model: &Model<'_>) -> TokenStream {
-    let args = passed(model);
+    let (args, types) = (passed(model), type_parameters(model));
     let declared = parameters(&args, |of| quote!(&[#of]), |of| quote!(&mut [#of]));
     let (workspace_parameter, workspace) = if has_scratch(model) {
         (quote!(workspace: &mut [u8]), quote!(Argument::slice_mut(workspace)))
@@ -93,18 +122,23 @@ fn host_methods(model: &Model<'_>) -> TokenStream {
         }
 
         /// Selects a plan, checks its guards and the buffers' lengths, and runs it.
-        pub fn run(&self, key: Key, #declared #workspace_parameter) -> Result<Origin, Error> { #body }
+        pub fn run #types (&self, key: Key, #declared #workspace_parameter) -> Result<Origin, Error> { #body }
     }
 }
 
 fn gpu_methods(model: &Model<'_>) -> TokenStream {
-    let args = passed(model);
+    let (args, types) = (passed(model), type_parameters(model));
     let typed = parameters(&args, |of| quote!(&impl Input<D, #of>), |of| quote!(&mut impl Output<D, #of>));
     let raw = parameters(&args, |of| quote!(DeviceSlice<'_, #of>), |of| quote!(DeviceSliceMut<'_, #of>));
     // Each `_loan` lives to the end of the function, shadowed or not.
-    let loans = args.iter().flatten().filter_map(|Passed { name, access, .. }| {
+    let loans = args.iter().flatten().filter_map(|Passed { name, access, optional, .. }| {
         let lend = if (*access)? == Access::Read { quote!(lend) } else { quote!(lend_mut) };
-        Some(quote!(let (#name, _loan) = #name.#lend(stream);))
+        let loan = if *optional {
+            quote!(#name.map(|it| it.#lend(stream)).unzip())
+        } else {
+            quote!(#name.#lend(stream))
+        };
+        Some(quote!(let (#name, _loan) = #loan;))
     });
     let (workspace_parameter, workspace) = if has_scratch(model) {
         (
@@ -125,14 +159,14 @@ fn gpu_methods(model: &Model<'_>) -> TokenStream {
         }
 
         /// Selects a plan, checks its guards and the buffers' lengths, and queues it on the stream.
-        pub fn run(&self, stream: &D::Stream, key: Key, #typed #workspace_parameter) -> Result<Origin, Error> {
+        pub fn run #types (&self, stream: &D::Stream, key: Key, #typed #workspace_parameter) -> Result<Origin, Error> {
             #(#loans)*
             #workspace
             self.run_raw(D::raw_stream(stream), key, #(#names,)* workspace)
         }
 
         /// As `run`, for the raw pointers and stream of any CUDA binding.
-        pub fn run_raw(&self, stream: RawStream<'_>, key: Key, #raw workspace: DeviceSliceMut<'_, u8>) -> Result<Origin, Error> {
+        pub fn run_raw #types (&self, stream: RawStream<'_>, key: Key, #raw workspace: DeviceSliceMut<'_, u8>) -> Result<Origin, Error> {
             #body
         }
     }
@@ -156,6 +190,14 @@ pub fn launcher(model: &Model<'_>) -> TokenStream {
         )
     };
     let ((declared, scalars), allow) = (model.call.passed(model.on_gpu), allowances());
+    let layout = model.call.layouts.as_ref().map(|_| {
+        quote! {
+            /// How the caller must lay its data out on this device.
+            pub fn layout(&self) -> super::pretune_table::Layout {
+                super::pretune_table::layout(&self.0.device())
+            }
+        }
+    });
     quote! {
         #[allow(unused_imports, unreachable_pub)]
         pub use self::pretune_launcher::Table;
@@ -172,6 +214,7 @@ pub fn launcher(model: &Model<'_>) -> TokenStream {
 
             impl #generics #table {
                 #methods
+                #layout
 
                 /// The plan that well-aligned buffers and an ample workspace would get now.
                 pub fn plan(&self, key: Key, #(#declared),*) -> Result<(&'static Plan, Origin), Error> {

@@ -9,7 +9,9 @@
 //! That writes `transpose.rs`, after the op, into `OUT_DIR`. The crate depends on `pretune`, and says
 //! `mod transpose { include!(concat!(env!("OUT_DIR"), "/transpose.rs")); }`.
 
+mod args;
 mod call;
+mod cases;
 mod config;
 mod formula;
 mod launcher;

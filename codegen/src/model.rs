@@ -1,11 +1,11 @@
 //! One op's results, joined across files and checked against each other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use pretune::Device;
 use pretune_schema::results::{DeviceResults, Entry, Format, follow_link, kernel_folder};
-use pretune_schema::{Diagnostic, Results, Signature};
+use pretune_schema::{Diagnostic, Key, Results, Signature, Value};
 
 use crate::call::CallType;
 
@@ -57,7 +57,7 @@ impl<'a> Model<'a> {
         let sections: Vec<_> = located.iter().map(|&(_, section)| section).collect();
         let mut devices: Vec<Device> = sections.iter().map(|section| section.device).collect();
         devices.dedup();
-        let (on_gpu, signature) = (matches!(first.device, Device::Cuda(_)), first.signature());
+        let (on_gpu, signature) = (matches!(first.device, Device::Cuda(_)), joined_signature(&sections));
         let (op, call) = (inputs[0].results.op.as_str(), CallType::new(&signature, &sections));
         let (entries, kernels, copies) = Default::default();
         let mut model =
@@ -71,10 +71,15 @@ impl<'a> Model<'a> {
                     "give the two ops different names",
                 ));
             }
-            if section.signature() != model.signature {
+            if section.signature().essence() != model.signature.essence() {
                 let message =
                     format!("`{op}` had other arguments on {} than on {}", section.name, first.name);
                 return Err(Diagnostic::new(path, message, "tune the present spec on both"));
+            }
+            let twin = model.sections.iter().find(|other| other.device == section.device);
+            if twin.is_some_and(|twin| twin.chosen_layout() != section.chosen_layout()) {
+                let message = format!("{} has another layout in another of the files", section.name);
+                return Err(Diagnostic::new(path, message, "tune all shapes into one file"));
             }
             model.add_entries(path, section)?;
             model.add_kernels(path, section, may_link.then(|| link(path, folder)).flatten())?;
@@ -85,11 +90,21 @@ impl<'a> Model<'a> {
         Ok(model)
     }
 
+    /// A key as `Key::fields` gives it.
+    fn fields_of(&self, key: &Key) -> Vec<u64> {
+        let field = |(name, value): (&pretune_schema::Text, &Value)| match value {
+            Value::Int(size) => size.cast_unsigned(),
+            word => {
+                self.signature.kinds.get(name).map_or(0, |words| words.partition_point(|it| it < word) as u64)
+            }
+        };
+        key.iter().map(field).collect()
+    }
+
     fn add_entries(&mut self, path: &Path, section: &'a DeviceResults) -> Result<(), Diagnostic> {
         let device = self.devices.partition_point(|device| *device < section.device);
         for entry in &section.entries {
-            let earlier =
-                self.entries.insert((device, entry.key.values().copied().collect()), (section, entry));
+            let earlier = self.entries.insert((device, self.fields_of(&entry.key)), (section, entry));
             if earlier.is_some_and(|(_, earlier)| earlier != entry) {
                 let message = format!("{} on {} is also in another of the files", entry.key, section.name);
                 return Err(Diagnostic::new(path, message, "pass only one of the two"));
@@ -119,6 +134,15 @@ impl<'a> Model<'a> {
         }
         Ok(())
     }
+}
+
+/// The first section's signature, with the words that any section has, in sorted order.
+fn joined_signature(sections: &[&DeviceResults]) -> Signature {
+    let mut signature = sections[0].signature();
+    let words =
+        |field| BTreeSet::from_iter(sections.iter().filter_map(|it| it.kinds.get(field)).flatten().cloned());
+    signature.kinds = sections[0].kinds.names().map(|field| (field, Vec::from_iter(words(field)))).collect();
+    signature
 }
 
 /// The way to the results' kernels from a folder in or below their own.

@@ -11,7 +11,7 @@ use crate::model::Model;
 use crate::names::Names;
 use crate::page::doc;
 
-pub fn literal(value: &Value) -> TokenStream {
+fn literal(value: &Value) -> TokenStream {
     match value {
         Value::Word(word) => quote!(#word),
         other => other.to_string().parse().unwrap_or_default(),
@@ -27,16 +27,70 @@ enum FieldType {
     Word,
 }
 
-struct Variant {
-    name: Ident,
-    fields: Vec<(Ident, FieldType)>,
+/// The fields of a struct or a variant that holds parameters.
+pub struct Fields {
+    /// Each with its parameter's name.
+    fields: Vec<(String, Ident, FieldType)>,
+    unsigned: bool,
+}
+
+impl Fields {
+    pub fn new(params: &Params, unsigned: bool) -> Self {
+        let mut scope = Names::default();
+        Self {
+            fields: params
+                .names()
+                .map(|name| (name.into(), scope.lowercase(name), FieldType::Bool))
+                .collect(),
+            unsigned,
+        }
+    }
+
+    /// Makes the types hold these values too.
+    pub fn widen(&mut self, params: &Params) {
+        for ((_, _, of), value) in self.fields.iter_mut().zip(params.values()) {
+            *of = (*of).max(match value {
+                Value::Bool(_) => FieldType::Bool,
+                Value::Int(_) => FieldType::Int,
+                Value::Float(_) => FieldType::Float,
+                Value::Word(_) => FieldType::Word,
+            });
+        }
+    }
+
+    pub fn declaration(&self, public: bool) -> TokenStream {
+        let fields = self.fields.iter().map(|(param, field, of)| {
+            let of = match of {
+                FieldType::Bool => quote!(bool),
+                FieldType::Int if self.unsigned => quote!(usize),
+                FieldType::Int => quote!(i64),
+                FieldType::Float => quote!(f64),
+                FieldType::Word => quote!(&'static str),
+            };
+            let (doc, visibility) = (doc(&format!("`{param}` in the kernel.")), public.then(|| quote!(pub)));
+            quote!(#doc #visibility #field: #of)
+        });
+        quote!(#(#fields),*)
+    }
+
+    pub fn values(&self, params: &Params) -> TokenStream {
+        let fields = self.fields.iter().zip(params.values()).map(|((_, field, of), value)| {
+            let value = match (of, value.number()) {
+                (FieldType::Word, _) => literal(&Value::Word(value.to_string())),
+                (FieldType::Float, Some(number)) => float(number.to_f64()),
+                (FieldType::Int, Some(number)) => literal(&number.into()),
+                _ => literal(value),
+            };
+            quote!(#field: #value)
+        });
+        quote!(#(#fields),*)
+    }
 }
 
 /// A struct for an op with one source, and otherwise an enum.
 pub struct ParamsType {
     /// By a source's name and the names of its parameters.
-    variants: BTreeMap<(String, Vec<String>), Variant>,
-    on_gpu: bool,
+    variants: BTreeMap<(String, Vec<String>), (Ident, Fields)>,
 }
 
 fn variant_key(source: &str, params: &Params) -> (String, Vec<String>) {
@@ -46,7 +100,8 @@ fn variant_key(source: &str, params: &Params) -> (String, Vec<String>) {
 impl ParamsType {
     pub fn new(model: &Model<'_>) -> Self {
         let sources = model.sections.iter().flat_map(|section| &section.sources);
-        let defaults = sources.map(|source| (&source.recipe.name, &source.recipe.default));
+        let defaults =
+            sources.flat_map(|source| source.defaults.iter().map(|it| (&source.recipe.name, &it.params)));
         let kept = model
             .entries
             .values()
@@ -54,42 +109,17 @@ impl ParamsType {
             .map(|plan| (&plan.source, &plan.params));
         let (mut variants, mut names) = (BTreeMap::new(), Names::default());
         for (source, params) in defaults.chain(kept) {
-            let variant = variants.entry(variant_key(source, params)).or_insert_with(|| {
-                let mut scope = Names::default();
-                Variant {
-                    name: names.camel_case(source),
-                    fields: params.names().map(|name| (scope.lowercase(name), FieldType::Bool)).collect(),
-                }
-            });
-            for ((_, of), value) in variant.fields.iter_mut().zip(params.values()) {
-                *of = (*of).max(match value {
-                    Value::Bool(_) => FieldType::Bool,
-                    Value::Int(_) => FieldType::Int,
-                    Value::Float(_) => FieldType::Float,
-                    Value::Word(_) => FieldType::Word,
-                });
-            }
+            let new = || (names.camel_case(source), Fields::new(params, !model.on_gpu));
+            variants.entry(variant_key(source, params)).or_insert_with(new).1.widen(params);
         }
-        Self { variants, on_gpu: model.on_gpu }
+        Self { variants }
     }
 
     pub fn declaration(&self) -> TokenStream {
         let is_struct = self.variants.len() == 1;
-        let variants = self.variants.iter().map(|((source, params), Variant { name, fields })| {
-            let fields = params.iter().zip(fields).map(|(param, (field, of))| {
-                let of = match of {
-                    FieldType::Bool => quote!(bool),
-                    FieldType::Int if self.on_gpu => quote!(i64),
-                    FieldType::Int => quote!(usize),
-                    FieldType::Float => quote!(f64),
-                    FieldType::Word => quote!(&'static str),
-                };
-                let (doc, visibility) =
-                    (doc(&format!("`{param}` in the kernel.")), is_struct.then(|| quote!(pub)));
-                quote!(#doc #visibility #field: #of)
-            });
-            let doc = doc(&format!("Those of `{source}`."));
-            if is_struct { quote!(#(#fields),*) } else { quote!(#doc #name { #(#fields),* }) }
+        let variants = self.variants.iter().map(|((source, _), (name, fields))| {
+            let (doc, fields) = (doc(&format!("Those of `{source}`.")), fields.declaration(is_struct));
+            if is_struct { fields } else { quote!(#doc #name { #fields }) }
         });
         let keyword = if is_struct { quote!(struct) } else { quote!(enum) };
         quote! {
@@ -100,17 +130,8 @@ impl ParamsType {
     }
 
     pub fn value(&self, source: &str, params: &Params) -> TokenStream {
-        let Variant { name, fields } = &self.variants[&variant_key(source, params)];
-        let fields = fields.iter().zip(params.values()).map(|((field, of), value)| {
-            let value = match (of, value.number()) {
-                (FieldType::Word, _) => literal(&Value::Word(value.to_string())),
-                (FieldType::Float, Some(number)) => float(number.to_f64()),
-                (FieldType::Int, Some(number)) => literal(&number.into()),
-                _ => literal(value),
-            };
-            quote!(#field: #value)
-        });
-        let variant = (self.variants.len() > 1).then(|| quote!(::#name));
-        quote!(Params #variant { #(#fields),* })
+        let (name, fields) = &self.variants[&variant_key(source, params)];
+        let (variant, fields) = ((self.variants.len() > 1).then(|| quote!(::#name)), fields.values(params));
+        quote!(Params #variant { #fields })
     }
 }

@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, HashMap};
 
 use pretune::cuda::Target;
 use pretune::signature::Access;
-use pretune_schema::expr::{Binary, Node};
+use pretune_schema::expr::Node;
 use pretune_schema::results::{Choice, Format};
-use pretune_schema::{Arg, Buffer, Expr, Params, Scalar, Scratch, Value, plan_id};
+use pretune_schema::{Arg, Buffer, Expr, Guard, Packed, Params, Scalar, Scratch, Value, plan_id, rust_item};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
 
 use crate::formula::Compiler;
 use crate::model::{Embedded, Model};
-use crate::names::{Names, rust_type};
+use crate::names::{rust_type, type_tag};
 use crate::page::{Page, doc, number};
-use crate::params::{ParamsType, literal};
+use crate::params::ParamsType;
 
 /// Items that are written once however many plans use them.
 #[derive(Default)]
@@ -65,32 +65,39 @@ pub struct Writer<'a> {
 
 impl Writer<'_> {
     fn compiler(&self) -> Compiler<'_> {
-        Compiler(&self.model.call.fields)
+        self.model.call.compiler()
     }
 
     /// A `Plan { … }`.
     pub fn plan(&mut self, choice: Choice<'_>, params: &ParamsType) -> syn::Result<TokenStream> {
         let (id, launch) = (plan_id(&choice.source.recipe.name, choice.params), self.launch(choice)?);
-        let guards: Vec<Ident> =
-            choice.source.recipe.guards(choice.params).map(|guard| self.guard(&guard)).collect();
+        let guards = self.guards(choice);
         let params = params.value(&choice.source.recipe.name, choice.params);
-        Ok(quote!(Plan { id: #id, params: #params, guards: &[#(#guards),*], launch: #launch }))
+        Ok(quote!(Plan { id: #id, params: #params, guards: #guards, launch: #launch }))
     }
 
-    /// A `Launch { … }`.
-    pub fn launch(&mut self, choice: Choice<'_>) -> syn::Result<TokenStream> {
+    /// A `Reference { … }`.
+    pub fn reference(&mut self, choice: Choice<'_>) -> syn::Result<TokenStream> {
+        let (launch, guards) = (self.launch(choice)?, self.guards(choice));
+        Ok(quote!(Reference { guards: #guards, launch: #launch }))
+    }
+
+    fn launch(&mut self, choice: Choice<'_>) -> syn::Result<TokenStream> {
         let code = if self.model.on_gpu { self.cuda_kernel(choice)? } else { self.rust_kernel(choice)? };
         let geometry = self.geometry(choice);
-        let sizes = choice.source.recipe.invocation.scratch(&self.model.signature);
-        let scratch: Vec<Ident> =
-            sizes.into_iter().map(|(element, len)| self.scratch(element, len, choice.params)).collect();
-        Ok(quote!(Launch { code: &#code, geometry: #geometry, scratch: &[#(#scratch),*] }))
+        let supplies = choice.source.recipe.invocation.supplies(&self.model.signature);
+        let supplies: Vec<Ident> =
+            supplies.map(|(place, arg)| self.supply(place, arg, choice.params)).collect();
+        Ok(quote!(Launch { code: &#code, geometry: #geometry, supplies: &[#(#supplies),*] }))
     }
 
-    fn guard(&mut self, guard: &Node) -> Ident {
-        let (text, holds) = (guard.to_string(), self.compiler().condition(guard));
-        let definition = |name: &Ident| quote!(const #name: Guard<Call> = Guard { text: #text, holds: |call| Some(#holds) };);
-        self.shared.intern("GUARD", text.clone(), definition)
+    fn guards(&mut self, choice: Choice<'_>) -> TokenStream {
+        let names = choice.guards().map(|Guard { node, selects }| {
+            let (text, holds) = (node.to_string(), self.compiler().condition(&node));
+            let value = quote!(Guard { text: #text, holds: |call| Some(#holds), selects: #selects });
+            self.shared.intern("GUARD", value.to_string(), |name| quote!(const #name: Guard<Call> = #value;))
+        });
+        quote!(&[#(#names),*])
     }
 
     fn geometry(&mut self, Choice { source, params, .. }: Choice<'_>) -> TokenStream {
@@ -101,49 +108,84 @@ impl Writer<'_> {
         let size = |expr: Option<&Expr>, otherwise| {
             expr.map_or(Node::Value(Value::Int(otherwise)), |expr| expr.root().specialise(params))
         };
-        let [grid, block] =
-            [&invocation.grid, &invocation.block].map(|sizes| [0, 1, 2].map(|axis| size(sizes.get(axis), 1)));
+        let [grid, block, cluster] = [&invocation.grid, &invocation.block, &invocation.cluster]
+            .map(|sizes| [0, 1, 2].map(|axis| size(sizes.get(axis), 1)));
         let [x, y, z] = &grid;
         let text = format!("A grid of `{x}` by `{y}` by `{z}`.");
-        let [grid, block] = [grid, block].map(|sizes| sizes.map(|node| self.compiler().size(&node)));
+        let [grid, block, cluster] =
+            [grid, block, cluster].map(|sizes| sizes.map(|node| self.compiler().size(&node)));
         let shared = self.compiler().size(&size(invocation.shared.as_ref(), 0));
+        let clusters = (!invocation.cluster.is_empty()).then(|| quote!(?.in_clusters([#(#cluster),*])));
+        let cooperative = invocation.cooperative.then(|| quote!(.map(Geometry::cooperatively)));
         let body = quote! {
             let grid = [#(#grid),*];
-            Geometry::new(grid, [#(#block),*], #shared)
+            Geometry::new(grid, [#(#block),*], #shared) #clusters #cooperative
         };
         let name = self.shared.formula("geometry", &text, quote!(Geometry), body);
         quote!(#name)
     }
 
-    fn scratch(&mut self, element: usize, len: Option<&Expr>, params: &Params) -> Ident {
-        let len = len.map_or(Node::Value(Value::Int(0)), |len| len.root().clone());
-        let bytes =
-            Node::Binary(Binary::Multiply, len.into(), Node::Value(Value::Int(element as i64)).into())
-                .specialise(params);
-        let value = self.compiler().size(&bytes);
-        self.shared.formula("scratch", &format!("`{bytes}` bytes."), quote!(i64), quote!(Some(#value)))
+    fn supply(&mut self, place: usize, arg: &Arg, params: &Params) -> Ident {
+        let compiler = self.compiler();
+        let (text, value) = match arg {
+            Arg::Scratch(Scratch { name, of, len, zeroed, .. }) => {
+                let len = len.root().specialise(params);
+                let (of, size) = (compiler.typed(of, params, &type_tag), compiler.size(&len));
+                (format!("`{name}` has `{len}` elements."), quote!(Supplied::scratch(#of, #size, #zeroed)))
+            }
+            Arg::Scalar(Scalar { name, of, value: Some(value), .. }) => {
+                let value = value.root().specialise(params);
+                let (of, number) = (compiler.typed(of, params, &type_tag), compiler.number(&value));
+                (format!("`{name}` is `{value}`."), quote!(Supplied::scalar(#of, #number)))
+            }
+            _ => (String::new(), quote!(None)),
+        };
+        let (doc, place) = (doc(&text), number(place));
+        let value = quote!(Supply { place: #place, value: |call| #value });
+        self.shared.intern(
+            "SUPPLY",
+            value.to_string(),
+            |name| quote!(#doc const #name: Supply<Call> = #value;),
+        )
     }
 
-    fn cuda_kernel(&mut self, Choice { source, kernel, .. }: Choice<'_>) -> syn::Result<Ident> {
+    fn cuda_kernel(&mut self, Choice { source, params, kernel, .. }: Choice<'_>) -> syn::Result<Ident> {
         let (invocation, signature) = (&source.recipe.invocation, &self.model.signature);
         let Embedded::Path(path) = &self.model.kernels[kernel.file.as_str()] else {
             return Err(wrong_kind());
         };
         let (format, arch) = match kernel.format {
             Format::Cuda(Target::Cubin(arch)) => (quote!(Cubin), number(arch)),
+            Format::Cuda(Target::Specific(arch)) => (quote!(Specific), number(arch)),
             Format::Cuda(Target::Ptx(arch)) => (quote!(Ptx), number(arch)),
             _ => return Err(wrong_kind()),
         };
         let symbol = &kernel.symbol;
-        let parameters = invocation.parameters(signature).into_iter().map(number);
+        let parameters = invocation.packed(signature, params).map_err(invalid)?.into_iter().map(
+            |Packed { bytes, fields, .. }| {
+                let (bytes, (places, offsets)): (_, (Vec<_>, Vec<_>)) = (
+                    number(bytes),
+                    fields.into_iter().map(|(place, offset)| (number(place), number(offset))).unzip(),
+                );
+                quote!(Parameter { bytes: #bytes, fields: &[#((#places, #offsets)),*] })
+            },
+        );
+        let parameters = quote!(&[#(#parameters),*]);
+        let parameters = self.shared.intern(
+            "PARAMETERS",
+            parameters.to_string(),
+            |name| quote!(const #name: &[Parameter<'static>] = #parameters;),
+        );
+        let [major, minor] = <[u32; 2]>::from(kernel.oldest_driver.unwrap_or_default()).map(number);
         let (constants, places) =
             (&kernel.constants, invocation.constant_places(signature).into_iter().map(number));
         let value = quote! {
             Kernel {
                 image: include_bytes!(#path),
                 target: Target::#format(#arch),
+                oldest_driver: (#major, #minor),
                 symbol: #symbol,
-                parameters: &[#(#parameters),*],
+                parameters: #parameters,
                 constants: &[#((#constants, #places)),*],
             }
         };
@@ -162,10 +204,12 @@ impl Writer<'_> {
         // With its brackets balanced, the text cannot reach outside its module.
         text.parse::<TokenStream>()?;
         let function: syn::Path = syn::parse_str(&kernel.symbol)?;
-        let constants = params.iter().map(|(name, value)| {
-            let (name, value) = (Names::default().verbatim(name), literal(value));
-            quote!(const #name: usize = #value;)
-        });
+        let signature = &self.model.signature;
+        let constants = signature
+            .defined(params)
+            .iter()
+            .map(|(name, value)| rust_item(name, value).parse())
+            .collect::<Result<Vec<TokenStream>, _>>()?;
         let module = self.shared.intern("kernel", format!("{} {params}", kernel.file), |name| {
             let text = self.page.verbatim(text.clone());
             quote! {
@@ -175,20 +219,39 @@ impl Writer<'_> {
             }
         });
 
-        let args = source.recipe.invocation.parameters(&self.model.signature).into_iter().map(|place| {
-            let (take, of) = match self.model.signature.args[place] {
-                Arg::Buffer(Buffer { of, access: Access::Read, .. }) => (quote!(slice), of),
-                Arg::Buffer(Buffer { of, .. }) | Arg::Scratch(Scratch { of, .. }) => (quote!(slice_mut), of),
-                Arg::Scalar(Scalar { of, .. }) => (quote!(scalar), of),
+        let argument = |place: usize| {
+            let arg = &signature.args[place];
+            let take = match arg {
+                Arg::Buffer(Buffer { access: Access::Read, .. }) => quote!(slice),
+                Arg::Scalar(_) => quote!(scalar),
+                _ => quote!(slice_mut),
             };
+            let of = arg.of().ok_or_else(wrong_kind)?.resolve(params).map_err(invalid)?;
             let (of, place) = (rust_type(of.on_host()), number(place));
-            quote!(args.#take::<#of>(#place)?)
-        });
+            let taken = quote!(args.#take::<#of>(#place)?);
+            Ok(match arg {
+                Arg::Buffer(Buffer { optional: true, .. }) => {
+                    quote!(if args.is_present(#place) { Some(#taken) } else { None })
+                }
+                _ => taken,
+            })
+        };
+        let args = source
+            .recipe
+            .invocation
+            .leaves(signature)
+            .into_iter()
+            .map(argument)
+            .collect::<syn::Result<Vec<_>>>()?;
         let value = quote!(Function(|mut args| { #module::#function(#(#args),*); Some(()) }));
         Ok(self.shared.intern("KERNEL", value.to_string(), |name| quote!(static #name: Function = #value;)))
     }
 }
 
+fn invalid(message: String) -> syn::Error {
+    syn::Error::new(proc_macro2::Span::call_site(), message)
+}
+
 fn wrong_kind() -> syn::Error {
-    syn::Error::new(proc_macro2::Span::call_site(), "a kernel is not for the kind of device that names it")
+    invalid("a kernel is not for the kind of device that names it".into())
 }

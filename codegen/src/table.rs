@@ -4,14 +4,15 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write;
 
 use pretune::Device;
+use pretune::cuda::Target;
+use pretune_schema::Diagnostic;
 use pretune_schema::results::{self, Choice, Format, Reference};
-use pretune_schema::{Arg, Buffer, Diagnostic, Fill, Scalar, Scratch};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
-use crate::formula::{Compiler, float};
+use crate::args::arg;
+use crate::cases::KindType;
 use crate::model::Model;
-use crate::names::type_tag;
 use crate::page::{Page, doc, number, one_line, printable};
 use crate::params::ParamsType;
 use crate::plans::{Shared, Writer};
@@ -48,7 +49,7 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
     let (listing, count) = (plans.listing()?, plans.rows.len());
     let mut writer = plans.writer;
     let references =
-        references(model).map(|choice| writer.launch(choice)).collect::<syn::Result<Vec<_>>>()?;
+        references(model).map(|choice| writer.reference(choice)).collect::<syn::Result<Vec<_>>>()?;
     let args: Vec<TokenStream> =
         model.signature.args.iter().map(|it| arg(model, it, &mut writer.shared)).collect();
     let shared = writer.shared.into_items();
@@ -61,7 +62,7 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
         (
             quote!(Kernel<'static>),
             quote!(
-                use ::pretune::cuda::{Kernel, Target};
+                use ::pretune::cuda::{Kernel, Parameter, Target};
             ),
         )
     } else {
@@ -82,16 +83,35 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
     let devices_doc = doc(&format!("The devices that were tuned: `{}`.", names.join("`, `")));
     let (defaults, salt) = (defaults.into_iter().map(number), number(salt));
     let plans = (0..count).map(|place| format_ident!("PLAN_{place}"));
+    let (needs, kinds) = (needs(model), model.call.kinds.iter().map(KindType::declaration));
+    let has_kinds = !model.call.kinds.is_empty();
+    let kinds_import = has_kinds.then(|| {
+        quote!(
+            use super::pretune_kinds as kinds;
+        )
+    });
+    let kinds = has_kinds.then(|| {
+        quote! {
+            #[allow(unused_imports, unreachable_pub)]
+            pub use self::pretune_kinds::*;
+
+            #allow
+            mod pretune_kinds { #(#kinds)* }
+        }
+    });
     Ok(quote! {
-        #[allow(unused_imports, unreachable_pub)]
+    #kinds
+
+    #[allow(unused_imports, unreachable_pub)]
         pub use self::pretune_table::*;
 
         #allow
         mod pretune_table {
             use ::pretune::arith::{self, Number};
-            use ::pretune::signature::{Access, Arg, Buffer, Fill, Tolerance};
-            use ::pretune::{Cpu, CpuArch, Device, Entry, Geometry, Gpu, Guard, Launch, Type, phf};
+            use ::pretune::signature::{Access, Arg, Buffer, Fill, StandIn, Tolerance, Written};
+            use ::pretune::{Cpu, CpuArch, Device, Entry, Geometry, Gpu, Guard, Launch, Reference, Supplied, Supply, Type, phf};
             #code_imports
+            #kinds_import
 
             #types
             #params
@@ -117,6 +137,8 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
             #devices_doc
             pub const DEVICES: &[Device] = &[#(#devices),*];
 
+            #needs
+
             /// All that is known of the op.
             pub static TABLE: ::pretune::Table<Op> = ::pretune::Table {
                 name: #name,
@@ -136,6 +158,35 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
             #shared
         }
     })
+}
+
+/// The constants that say what a deployment must provide.
+fn needs(model: &Model<'_>) -> TokenStream {
+    let workspace =
+        number(model.sections.iter().map(|section| section.largest_workspace()).max().unwrap_or(0));
+    let kernels = || model.sections.iter().flat_map(|section| section.kernels.values());
+    let newest = |ptx: bool| {
+        let of_that_form =
+            kernels().filter(|kernel| matches!(kernel.format, Format::Cuda(Target::Ptx(_))) == ptx);
+        of_that_form.filter_map(|kernel| kernel.oldest_driver).max()
+    };
+    let driver = newest(false).map(|(major, minor)| {
+        let ptx = newest(true).map(|(major, minor)| {
+            doc(&format!("A GPU that has to compile the default's PTX needs {major}.{minor}."))
+        });
+        let [major, minor] = [major, minor].map(number);
+        quote! {
+            /// The oldest CUDA whose driver loads all the machine code here.
+            #ptx
+            pub const OLDEST_DRIVER: (u32, u32) = (#major, #minor);
+        }
+    });
+    quote! {
+        /// A workspace that serves every plan of every tuned key, given the sample scalars.
+        pub const MAX_WORKSPACE_BYTES: usize = #workspace;
+
+        #driver
+    }
 }
 
 struct Row {
@@ -159,7 +210,7 @@ impl Plans<'_> {
         let identity = (
             std::ptr::from_ref(choice.source).addr(),
             std::ptr::from_ref(choice.kernel).addr(),
-            choice.params.to_string(),
+            format!("{} {:?}", choice.params, choice.when.map(pretune_schema::Expr::text)),
         );
         if let Some(&place) = self.places.get(&identity) {
             return Ok(place);
@@ -237,7 +288,8 @@ fn references<'a>(model: &'a Model<'a>) -> impl Iterator<Item = Choice<'a>> {
     });
     let mut seen = BTreeSet::new();
     kernels.flatten().filter(move |choice| {
-        (choice.kernel.format != Format::Rust) == model.on_gpu && seen.insert(&choice.kernel.file)
+        (choice.kernel.format != Format::Rust) == model.on_gpu
+            && seen.insert((&choice.kernel.file, choice.params))
     })
 }
 
@@ -253,56 +305,5 @@ fn device(device: &Device) -> TokenStream {
             quote!(Device::Cpu(Cpu { arch: CpuArch::#arch, features: #features }))
         }
         _ => quote!(compile_error!("this device needs a newer pretune-codegen")),
-    }
-}
-
-fn arg(model: &Model<'_>, arg: &Arg, shared: &mut Shared) -> TokenStream {
-    let (name, compiler) = (arg.name().as_str(), Compiler(&model.call.fields));
-    let evaluate = |expr: &pretune_schema::Expr| compiler.number(&expr.root().specialise(&()));
-    match arg {
-        Arg::Scratch(Scratch { of, zeroed, .. }) => {
-            let of = type_tag(*of);
-            quote!(Arg::Scratch { name: #name, of: #of, zeroed: #zeroed })
-        }
-        Arg::Scalar(Scalar { of, value, .. }) => {
-            let of = type_tag(*of);
-            match value.as_ref().map(evaluate) {
-                Some(value) => quote!(Arg::Derived { name: #name, of: #of, value: |call| Some(#value) }),
-                None => quote!(Arg::Passed { name: #name, of: #of }),
-            }
-        }
-        Arg::Buffer(buffer @ Buffer { of, len, access, fill, .. }) => {
-            let size = compiler.size(&len.root().specialise(&()));
-            let len = shared.formula(
-                "len",
-                &format!("`{}` elements.", len.root()),
-                quote!(i64),
-                quote!(Some(#size)),
-            );
-            let fill = match fill {
-                Fill::Random => Some(quote!(Fill::Random)),
-                Fill::Constant(value) => Some(evaluate(value)).map(|value| quote!(Fill::Constant(#value))),
-                Fill::Range(low, high) => {
-                    Some([low, high].map(evaluate)).map(|[low, high]| quote!(Fill::Range(#low, #high)))
-                }
-                _ => None,
-            };
-            let fill = fill.map_or(quote!(None), |fill| quote!(Some(|call| Some(#fill))));
-            let tolerance = buffer.effective_tolerance();
-            let (relative, absolute) = (float(tolerance.relative), float(tolerance.absolute));
-            let (of, access) = (type_tag(*of), format_ident!("{access:?}"));
-            let cold = model.entries.values().any(|(_, entry)| entry.measured.cold.contains(&buffer.name));
-            quote! {
-                Arg::Buffer(Buffer {
-                    name: #name,
-                    of: #of,
-                    access: Access::#access,
-                    len: #len,
-                    fill: #fill,
-                    tolerance: Tolerance { relative: #relative, absolute: #absolute },
-                    cold: #cold,
-                })
-            }
-        }
     }
 }

@@ -13,10 +13,16 @@
 mod backend;
 mod buffers;
 mod gpu;
+mod launch;
 mod library;
+#[cfg(feature = "nvrtc")]
+mod locate;
 mod module;
 #[cfg(feature = "nvrtc")]
+pub mod nvcc;
+#[cfg(feature = "nvrtc")]
 pub mod nvrtc;
+mod parameters;
 
 #[cfg(feature = "measure")]
 pub use backend::GpuBackend;

@@ -19,6 +19,20 @@ pub fn driver() -> Result<&'static Library> {
     library.as_ref().ok_or_else(|| DriverError::new(DriverErrorKind::Unavailable, missing()))
 }
 
+/// A function that older drivers lack, and that cudarc therefore binds only for some versions.
+///
+/// # Safety
+/// `F` must be its signature in `cuda.h`.
+pub unsafe fn optional<F: Copy>(name: &str) -> Option<F> {
+    // SAFETY: the caller's promise, and the library is never closed.
+    unsafe { driver().ok()?.get::<F>(name) }.ok().map(|function| *function)
+}
+
+/// The error that makes a handle try its next plan.
+pub fn unsupported(message: impl Into<String>) -> DriverError {
+    DriverError::new(DriverErrorKind::Unsupported, message)
+}
+
 /// Turns a code into an error that says what was being done.
 #[inline]
 pub fn check(code: CUresult, doing: &str) -> Result {
@@ -37,7 +51,7 @@ pub fn error(code: CUresult, doing: &str) -> DriverError {
     let kind = match code as u32 {
         2 => DriverErrorKind::OutOfMemory,
         34 | 35 | 46 | 100 | 101 | 802..=804 => DriverErrorKind::Unavailable,
-        200 | 209 | 218 | 221..=223 | 701 => DriverErrorKind::Unsupported,
+        200 | 209 | 218 | 221..=223 | 701 | 720 | 912 => DriverErrorKind::Unsupported,
         700 | 702 | 710 | 714..=719 => DriverErrorKind::Fault,
         _ => DriverErrorKind::Other,
     };

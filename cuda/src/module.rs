@@ -1,17 +1,18 @@
 //! Loading an image and launching its kernel.
 
-use std::ffi::{CString, c_void};
+use std::ffi::CString;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute};
-use pretune::cuda::Kernel;
+use pretune::cuda::{Kernel, Parameter};
 use pretune::driver::{Argument, RawStream};
-use pretune::signature::MAX_ARGS;
+
 use pretune::{DriverError, DriverErrorKind, Geometry};
 
-use crate::Gpu;
-use crate::library::{self, Result, check, outside_capture, query};
+use crate::library::{Result, check, outside_capture, query, unsupported};
+use crate::parameters::Parameters;
+use crate::{Gpu, launch};
 
 /// An image within a context.
 pub(crate) struct Module {
@@ -61,10 +62,6 @@ fn c_string(symbol: &str) -> Result<CString> {
     CString::new(symbol).map_err(|error| DriverError::new(DriverErrorKind::Other, error.to_string()))
 }
 
-fn unsupported(message: String) -> DriverError {
-    DriverError::new(DriverErrorKind::Unsupported, message)
-}
-
 /// A `__constant__` variable, and the place of the buffer that is copied into it.
 struct Constant {
     address: u64,
@@ -76,9 +73,7 @@ struct Constant {
 pub struct LoadedKernel {
     module: Arc<Module>,
     function: sys::CUfunction,
-    parameters: Box<[usize]>,
-    /// As the kernel declares them. Drivers before CUDA 12.4 cannot tell.
-    parameter_sizes: Option<Box<[usize]>>,
+    parameters: Parameters,
     constants: Box<[Constant]>,
     max_threads: u32,
     max_shared_bytes: u32,
@@ -93,8 +88,16 @@ impl LoadedKernel {
     /// Loads a kernel into the GPU's context, which must be current.
     ///
     /// # Errors
-    /// Of the kind [`DriverErrorKind::Unsupported`], if this GPU or driver cannot run the image.
+    /// Of the kind [`DriverErrorKind::Unsupported`], if this GPU or driver cannot run the image, or
+    /// the kernel's parameters have other sizes than those given.
     pub fn new(gpu: &Gpu, kernel: &Kernel<'_>) -> Result<Self> {
+        let (present, needed) = (gpu.cuda_version()?, kernel.oldest_driver);
+        if present < needed {
+            return Err(unsupported(format!(
+                "`{}` needs a driver for CUDA {}.{}, but this one is for {}.{}; upgrade it, or tune with an older compiler",
+                kernel.symbol, needed.0, needed.1, present.0, present.1
+            )));
+        }
         outside_capture(|| {
             Self::within(Module::new(gpu, kernel.image)?, kernel.symbol, kernel.parameters, kernel.constants)
         })
@@ -103,7 +106,7 @@ impl LoadedKernel {
     pub(crate) fn within(
         module: Arc<Module>,
         symbol: &str,
-        parameters: &[usize],
+        parameters: &[Parameter<'_>],
         constants: &[(&str, usize)],
     ) -> Result<Self> {
         let (name, doing) = (c_string(symbol)?, &format!("loading `{symbol}`"));
@@ -122,13 +125,15 @@ impl LoadedKernel {
         // SAFETY: the function is live.
         check(unsafe { sys::cuFuncSetAttribute(function, which, max_shared) }, doing)?;
 
+        if module.gpu.identity().arch >= launch::FIRST_WITH_CLUSTERS {
+            launch::allow_large_clusters(function);
+        }
         let constant = |&(symbol, place)| {
             module.global(symbol).map(|(address, capacity)| Constant { address, capacity, place })
         };
         Ok(Self {
             function,
-            parameters: parameters.into(),
-            parameter_sizes: parameter_sizes(function),
+            parameters: Parameters::new(function, parameters)?,
             constants: constants.iter().map(constant).collect::<Result<_>>()?,
             max_threads: attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?.cast_unsigned(),
             max_shared_bytes: max_shared.cast_unsigned(),
@@ -155,28 +160,10 @@ impl LoadedKernel {
             };
             check(code, "copying into constant memory")?;
         }
-        let mut pointers = [null_mut::<c_void>(); MAX_ARGS];
-        for (pointer, &place) in pointers.iter_mut().zip(&self.parameters) {
-            *pointer = std::ptr::from_ref(args[place].bits()).cast_mut().cast();
-        }
-        let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = geometry;
-        // SAFETY: each pointer leads to a word that holds its parameter; the rest is the caller's promise.
-        let code = unsafe {
-            sys::cuLaunchKernel(
-                self.function,
-                gx,
-                gy,
-                gz,
-                bx,
-                by,
-                bz,
-                shared_bytes,
-                stream,
-                pointers.as_mut_ptr(),
-                null_mut(),
-            )
-        };
-        check(code, "launching a kernel")
+        self.parameters.pack(args, |pointers| {
+            // SAFETY: each pointer leads to its parameter; the rest is the caller's promise.
+            unsafe { launch::queue(self.function, geometry, pointers, stream) }
+        })
     }
 
     fn admit(&self, geometry: Geometry, args: &[Argument<'_>]) -> Result {
@@ -193,17 +180,7 @@ impl LoadedKernel {
                 "{shared} bytes of dynamic shared memory, but this GPU leaves it {most}"
             )));
         }
-        let given =
-            || self.parameters.iter().map(|&place| args.get(place).map_or(0, Argument::parameter_size));
-        if given().any(|size| size == 0)
-            || self.parameter_sizes.as_ref().is_some_and(|sizes| !given().eq(sizes.iter().copied()))
-        {
-            return Err(unsupported(format!(
-                "the kernel takes parameters of {:?} bytes, but the spec's `args` have {:?}",
-                self.parameter_sizes.as_deref().unwrap_or_default(),
-                Vec::from_iter(given())
-            )));
-        }
+        launch::admit(self.function, geometry, self.module.gpu.identity())?;
         match self
             .constants
             .iter()
@@ -215,16 +192,4 @@ impl LoadedKernel {
             None => Ok(()),
         }
     }
-}
-
-fn parameter_sizes(function: sys::CUfunction) -> Option<Box<[usize]>> {
-    type GetParamInfo = unsafe extern "C" fn(sys::CUfunction, usize, *mut usize, *mut usize) -> u32;
-    // SAFETY: this is the function's signature in `cuda.h`.
-    let get = unsafe { library::driver().ok()?.get::<GetParamInfo>("cuFuncGetParamInfo") }.ok()?;
-    let size = |index| {
-        let (mut offset, mut size) = (0, 0);
-        // SAFETY: the pointers are valid for the call, which fails past the last parameter.
-        (unsafe { get(function, index, &raw mut offset, &raw mut size) } == 0).then_some(size)
-    };
-    Some((0..=MAX_ARGS).map_while(size).collect())
 }

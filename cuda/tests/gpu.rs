@@ -1,7 +1,7 @@
 //! The GPU's backend and launcher, held against the CPU's backend.
 
 use pretune::arith::Number;
-use pretune::cuda::{Kernel, Target};
+use pretune::cuda::{Kernel, Parameter, Target};
 use pretune::driver::{Argument, RawStream};
 use pretune::gpu::GpuDriver;
 use pretune::measure::{Allowance, Backend, Distribution, HostBackend, Laboratory, Mismatches, Survey};
@@ -55,7 +55,12 @@ fn gpu_kernels_fill_and_judge_as_the_cpu_does() {
     }
 }
 
-fn load(gpu: &Gpu, text: &str) -> LoadedKernel {
+fn load(
+    gpu: &Gpu,
+    text: &str,
+    bytes: usize,
+    oldest_driver: (u32, u32),
+) -> Result<LoadedKernel, pretune::DriverError> {
     let target = Target::Cubin(gpu.identity().arch);
     let unit = Unit { name: "k.cu", text, options: &[], symbols: &["k".into()], target };
     let compiled = Nvrtc::find(gpu.cuda_version().unwrap().0).unwrap().compile(&unit).unwrap();
@@ -63,30 +68,35 @@ fn load(gpu: &Gpu, text: &str) -> LoadedKernel {
         image: &compiled.image,
         target,
         symbol: &compiled.symbols[0],
-        parameters: &[0],
+        oldest_driver,
+        parameters: &[Parameter { bytes, fields: &[(0, 0)] }],
         constants: &[],
     };
-    LoadedKernel::new(gpu, &kernel).unwrap()
+    LoadedKernel::new(gpu, &kernel)
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_launches_that_cannot_work_are_refused_before_the_driver_sees_them() {
     let gpu = Gpu::new(&open_context(0).unwrap()).unwrap();
-    let kernel = load(&gpu, "__global__ void __launch_bounds__(64) k(int n) {}");
+    let text = "__global__ void __launch_bounds__(64) k(int n) {}";
+    let kernel = load(&gpu, text, 4, (11, 0)).unwrap();
     // SAFETY: the kernel touches no memory.
-    let launch = |geometry, arg| unsafe { kernel.launch(geometry, &[arg], RawStream::DEFAULT) };
-    launch(Geometry { shared_bytes: 60_000, ..Geometry::SERIAL }, Argument::scalar(1_i32)).unwrap();
-    for (geometry, arg, expected) in [
-        (Geometry { block: [128, 1, 1], ..Geometry::SERIAL }, Argument::scalar(1_i32), "allow 64"),
-        (Geometry { shared_bytes: 1 << 20, ..Geometry::SERIAL }, Argument::scalar(1_i32), "shared memory"),
-        (Geometry::SERIAL, Argument::scalar(1_i64), "parameters of [4] bytes"),
+    let launch =
+        |geometry| unsafe { kernel.launch(geometry, &[Argument::scalar(1_i32)], RawStream::DEFAULT) };
+    let geometry = |blocks, threads, shared| Geometry::new([blocks, 1, 1], [threads, 1, 1], shared).unwrap();
+    launch(geometry(1, 1, 60_000)).unwrap();
+    for (outcome, expected) in [
+        (launch(geometry(1, 128, 0)), "allow 64"),
+        (launch(geometry(1, 1, 1 << 20)), "shared memory"),
+        (launch(geometry(1 << 20, 1, 0).cooperatively()), "can run at once"),
+        (load(&gpu, text, 8, (11, 0)).map(drop), "parameters of [4] bytes"),
+        (load(&gpu, text, 4, (99, 0)).map(drop), "needs a driver for CUDA 99.0"),
     ] {
-        let error = launch(geometry, arg).unwrap_err();
+        let error = outcome.unwrap_err();
         assert!(error.kind == DriverErrorKind::Unsupported && error.message.contains(expected), "{error}");
     }
-    let elsewhere =
-        std::thread::scope(|scope| scope.spawn(|| launch(Geometry::SERIAL, Argument::scalar(1_i32))).join());
+    let elsewhere = std::thread::scope(|scope| scope.spawn(|| launch(Geometry::SERIAL)).join());
     assert!(elsewhere.unwrap().unwrap_err().message.contains("not current"));
 }
 

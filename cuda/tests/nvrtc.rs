@@ -43,3 +43,28 @@ fn nvrtc_still_makes_the_checked_in_bench_kernels() {
     }
     assert!(std::fs::read_to_string(path).unwrap().replace("\r\n", "\n") == ptx, "bench.ptx is out of date");
 }
+
+#[test]
+#[ignore = "needs nvcc and a C++ compiler"]
+fn nvcc_takes_host_headers_and_gives_only_the_wanted_kernel() {
+    let text = "#include <cmath>\n#include <stdint.h>\nnamespace ops { __constant__ float factor[4];
+        template <class T> __global__ void wanted(T* out) { *out = std::sqrt(factor[0]); } }
+        extern \"C\" __global__ void neighbour(uint8_t* out) { *out = 1; }";
+    let (nvcc, folder) = (pretune_cuda::nvcc::Nvcc::find(u32::MAX).unwrap(), tempfile::tempdir().unwrap());
+    let symbols = &["ops::wanted<float>".into(), "&ops::factor".into()];
+    let compile = |text, target| {
+        nvcc.compile(&Unit { name: "k.cu", text, options: &[], symbols, target }, folder.path())
+    };
+    let cubin = compile(text, Target::Specific(90)).unwrap();
+    assert_eq!(cubin.symbols, ["_ZN3ops6wantedIfEEvPT_", "_ZN3ops6factorE"]);
+    let image = String::from_utf8_lossy(&cubin.image);
+    assert!(
+        image.starts_with("\x7fELF")
+            && image.contains(".text._ZN3ops6wanted")
+            && !image.contains(".text.neighbour")
+    );
+    let ptx = String::from_utf8(compile(text, Target::Ptx(80)).unwrap().image).unwrap();
+    assert!(ptx.contains(".target sm_80") && !ptx.contains("pretune"));
+    let log = compile("\nint x = y;", Target::Cubin(80)).unwrap_err();
+    assert!(log.starts_with("k.cu(2): error"), "{log}");
+}

@@ -7,11 +7,12 @@ pub use self::pretune_table::*;
 #[allow(clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
 mod pretune_table {
     use ::pretune::arith::{self, Number};
-    use ::pretune::signature::{Access, Arg, Buffer, Fill, Tolerance};
+    use ::pretune::signature::{Access, Arg, Buffer, Fill, StandIn, Tolerance, Written};
     use ::pretune::{
-        Cpu, CpuArch, Device, Entry, Geometry, Gpu, Guard, Launch, Type, phf,
+        Cpu, CpuArch, Device, Entry, Geometry, Gpu, Guard, Launch, Reference, Supplied,
+        Supply, Type, phf,
     };
-    use ::pretune::cuda::{Kernel, Target};
+    use ::pretune::cuda::{Kernel, Parameter, Target};
 
     /// One problem of the op.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,7 +45,7 @@ mod pretune_table {
     }
 
     impl Call {
-        /// A call with well-aligned buffers, unless a value needs over 63 bits.
+        /// A call with buffers as they were in tuning, unless a value needs over 63 bits.
         pub fn new(device: &Device, key: Key) -> Option<Self> {
             Some(Self {
                 rows: key.rows.try_into().ok()?,
@@ -104,42 +105,57 @@ mod pretune_table {
         }),
     ];
 
+    /// A workspace that serves every plan of every tuned key, given the sample scalars.
+    pub const MAX_WORKSPACE_BYTES: usize = 0;
+
+    /// The oldest CUDA whose driver loads all the machine code here.
+    /// A GPU that has to compile the default's PTX needs 13.0.
+    pub const OLDEST_DRIVER: (u32, u32) = (13, 0);
+
     /// All that is known of the op.
     pub static TABLE: ::pretune::Table<Op> = ::pretune::Table {
         name: "transpose",
         args: &[
             Arg::Buffer(Buffer {
                 name: "out",
-                of: Type::F32,
+                of: |call| Some(Type::F32),
                 access: Access::Write,
                 len: len_0,
-                fill: Some(|call| Some(Fill::Random)),
-                tolerance: Tolerance {
-                    relative: 0.0001,
-                    absolute: 1.2e-38,
-                },
-                cold: false,
+                optional: false,
+                stand_in: Some(|call| Some(StandIn {
+                    fill: Fill::Random,
+                    tolerance: Tolerance {
+                        relative: 0.0001,
+                        absolute: 1.2e-38,
+                    },
+                    written: None,
+                    cold: false,
+                })),
             }),
             Arg::Buffer(Buffer {
                 name: "input",
-                of: Type::F32,
+                of: |call| Some(Type::F32),
                 access: Access::Read,
                 len: len_0,
-                fill: Some(|call| Some(Fill::Random)),
-                tolerance: Tolerance {
-                    relative: 0.0001,
-                    absolute: 1.2e-38,
-                },
-                cold: false,
+                optional: false,
+                stand_in: Some(|call| Some(StandIn {
+                    fill: Fill::Random,
+                    tolerance: Tolerance {
+                        relative: 0.0001,
+                        absolute: 1.2e-38,
+                    },
+                    written: None,
+                    cold: false,
+                })),
             }),
             Arg::Derived {
                 name: "rows",
-                of: Type::I32,
+                of: |call| Some(Type::I32),
                 value: |call| Some(Number::Int(call.rows)),
             },
             Arg::Derived {
                 name: "cols",
-                of: Type::I32,
+                of: |call| Some(Type::I32),
                 value: |call| Some(Number::Int(call.cols)),
             },
         ],
@@ -195,15 +211,21 @@ mod pretune_table {
         ],
         defaults: &[0, 1],
         references: &[
-            Launch {
-                code: &KERNEL_47,
-                geometry: geometry_23,
-                scratch: &[],
+            Reference {
+                guards: &[],
+                launch: Launch {
+                    code: &KERNEL_47,
+                    geometry: geometry_23,
+                    supplies: &[],
+                },
             },
-            Launch {
-                code: &KERNEL_48,
-                geometry: geometry_23,
-                scratch: &[],
+            Reference {
+                guards: &[],
+                launch: Launch {
+                    code: &KERNEL_48,
+                    geometry: geometry_23,
+                    supplies: &[],
+                },
             },
         ],
         entries: ENTRIES,
@@ -212,99 +234,99 @@ mod pretune_table {
     };
 
     /// The default.
-    const PLAN_0: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_0, geometry: geometry_0, scratch: &[] } };
+    const PLAN_0: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_0, geometry: geometry_0, supplies: &[] } };
     /// The default.
-    const PLAN_1: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_1, geometry: geometry_0, scratch: &[] } };
+    const PLAN_1: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_1, geometry: geometry_0, supplies: &[] } };
     /// Wins 1 key, at up to 1.05 times the default's speed.
-    const PLAN_2: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_2, geometry: geometry_1, scratch: &[] } };
+    const PLAN_2: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_2, geometry: geometry_1, supplies: &[] } };
     /// Wins 1 key, at up to 1.05 times the default's speed.
-    const PLAN_3: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_3, geometry: geometry_1, scratch: &[] } };
+    const PLAN_3: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_3, geometry: geometry_1, supplies: &[] } };
     /// A runner-up.
-    const PLAN_4: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=128 VEC=4", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 128, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_4, geometry: geometry_2, scratch: &[] } };
+    const PLAN_4: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=128 VEC=4", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 128, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_4, geometry: geometry_2, supplies: &[] } };
     /// A runner-up.
-    const PLAN_5: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=128 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 128, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_5, geometry: geometry_2, scratch: &[] } };
+    const PLAN_5: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=128 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 128, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_5, geometry: geometry_2, supplies: &[] } };
     /// Wins 1 key, at up to 1.07 times the default's speed.
-    const PLAN_6: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_6, geometry: geometry_3, scratch: &[] } };
+    const PLAN_6: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_6, geometry: geometry_3, supplies: &[] } };
     /// A runner-up.
-    const PLAN_7: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_7, geometry: geometry_3, scratch: &[] } };
+    const PLAN_7: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_7, geometry: geometry_3, supplies: &[] } };
     /// A runner-up.
-    const PLAN_8: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: true, threads: 128, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_8, geometry: geometry_4, scratch: &[] } };
+    const PLAN_8: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: true, threads: 128, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_8, geometry: geometry_4, supplies: &[] } };
     /// A runner-up.
-    const PLAN_9: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: false, threads: 128, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_9, geometry: geometry_4, scratch: &[] } };
+    const PLAN_9: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: false, threads: 128, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_9, geometry: geometry_4, supplies: &[] } };
     /// Wins 1 key, at up to 1.06 times the default's speed.
-    const PLAN_10: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_10, geometry: geometry_1, scratch: &[] } };
+    const PLAN_10: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_10, geometry: geometry_1, supplies: &[] } };
     /// A runner-up.
-    const PLAN_11: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_11, geometry: geometry_1, scratch: &[] } };
+    const PLAN_11: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_11, geometry: geometry_1, supplies: &[] } };
     /// A runner-up.
-    const PLAN_12: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: false, threads: 512, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_12, geometry: geometry_5, scratch: &[] } };
+    const PLAN_12: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: false, threads: 512, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_12, geometry: geometry_5, supplies: &[] } };
     /// A runner-up.
-    const PLAN_13: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_13, geometry: geometry_5, scratch: &[] } };
+    const PLAN_13: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_13, geometry: geometry_5, supplies: &[] } };
     /// Wins 1 key, at up to 1.19 times the default's speed.
-    const PLAN_14: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_14, geometry: geometry_6, scratch: &[] } };
+    const PLAN_14: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_14, geometry: geometry_6, supplies: &[] } };
     /// Wins 1 key, at up to 1.28 times the default's speed.
-    const PLAN_15: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_15, geometry: geometry_7, scratch: &[] } };
+    const PLAN_15: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_15, geometry: geometry_7, supplies: &[] } };
     /// A runner-up.
-    const PLAN_16: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_16, geometry: geometry_8, scratch: &[] } };
+    const PLAN_16: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_16, geometry: geometry_8, supplies: &[] } };
     /// A runner-up.
-    const PLAN_17: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_17, geometry: geometry_9, scratch: &[] } };
+    const PLAN_17: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_17, geometry: geometry_9, supplies: &[] } };
     /// Wins 1 key, at up to 1.36 times the default's speed.
-    const PLAN_18: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_18, geometry: geometry_6, scratch: &[] } };
+    const PLAN_18: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_18, geometry: geometry_6, supplies: &[] } };
     /// A runner-up.
-    const PLAN_19: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 128, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_19, geometry: geometry_10, scratch: &[] } };
+    const PLAN_19: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 128, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_19, geometry: geometry_10, supplies: &[] } };
     /// A runner-up.
-    const PLAN_20: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=128 TILE_ROWS=16 VEC=2", params: Params { by_column: true, threads: 128, tile_cols: 128, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_20, geometry: geometry_11, scratch: &[] } };
+    const PLAN_20: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=128 TILE_ROWS=16 VEC=2", params: Params { by_column: true, threads: 128, tile_cols: 128, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_20, geometry: geometry_11, supplies: &[] } };
     /// Wins 2 keys, at up to 1.18 times the default's speed.
-    const PLAN_21: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_21, geometry: geometry_1, scratch: &[] } };
+    const PLAN_21: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_21, geometry: geometry_1, supplies: &[] } };
     /// A runner-up.
-    const PLAN_22: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_22, geometry: geometry_5, scratch: &[] } };
+    const PLAN_22: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_22, geometry: geometry_5, supplies: &[] } };
     /// Wins 1 key, at up to 1.15 times the default's speed.
-    const PLAN_23: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_23, geometry: geometry_1, scratch: &[] } };
+    const PLAN_23: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_23, geometry: geometry_1, supplies: &[] } };
     /// A runner-up.
-    const PLAN_24: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 128, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_24, geometry: geometry_12, scratch: &[] } };
+    const PLAN_24: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 128, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_24, geometry: geometry_12, supplies: &[] } };
     /// A runner-up.
-    const PLAN_25: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=128 VEC=4", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 128, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_25, geometry: geometry_13, scratch: &[] } };
+    const PLAN_25: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=128 VEC=4", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 128, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_25, geometry: geometry_13, supplies: &[] } };
     /// Wins 1 key, at up to 1.05 times the default's speed.
-    const PLAN_26: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=64 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 64, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_26, geometry: geometry_14, scratch: &[] } };
+    const PLAN_26: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=64 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 64, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_26, geometry: geometry_14, supplies: &[] } };
     /// A runner-up.
-    const PLAN_27: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_27, geometry: geometry_12, scratch: &[] } };
+    const PLAN_27: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_27, geometry: geometry_12, supplies: &[] } };
     /// A runner-up.
-    const PLAN_28: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=128 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 128, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_28, geometry: geometry_15, scratch: &[] } };
+    const PLAN_28: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=128 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 128, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_28, geometry: geometry_15, supplies: &[] } };
     /// A runner-up.
-    const PLAN_29: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=128 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 128, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_29, geometry: geometry_16, scratch: &[] } };
+    const PLAN_29: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=128 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 128, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_29, geometry: geometry_16, supplies: &[] } };
     /// Wins 1 key, at up to 1.04 times the default's speed.
-    const PLAN_30: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=128 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 128, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_30, geometry: geometry_17, scratch: &[] } };
+    const PLAN_30: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=128 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 128, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_30, geometry: geometry_17, supplies: &[] } };
     /// A runner-up.
-    const PLAN_31: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 512, tile_cols: 128, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_31, geometry: geometry_18, scratch: &[] } };
+    const PLAN_31: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 512, tile_cols: 128, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_31, geometry: geometry_18, supplies: &[] } };
     /// A runner-up.
-    const PLAN_32: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_32, geometry: geometry_19, scratch: &[] } };
+    const PLAN_32: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_32, geometry: geometry_19, supplies: &[] } };
     /// A runner-up.
-    const PLAN_33: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_33, geometry: geometry_20, scratch: &[] } };
+    const PLAN_33: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_33, geometry: geometry_20, supplies: &[] } };
     /// Wins 1 key, at up to 1.08 times the default's speed.
-    const PLAN_34: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_34, geometry: geometry_0, scratch: &[] } };
+    const PLAN_34: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_34, geometry: geometry_0, supplies: &[] } };
     /// A runner-up.
-    const PLAN_35: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_35, geometry: geometry_0, scratch: &[] } };
+    const PLAN_35: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_35, geometry: geometry_0, supplies: &[] } };
     /// A runner-up.
-    const PLAN_36: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_36, geometry: geometry_21, scratch: &[] } };
+    const PLAN_36: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_36, geometry: geometry_21, supplies: &[] } };
     /// A runner-up.
-    const PLAN_37: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_37, geometry: geometry_21, scratch: &[] } };
+    const PLAN_37: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_37, geometry: geometry_21, supplies: &[] } };
     /// Wins 1 key, at up to 1.04 times the default's speed.
-    const PLAN_38: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_38, geometry: geometry_8, scratch: &[] } };
+    const PLAN_38: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_38, geometry: geometry_8, supplies: &[] } };
     /// A runner-up.
-    const PLAN_39: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: true, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_39, geometry: geometry_8, scratch: &[] } };
+    const PLAN_39: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: true, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_39, geometry: geometry_8, supplies: &[] } };
     /// A runner-up.
-    const PLAN_40: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=128 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 128, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_40, geometry: geometry_22, scratch: &[] } };
+    const PLAN_40: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=128 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 128, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_40, geometry: geometry_22, supplies: &[] } };
     /// A runner-up.
-    const PLAN_41: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_41, geometry: geometry_6, scratch: &[] } };
+    const PLAN_41: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_41, geometry: geometry_6, supplies: &[] } };
     /// A runner-up.
-    const PLAN_42: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_42, geometry: geometry_7, scratch: &[] } };
+    const PLAN_42: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_42, geometry: geometry_7, supplies: &[] } };
     /// Wins 1 key, at up to 1.52 times the default's speed.
-    const PLAN_43: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 128, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_43, geometry: geometry_10, scratch: &[] } };
+    const PLAN_43: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 128, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_43, geometry: geometry_10, supplies: &[] } };
     /// A runner-up.
-    const PLAN_44: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_44, geometry: geometry_20, scratch: &[] } };
+    const PLAN_44: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_44, geometry: geometry_20, supplies: &[] } };
     /// Wins 3 keys, at up to 1.21 times the default's speed.
-    const PLAN_45: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_45, geometry: geometry_5, scratch: &[] } };
+    const PLAN_45: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_45, geometry: geometry_5, supplies: &[] } };
     /// A runner-up.
-    const PLAN_46: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=4", params: Params { by_column: true, threads: 512, tile_cols: 128, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_46, geometry: geometry_18, scratch: &[] } };
+    const PLAN_46: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=4", params: Params { by_column: true, threads: 512, tile_cols: 128, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_46, geometry: geometry_18, supplies: &[] } };
 
     #[rustfmt::skip]
     static ENTRIES: &[Entry] = &[
@@ -363,414 +385,486 @@ mod pretune_table {
     const GUARD_0: Guard<Call> = Guard {
         text: "rows % 2 == 0 and cols % 2 == 0",
         holds: |call| Some(call.rows.rem_euclid(2) == 0 && call.cols.rem_euclid(2) == 0),
+        selects: false,
     };
 
     const GUARD_1: Guard<Call> = Guard {
         text: "min(alignment(out), alignment(input)) >= 8",
         holds: |call| Some(call.alignment_out.min(call.alignment_input) >= 8),
+        selects: false,
     };
 
     const GUARD_2: Guard<Call> = Guard {
         text: "rows % 4 == 0 and cols % 4 == 0",
         holds: |call| Some(call.rows.rem_euclid(4) == 0 && call.cols.rem_euclid(4) == 0),
+        selects: false,
     };
 
     const GUARD_3: Guard<Call> = Guard {
         text: "min(alignment(out), alignment(input)) >= 16",
         holds: |call| Some(call.alignment_out.min(call.alignment_input) >= 16),
+        selects: false,
     };
 
     static KERNEL_0: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/995ff11782b8f22f.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_1: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/37461303e873b463.ptx"),
         target: Target::Ptx(75),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_2: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/897e8bf1fb2ecdaf.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_3: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/23f21d21eaca7895.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_4: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/d5e2bfdf08fae3b8.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_5: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/4168942b69c363fc.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_6: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/f4e5c58401b73027.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_7: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/b5fdbeb071c4b499.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_8: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/05298486730573df.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_9: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/86bcc6627a819573.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_10: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/d0f9779269e71609.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_11: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/6d483833db94ad7b.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_12: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/845317fda10cbdd0.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_13: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/7e94491c6e001ca2.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_14: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/9e38d9206c1ff817.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_15: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/cfab0fb0534f7cbf.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_16: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/787e26fe84f1395a.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_17: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/3817d1523ddab780.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_18: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/fb83700d950dd7da.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_19: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/2e6ab6a7a6a618cf.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_20: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/fe96436b258cab01.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_21: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/d1dd31dbed7ed586.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_22: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/285d04f84b315c68.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_23: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/eec742505f354b23.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_24: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/7f3868ca053fdadc.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_25: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/f1e4e0ac39019a84.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_26: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/6b3945aeb44529c6.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_27: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/ffde3cafad89e2d9.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_28: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/958d254d41ae2900.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_29: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/6dc10e075bbfb037.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_30: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/2ae2e3b39076f623.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_31: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/bc19fbe096c0cd10.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_32: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/a172a5bdd076251d.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_33: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/c20cfa57b25ba127.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_34: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/72cd0948fe4b590f.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_35: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/e4cee838ae67a4a6.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_36: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/fad453a690dfe2d1.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_37: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/9ca2a408b5b7c1aa.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_38: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/ae65fdf382de1de8.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_39: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/fdbb5599bef8f265.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_40: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/11c42a5c556be1ec.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_41: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/3b2f00eb1ea35f9d.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_42: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/14bbded69607d594.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_43: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/b25dc3dc911cc4af.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_44: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/d4877a2dddce4e5d.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_45: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/d3876497bb5fc9d6.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_46: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/0a5603d9f7d2f9eb.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_47: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/854ec99f085cf20a.cubin"),
         target: Target::Cubin(90),
+        oldest_driver: (13, 0),
         symbol: "_Z15transpose_plainPfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
 
     static KERNEL_48: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/eafa96881747d196.ptx"),
         target: Target::Ptx(75),
+        oldest_driver: (13, 0),
         symbol: "_Z15transpose_plainPfPKfii",
-        parameters: &[0, 1, 2, 3],
+        parameters: PARAMETERS_0,
         constants: &[],
     };
+
+    const PARAMETERS_0: &[Parameter<'static>] = &[
+        Parameter {
+            bytes: 8,
+            fields: &[(0, 0)],
+        },
+        Parameter {
+            bytes: 8,
+            fields: &[(1, 0)],
+        },
+        Parameter {
+            bytes: 4,
+            fields: &[(2, 0)],
+        },
+        Parameter {
+            bytes: 4,
+            fields: &[(3, 0)],
+        },
+    ];
 
     /// A grid of `ceil_div(rows, 32) * ceil_div(cols, 32)` by `1` by `1`.
     fn geometry_0(call: &Call) -> Option<Geometry> {

@@ -195,9 +195,14 @@ fn agrees_with_its_results(
     for section in &results.devices {
         assert!(section.entries.len() >= 8);
         for (entry, step) in section.entries.iter().flat_map(|entry| [(entry, 0), (entry, 1), (entry, 8)]) {
-            let key: pretune_schema::Key =
-                entry.key.iter().map(|(name, size)| (name.clone(), size + step)).collect();
-            let sizes: Vec<usize> = key.values().map(|&size| size as usize).collect();
+            let sizes: Vec<usize> =
+                entry.key.values().map(|size| size.to_string().parse::<usize>().unwrap() + step).collect();
+            let key = entry
+                .key
+                .names()
+                .zip(&sizes)
+                .map(|(name, &size)| (name, pretune_schema::Value::Int(size as i64)))
+                .collect();
             let (choice, origin) = results::choose(section, &defaults, &key).unwrap();
             let id = plan_id(&choice.source.recipe.name, choice.params);
             assert_eq!(origin, if step == 0 { Origin::Exact } else { Origin::Default });

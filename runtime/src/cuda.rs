@@ -8,8 +8,25 @@ use crate::{Code, Device};
 pub enum Target {
     /// Machine code, which also runs on later minor versions of the same generation.
     Cubin(u32),
+    /// Machine code that uses what only this very architecture has, as for `sm_90a`.
+    Specific(u32),
     /// PTX, which the driver compiles for this architecture or any later one.
     Ptx(u32),
+}
+
+impl Target {
+    /// Its architecture.
+    pub const fn arch(self) -> u32 {
+        let (Self::Cubin(arch) | Self::Specific(arch) | Self::Ptx(arch)) = self;
+        arch
+    }
+
+    /// The oldest driver that loads what a compiler of this version builds for it.
+    ///
+    /// Machine code loads on any driver of the same major version, but PTX needs one as new.
+    pub const fn oldest_driver(self, compiler: Version) -> Version {
+        if matches!(self, Self::Ptx(_)) { compiler } else { (compiler.0, 0) }
+    }
 }
 
 impl Code for Target {
@@ -17,9 +34,25 @@ impl Code for Target {
         let Device::Cuda(gpu) = device else { return false };
         match *self {
             Self::Cubin(arch) => arch / 10 == gpu.arch / 10 && arch <= gpu.arch,
+            Self::Specific(arch) => arch == gpu.arch,
             Self::Ptx(arch) => arch <= gpu.arch,
         }
     }
+}
+
+/// The most bytes that a kernel's parameters take together, on any GPU and driver.
+pub const MAX_PARAMETER_BYTES: usize = 4096;
+
+/// A version of CUDA, as its major and minor number. A driver is known by the newest that it supports.
+pub type Version = (u32, u32);
+
+/// A parameter of a kernel: one of the op's arguments, or a struct of several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parameter<'a> {
+    /// Its size.
+    pub bytes: usize,
+    /// The place of each argument in it, and the byte at which that starts.
+    pub fields: &'a [(usize, usize)],
 }
 
 /// A kernel within a cubin or PTX image.
@@ -29,10 +62,12 @@ pub struct Kernel<'a> {
     pub image: &'a [u8],
     /// What it was built for.
     pub target: Target,
+    /// The oldest driver that loads it.
+    pub oldest_driver: Version,
     /// The kernel's mangled name.
     pub symbol: &'a str,
-    /// For each of the kernel's parameters, the place of an argument of the op.
-    pub parameters: &'a [usize],
+    /// What it takes.
+    pub parameters: &'a [Parameter<'a>],
     /// `__constant__` variables, each with the place of the buffer that is copied into it.
     pub constants: &'a [(&'a str, usize)],
 }

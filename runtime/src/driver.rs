@@ -71,6 +71,7 @@ impl RawStream<'_> {
 #[repr(u8)]
 pub(crate) enum Kind {
     Scalar,
+    Absent,
     Host { writable: bool },
     Device { writable: bool },
 }
@@ -88,6 +89,9 @@ pub struct Argument<'a> {
 impl<'a> Argument<'a> {
     /// Holds the place of an argument that the handle supplies: a derived scalar, or scratch.
     pub const SUPPLIED: Self = Self::from_bits(Type::U8, 0);
+
+    /// An optional buffer that is left out. A CUDA kernel gets a null pointer.
+    pub const ABSENT: Self = Self::new(Kind::Absent, Type::U8, 0, 0);
 
     /// The caller answers for a buffer's address and length being valid for `'a`.
     pub(crate) const fn new(kind: Kind, of: Type, bits: u64, len: usize) -> Self {
@@ -139,6 +143,11 @@ impl<'a> Argument<'a> {
     /// A buffer's `alignment(…)` in an expression.
     pub fn alignment(&self) -> i64 {
         crate::arith::alignment(self.bits)
+    }
+
+    /// A buffer's `present(…)` in an expression.
+    pub fn is_present(&self) -> bool {
+        self.kind != Kind::Absent
     }
 
     pub(crate) fn is_writable(&self) -> bool {

@@ -66,6 +66,15 @@ impl Type {
         (self.to_integer(bits) == i128::from(whole)).then_some(bits)
     }
 
+    /// The inverse of [`Type::encode`], unless the value needs over 63 bits.
+    #[inline]
+    pub fn decode(self, bits: u64) -> Option<Number> {
+        if self.is_float() {
+            return Some(Number::Float(self.to_f64(bits)));
+        }
+        self.to_integer(bits).try_into().ok().map(Number::Int)
+    }
+
     /// The bits of the float nearest to `x`, for a floating-point type.
     #[inline]
     pub fn round(self, x: f64) -> u64 {

@@ -11,6 +11,8 @@ use crate::{Device, Type};
 pub enum Error {
     /// A buffer has fewer elements than the key needs.
     BufferTooShort { op: &'static str, buffer: &'static str, needed: usize, given: usize },
+    /// The key or the layout calls for another type than that of the argument.
+    WrongType { op: &'static str, argument: &'static str, needed: Type, given: Type },
     /// The key is so large that a length or a scalar does not fit its type.
     OutOfRange { op: &'static str, argument: &'static str, of: Type },
     /// Neither a tuned plan nor the default is legal for the call.
@@ -28,6 +30,9 @@ impl fmt::Display for Error {
         match self {
             Self::BufferTooShort { op, buffer, needed, given } => {
                 write!(f, "{op}: `{buffer}` has {given} elements, but this key needs {needed}")
+            }
+            Self::WrongType { op, argument, needed, given } => {
+                write!(f, "{op}: `{argument}` is of {given:?}, but this key needs {needed:?}")
             }
             Self::OutOfRange { op, argument, of } => {
                 write!(f, "{op}: for this key, `{argument}` is out of range for {of:?}")

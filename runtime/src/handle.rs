@@ -3,11 +3,9 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::arguments::{aligned, complete, supply};
 use crate::driver::{Argument, Driver, RawStream};
-use crate::signature::{Access, Arg};
-use crate::{
-    Code, Device, DriverError, DriverErrorKind, Error, Launch, Op, Origin, Plan, Table, Type, ladder,
-};
+use crate::{Code, Device, DriverError, DriverErrorKind, Error, Op, Origin, Plan, Table, Unmet, ladder};
 
 /// What is known of a key that the table lacks.
 #[derive(Clone, Default)]
@@ -39,6 +37,23 @@ pub(crate) struct Request<'a, O: Op> {
 
 /// A plan's code once it was first used. An error says that the device will never run it.
 type Lazy<T> = OnceLock<Result<T, DriverError>>;
+
+/// Why no plan has answered so far.
+struct Refusal {
+    error: Error,
+    /// Whether the error is that of a plan which was built for such calls.
+    is_apt: bool,
+}
+
+impl Refusal {
+    /// That a build for `f64` is not for `f32` says nothing once the build for `f32` has refused.
+    fn note<O: Op>(&mut self, op: &'static str, plan: &Plan<O>, unmet: Unmet) {
+        if !(unmet.selects && self.is_apt) {
+            let error = Error::NoLegalPlan { op, plan: plan.id, guard: unmet.text };
+            *self = Self { error, is_apt: !unmet.selects };
+        }
+    }
+}
 
 /// A [`Table`] on one device. The generated `Table` type wraps it, and derefs to it.
 ///
@@ -111,10 +126,10 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
             let plan = &self.table.plans[place];
             match plan.admit(call, usize::MAX) {
                 Ok(_) => return Ok((plan, origin)),
-                Err(guard) => refusal = self.illegal(plan, guard),
+                Err(unmet) => refusal.note(self.table.name, plan, unmet),
             }
         }
-        Err(refusal)
+        Err(refusal.error)
     }
 
     /// Runs a call with the first legal plan.
@@ -131,8 +146,8 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         workspace: Argument<'_>,
         stream: RawStream<'_>,
     ) -> Result<Origin, Error> {
-        let writes_anything = self.complete(call, args)?;
-        let workspace = aligned::<O>(workspace);
+        let writes_anything = complete(self.table, call, args)?;
+        let workspace = aligned(workspace);
         let mut refusal = self.no_default();
         for place in self.exact(key) {
             if self.attempt(place, call, args, &workspace, stream, &mut refusal)? {
@@ -154,46 +169,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
                 return Ok(origin);
             }
         }
-        Err(refusal)
-    }
-
-    /// Trims the buffers to the key and supplies the derived scalars. Says if any output is left.
-    fn complete(&self, call: &O::Call, args: &mut [Argument<'_>]) -> Result<bool, Error> {
-        let op = self.table.name;
-        if args.len() != self.table.args.len() {
-            return Err(Error::Mismatch { op });
-        }
-        let mut writes_anything = false;
-        for (arg, given) in self.table.args.iter().zip(args) {
-            match *arg {
-                Arg::Buffer(ref buffer) => {
-                    let written = buffer.access != Access::Read;
-                    if given.of.on_host() != buffer.of.on_host() || (written && !given.is_writable()) {
-                        return Err(Error::Mismatch { op });
-                    }
-                    let needed = (buffer.len)(call).and_then(|len| len.try_into().ok());
-                    let needed =
-                        needed.ok_or(Error::OutOfRange { op, argument: buffer.name, of: Type::Usize })?;
-                    if given.len < needed {
-                        return Err(Error::BufferTooShort {
-                            op,
-                            buffer: buffer.name,
-                            needed,
-                            given: given.len,
-                        });
-                    }
-                    given.len = needed;
-                    writes_anything |= written && needed > 0;
-                }
-                Arg::Derived { name, of, value } => {
-                    let bits = value(call).and_then(|value| of.encode(value));
-                    let bits = bits.ok_or(Error::OutOfRange { op, argument: name, of })?;
-                    *given = Argument::from_bits(of, bits);
-                }
-                Arg::Passed { .. } | Arg::Scratch { .. } => {}
-            }
-        }
-        Ok(writes_anything)
+        Err(refusal.error)
     }
 
     /// Launches a plan and says so, or leaves the reason why it may not run in `refusal`.
@@ -204,60 +180,33 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         args: &mut [Argument<'_>],
         workspace: &Argument<'_>,
         stream: RawStream<'_>,
-        refusal: &mut Error,
+        refusal: &mut Refusal,
     ) -> Result<bool, Error> {
         let plan = &self.table.plans[place];
         let geometry = match plan.admit(call, workspace.bytes()) {
             Ok(geometry) => geometry,
-            Err(guard) => {
-                *refusal = self.illegal(plan, guard);
+            Err(unmet) => {
+                refusal.note(self.table.name, plan, unmet);
                 return Ok(false);
             }
         };
         let launched = self.load(place).and_then(|code| {
-            self.carve(&plan.launch, call, args, workspace, stream)?;
+            supply(&self.driver, &plan.launch, call, args, workspace, stream)?;
             // SAFETY: the lengths and guards hold, and under those the plan was verified.
             unsafe { self.driver.launch(code, geometry, args, stream) }
         });
         // Scratch borrows the workspace, which `args` may outlive.
-        for (_, scratch) in
-            self.table.args.iter().zip(args).filter(|(arg, _)| matches!(arg, Arg::Scratch { .. }))
-        {
-            *scratch = Argument::SUPPLIED;
+        for supply in plan.launch.supplies {
+            args[supply.place] = Argument::SUPPLIED;
         }
         match launched {
             Ok(()) => Ok(true),
             Err(error) if error.kind == DriverErrorKind::Unsupported => {
-                *refusal = error.into();
+                *refusal = Refusal { error: error.into(), is_apt: true };
                 Ok(false)
             }
             Err(error) => Err(error.into()),
         }
-    }
-
-    /// Gives each scratch argument its part of a workspace that the plan has admitted.
-    fn carve(
-        &self,
-        launch: &Launch<O>,
-        call: &O::Call,
-        args: &mut [Argument<'_>],
-        workspace: &Argument<'_>,
-        stream: RawStream<'_>,
-    ) -> Result<(), DriverError> {
-        let mut sizes = launch.scratch_bytes(call).flatten();
-        let mut offset = 0;
-        for (arg, given) in self.table.args.iter().zip(args) {
-            let Arg::Scratch { of, zeroed, .. } = *arg else { continue };
-            let bytes = sizes.next().unwrap_or(0);
-            let address = if bytes == 0 { of.size() as u64 } else { workspace.bits + offset as u64 };
-            *given = Argument::new(workspace.kind, of, address, bytes / of.size());
-            offset = (offset + bytes).next_multiple_of(Launch::<O>::SCRATCH_ALIGNMENT);
-            if zeroed && bytes > 0 {
-                // SAFETY: this is a part of the caller's workspace.
-                unsafe { self.driver.zero(given, stream) }?;
-            }
-        }
-        Ok(())
     }
 
     pub(crate) fn load(&self, place: usize) -> Result<&D::Loaded, DriverError> {
@@ -273,18 +222,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         outcome.as_ref().map_err(Clone::clone)
     }
 
-    fn no_default(&self) -> Error {
-        Error::NoDefault { op: self.table.name, device: self.device }
+    fn no_default(&self) -> Refusal {
+        Refusal { error: Error::NoDefault { op: self.table.name, device: self.device }, is_apt: false }
     }
-
-    fn illegal(&self, plan: &Plan<O>, guard: &'static str) -> Error {
-        Error::NoLegalPlan { op: self.table.name, plan: plan.id, guard }
-    }
-}
-
-/// The part of a workspace that starts at an aligned address.
-fn aligned<O: Op>(workspace: Argument<'_>) -> Argument<'_> {
-    let skipped = workspace.bits.wrapping_neg() as usize % Launch::<O>::SCRATCH_ALIGNMENT;
-    let bytes = if workspace.is_writable() { workspace.bytes().saturating_sub(skipped) } else { 0 };
-    Argument::new(workspace.kind, Type::U8, workspace.bits.wrapping_add(skipped as u64), bytes)
 }

@@ -26,15 +26,20 @@ impl Code for Function {
 #[derive(Debug)]
 pub struct Args<'a> {
     args: &'a [Argument<'a>],
-    taken: u64,
+    taken: u128,
 }
 
 impl<'a> Args<'a> {
     fn take<T: Element>(&mut self, place: usize) -> Option<&'a Argument<'a>> {
-        let bit = 1_u64.checked_shl(place.try_into().ok()?)?;
+        let bit = 1_u128.checked_shl(place.try_into().ok()?)?;
         let fresh = self.taken & bit == 0;
         self.taken |= bit;
         self.args.get(place).filter(|arg| fresh && arg.of.on_host() == T::TYPE)
+    }
+
+    /// Whether the caller passed an optional buffer.
+    pub fn is_present(&self, place: usize) -> bool {
+        self.args.get(place).is_some_and(Argument::is_present)
     }
 
     /// A scalar.

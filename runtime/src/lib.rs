@@ -21,10 +21,13 @@ pub mod arith;
 pub mod cuda;
 mod device;
 mod element;
+mod geometry;
 mod plan;
 pub mod signature;
 mod table;
 
+#[cfg(feature = "std")]
+mod arguments;
 #[cfg(feature = "std")]
 pub mod driver;
 #[cfg(feature = "std")]
@@ -44,11 +47,12 @@ pub use device::{Cpu, CpuArch, Device, Gpu};
 pub use element::{Bf16, Element, F16, Type};
 #[cfg(feature = "std")]
 pub use error::{DriverError, DriverErrorKind, Error};
+pub use geometry::Geometry;
 #[cfg(feature = "std")]
 pub use handle::Handle;
 #[cfg(feature = "live")]
 pub use live::LiveTuner;
 #[doc(hidden)]
 pub use phf;
-pub use plan::{Code, Formula, Geometry, Guard, Launch, Op, Plan};
-pub use table::{Entry, Origin, Table, fingerprint, ladder};
+pub use plan::{Code, Formula, Guard, Launch, Op, Plan, Supplied, Supply, Unmet, workspace_bytes};
+pub use table::{Entry, Origin, Reference, Table, fingerprint, ladder};

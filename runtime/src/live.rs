@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::driver::{Argument, Driver};
 use crate::handle::{Fallback, Found, Request};
 use crate::measure::{self, Backend, Bench, Contestant, Laboratory, Method, Operand, Reference, race};
-use crate::signature::Arg;
+use crate::signature::{Arg, StandIn};
 use crate::{Code, Handle, Launch, Op};
 
 /// The bounds of the live tuner.
@@ -84,7 +84,11 @@ fn tune<O: Op, D: Laboratory<Code = O::Code>>(
 ) -> Option<Found> {
     let deadline = Instant::now().checked_add(bounds.time_per_key);
     let (table, driver, call) = (handle.table, &handle.driver, request.call);
-    let reference = table.references.iter().find(|launch| launch.code.runs_on(&handle.device()))?;
+    let suits = |reference: &&crate::Reference<O>| {
+        reference.launch.code.runs_on(&handle.device())
+            && reference.guards.iter().all(|guard| (guard.holds)(call) == Some(true))
+    };
+    let reference = &table.references.iter().find(suits)?.launch;
     let reference_code = driver.load(reference.code).ok()?;
     let method = Method::default();
 
@@ -102,7 +106,7 @@ fn tune<O: Op, D: Laboratory<Code = O::Code>>(
     let mut field: Vec<(usize, Contestant<'_, D::Backend>, f64)> = Vec::new();
     let mut default_failed = false;
     for place in default.into_iter().chain(others) {
-        // A plan may be embedded as machine code and again as PTX.
+        // A plan may be embedded as machine code, as PTX and as a default.
         if field.iter().any(|entrant| table.plans[entrant.0].id == table.plans[place].id) {
             continue;
         }
@@ -132,17 +136,24 @@ fn tune<O: Op, D: Laboratory<Code = O::Code>>(
 fn operands<O: Op>(args: &[Arg<O::Call>], request: &Request<'_, O>) -> Option<Vec<Operand>> {
     let operand = |(arg, given): (&Arg<O::Call>, &Argument<'_>)| {
         Some(match *arg {
-            Arg::Buffer(ref buffer) => Operand::Buffer(measure::Buffer {
-                name: buffer.name.into(),
-                of: buffer.of,
-                len: given.elements(),
-                access: buffer.access,
-                contents: measure::Contents::Generated(buffer.fill?(request.call)?),
-                tolerance: buffer.tolerance,
-                cold: buffer.cold,
-            }),
-            Arg::Passed { of, .. } | Arg::Derived { of, .. } => Operand::Scalar { of, bits: *given.bits() },
-            Arg::Scratch { name, of, zeroed } => Operand::Scratch { name: name.into(), of, zeroed },
+            _ if !given.is_present() => Operand::Absent,
+            Arg::Buffer(ref buffer) => {
+                let StandIn { fill, tolerance, written, cold } = buffer.stand_in?(request.call)?;
+                Operand::Buffer(measure::Buffer {
+                    name: buffer.name.into(),
+                    of: (buffer.of)(request.call)?,
+                    len: given.elements(),
+                    access: buffer.access,
+                    contents: measure::Contents::Generated(fill),
+                    tolerance,
+                    written,
+                    cold,
+                })
+            }
+            Arg::Passed { of, .. } | Arg::Derived { of, .. } => {
+                Operand::Scalar { of: of(request.call)?, bits: *given.bits() }
+            }
+            Arg::Supplied { name } => Operand::Supplied { name: name.into() },
         })
     };
     args.iter().zip(request.args).map(operand).collect()
@@ -157,8 +168,9 @@ fn enter<'a, O: Op, D: Driver, B: Backend>(
     call: &O::Call,
 ) -> Option<Contestant<'a, B>> {
     let geometry = (launch.geometry)(call)?;
-    let scratch: Vec<usize> = launch.scratch_bytes(call).collect::<Option<_>>()?;
+    let supplied = launch.supplies.iter().map(|supply| Some((supply.place, (supply.value)(call)?)));
+    let supplied: Vec<_> = supplied.collect::<Option<_>>()?;
     // SAFETY: the bench's buffers have the lengths of this call, for which the guards hold.
     let run = move |args: &[Argument<'_>]| unsafe { driver.launch(code, geometry, args, backend.stream()) };
-    bench.enter(&scratch, run).ok()
+    bench.enter(&supplied, run).ok()
 }

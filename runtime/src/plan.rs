@@ -2,7 +2,10 @@
 
 use core::fmt;
 
-use crate::Device;
+use crate::{Device, Geometry, Type};
+
+/// Scratch buffers start at multiples of this in memory.
+pub(crate) const SCRATCH_ALIGNMENT: usize = 256;
 
 /// The types of one op. Generated code implements this.
 pub trait Op: Sized + 'static {
@@ -30,44 +33,51 @@ pub struct Guard<C> {
     pub text: &'static str,
     /// Its test.
     pub holds: Formula<C, bool>,
+    /// Whether it only says which calls this build of the plan was made for.
+    pub selects: bool,
 }
 
-/// The shape of a kernel launch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Geometry {
-    /// Blocks along x, y and z.
-    pub grid: [u32; 3],
-    /// Threads of a block along x, y and z.
-    pub block: [u32; 3],
-    /// Dynamic shared memory.
-    pub shared_bytes: u32,
+/// A condition that a call does not meet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unmet {
+    /// As [`Guard::text`].
+    pub text: &'static str,
+    /// As [`Guard::selects`].
+    pub selects: bool,
 }
 
-impl Geometry {
-    /// One thread, which is how a CPU runs a plan.
-    pub const SERIAL: Self = Self { grid: [1; 3], block: [1; 3], shared_bytes: 0 };
+/// What a plan puts in the place of an argument that the caller does not pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Supplied {
+    /// A part of the workspace.
+    Scratch { of: Type, len: usize, zeroed: bool },
+    /// A scalar that depends on the plan's parameters.
+    Scalar { of: Type, bits: u64 },
+}
 
-    /// The limits that [`Geometry::new`] holds a launch to. They are the same on every CUDA GPU.
-    pub const LIMITS: &str = "a block has 1 to 1024 threads (64 along z), \
-        and a grid 1 to 2^31 - 1 blocks along x and 1 to 65535 along y and z";
-
-    /// A geometry within [`Geometry::LIMITS`].
+impl Supplied {
+    /// Scratch of a length that memory could hold.
     #[inline]
-    pub fn new(grid: [i64; 3], block: [i64; 3], shared_bytes: i64) -> Option<Self> {
-        let within = |sizes: [i64; 3], most: [i64; 3]| {
-            let legal = sizes.iter().zip(most).all(|(size, most)| (1..=most).contains(size));
-            legal.then(|| sizes.map(|size| size as u32))
-        };
-        let grid = within(grid, [i32::MAX.into(), 65535, 65535])?;
-        let block = within(block, [1024, 1024, 64])?;
-        let shared_bytes = shared_bytes.try_into().ok()?;
-        (block.iter().product::<u32>() <= 1024).then_some(Self { grid, block, shared_bytes })
+    pub fn scratch(of: Type, len: i64, zeroed: bool) -> Option<Self> {
+        let len: usize = len.try_into().ok()?;
+        len.checked_mul(of.size()).map(|_| Self::Scratch { of, len, zeroed })
     }
 
-    /// The geometry of every CPU plan, as a [`Formula`].
-    pub fn serial<C>(_: &C) -> Option<Self> {
-        Some(Self::SERIAL)
+    /// A scalar whose value fits its type.
+    #[inline]
+    pub fn scalar(of: Type, value: crate::arith::Number) -> Option<Self> {
+        of.encode(value).map(|bits| Self::Scalar { of, bits })
     }
+}
+
+/// An argument that each plan works out for itself.
+#[derive(Debug)]
+pub struct Supply<C> {
+    /// Its place among the op's arguments.
+    pub place: usize,
+    /// What it is for a call.
+    pub value: Formula<C, Supplied>,
 }
 
 /// Code, and what it takes to launch it.
@@ -76,24 +86,29 @@ pub struct Launch<O: Op> {
     pub code: &'static O::Code,
     /// Its geometry for a call.
     pub geometry: Formula<O::Call, Geometry>,
-    /// The size in bytes of each scratch argument.
-    pub scratch: &'static [Formula<O::Call, i64>],
+    /// Its own arguments.
+    pub supplies: &'static [Supply<O::Call>],
+}
+
+/// The end of scratch buffers of these sizes, which lie one after another in an aligned workspace.
+fn workspace_end(supplied: impl IntoIterator<Item = Option<Supplied>>) -> Option<usize> {
+    supplied.into_iter().try_fold(0_usize, |end, supplied| match supplied? {
+        Supplied::Scratch { of, len, .. } => {
+            end.checked_next_multiple_of(SCRATCH_ALIGNMENT)?.checked_add(len * of.size())
+        }
+        Supplied::Scalar { .. } => Some(end),
+    })
+}
+
+/// A size of workspace that holds these, wherever it starts.
+pub fn workspace_bytes(supplied: impl IntoIterator<Item = Option<Supplied>>) -> Option<usize> {
+    let end = workspace_end(supplied)?;
+    end.checked_add(if end == 0 { 0 } else { SCRATCH_ALIGNMENT - 1 })
 }
 
 impl<O: Op> Launch<O> {
-    /// Scratch arguments start at multiples of this in memory.
-    pub const SCRATCH_ALIGNMENT: usize = 256;
-
-    /// The size of each scratch argument for a call.
-    pub fn scratch_bytes(&self, call: &O::Call) -> impl Iterator<Item = Option<usize>> {
-        self.scratch.iter().map(move |bytes| bytes(call)?.try_into().ok())
-    }
-
-    /// The aligned workspace that a call needs.
-    pub fn workspace_bytes(&self, call: &O::Call) -> Option<usize> {
-        self.scratch_bytes(call).try_fold(0_usize, |end, bytes| {
-            end.checked_next_multiple_of(Self::SCRATCH_ALIGNMENT)?.checked_add(bytes?)
-        })
+    fn supplied(&self, call: &O::Call) -> impl Iterator<Item = Option<Supplied>> {
+        self.supplies.iter().map(move |supply| (supply.value)(call))
     }
 }
 
@@ -117,8 +132,7 @@ impl<O: Op> Plan<O> {
 
     /// A size of workspace that serves a call, wherever that workspace starts.
     pub fn workspace_bytes(&self, call: &O::Call) -> Option<usize> {
-        let bytes = self.launch.workspace_bytes(call)?;
-        bytes.checked_add(if bytes == 0 { 0 } else { Launch::<O>::SCRATCH_ALIGNMENT - 1 })
+        workspace_bytes(self.launch.supplied(call))
     }
 
     /// The geometry for a call that this plan may serve with this much workspace.
@@ -126,14 +140,16 @@ impl<O: Op> Plan<O> {
     /// # Errors
     /// The first condition that the call does not meet.
     #[inline]
-    pub fn admit(&self, call: &O::Call, workspace_bytes: usize) -> Result<Geometry, &'static str> {
+    pub fn admit(&self, call: &O::Call, workspace_bytes: usize) -> Result<Geometry, Unmet> {
         if let Some(guard) = self.guards.iter().find(|guard| (guard.holds)(call) != Some(true)) {
-            return Err(guard.text);
+            return Err(Unmet { text: guard.text, selects: guard.selects });
         }
-        if self.launch.workspace_bytes(call).is_none_or(|needed| needed > workspace_bytes) {
-            return Err("the workspace holds the plan's scratch buffers");
-        }
-        self.geometry(call).ok_or(Geometry::LIMITS)
+        let text = match workspace_end(self.launch.supplied(call)) {
+            None => "the plan's own scalars and scratch lengths fit their types",
+            Some(needed) if needed > workspace_bytes => "the workspace holds the plan's scratch buffers",
+            Some(_) => return self.geometry(call).ok_or(Unmet { text: Geometry::LIMITS, selects: false }),
+        };
+        Err(Unmet { text, selects: false })
     }
 }
 

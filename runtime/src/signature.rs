@@ -4,14 +4,14 @@ use crate::arith::Number;
 use crate::{Formula, Type};
 
 /// The most arguments that an op may have.
-pub const MAX_ARGS: usize = 64;
+pub const MAX_ARGS: usize = 128;
 
 /// What an op does with a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     /// Reads it.
     Read,
-    /// Writes all of it, whatever it held.
+    /// Writes all of it, or all of its [`Written`] region, whatever that held.
     Write,
     /// Updates it in place.
     ReadWrite,
@@ -59,21 +59,76 @@ impl Tolerance {
     }
 }
 
+/// One dimension of an array, and the indices from `from` up to `to` along it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Axis {
+    pub size: usize,
+    pub from: usize,
+    pub to: usize,
+}
+
+/// The part of an output that an op writes. The rest keeps what it held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(clippy::large_enum_variant, reason = "there is no allocator here")]
+pub enum Written {
+    /// A box within the buffer, seen as an array whose last axis is contiguous.
+    Box([Axis; Self::MAX_AXES]),
+    /// The elements that the reference changes.
+    AsReference,
+}
+
+impl Written {
+    /// The most dimensions of a box.
+    pub const MAX_AXES: usize = 8;
+
+    /// A box from each axis's size, first index and end, unless it leaves the array.
+    pub fn within(axes: &[[i64; 3]]) -> Option<Self> {
+        let mut all = [Axis { size: 1, from: 0, to: 1 }; Self::MAX_AXES];
+        let spare = Self::MAX_AXES.checked_sub(axes.len())?;
+        for (axis, &[size, from, to]) in all[spare..].iter_mut().zip(axes) {
+            (0 <= from && from <= to && to <= size).then_some(())?;
+            *axis = Axis { size: size.try_into().ok()?, from: from as usize, to: to as usize };
+        }
+        Some(Self::Box(all))
+    }
+
+    /// Whether an element may be written, as far as that is known without the reference.
+    pub fn may_hold(&self, mut index: usize) -> bool {
+        let Self::Box(axes) = self else { return true };
+        let inside = |axis: &Axis| {
+            let along = index % axis.size.max(1);
+            index /= axis.size.max(1);
+            (axis.from..axis.to).contains(&along)
+        };
+        axes.iter().rev().all(inside) && index == 0
+    }
+}
+
 /// A buffer that the caller passes. `C` is the op's [`Call`](crate::Op::Call).
 #[derive(Debug)]
 pub struct Buffer<C> {
     /// Its name in the spec.
     pub name: &'static str,
     /// The type of its elements.
-    pub of: Type,
+    pub of: Formula<C, Type>,
     /// What the op does with it.
     pub access: Access,
     /// The number of elements.
     pub len: Formula<C, i64>,
-    /// What the live tuner fills its stand-in with; `None` where tuning read a file.
-    pub fill: Option<Formula<C, Fill>>,
-    /// How closely the live tuner compares it.
+    /// Whether the caller may leave it out.
+    pub optional: bool,
+    /// What the live tuner puts in its place; `None` where tuning took a file or a checker.
+    pub stand_in: Option<Formula<C, StandIn>>,
+}
+
+/// How the live tuner fills and judges its own copy of a buffer.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct StandIn {
+    pub fill: Fill,
     pub tolerance: Tolerance,
+    pub written: Option<Written>,
     /// Whether it is timed out of cache.
     pub cold: bool,
 }
@@ -86,9 +141,9 @@ pub enum Arg<C> {
     /// A buffer that the caller passes.
     Buffer(Buffer<C>),
     /// A scalar that the caller passes.
-    Passed { name: &'static str, of: Type },
+    Passed { name: &'static str, of: Formula<C, Type> },
     /// A scalar that follows from the call.
-    Derived { name: &'static str, of: Type, value: Formula<C, Number> },
-    /// A part of the workspace. Each plan has its own length for it.
-    Scratch { name: &'static str, of: Type, zeroed: bool },
+    Derived { name: &'static str, of: Formula<C, Type>, value: Formula<C, Number> },
+    /// Scratch, a struct or a scalar that depends on the plan. See [`Supply`](crate::Supply).
+    Supplied { name: &'static str },
 }

@@ -1,7 +1,7 @@
 //! An op's static table, and the order in which its plans are offered to a call.
 
 use crate::signature::Arg;
-use crate::{Device, Launch, Op, Plan};
+use crate::{Device, Guard, Launch, Op, Plan};
 
 /// The rung of the selection ladder that gave a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +51,14 @@ pub struct Entry {
     pub plans: &'static [usize],
 }
 
+/// A build of the reference, and the calls that it was built for.
+pub struct Reference<O: Op> {
+    /// What a call must meet.
+    pub guards: &'static [Guard<O::Call>],
+    /// How it runs.
+    pub launch: Launch<O>,
+}
+
 /// All that is known of an op. Generated code holds one as a `static`.
 pub struct Table<O: Op> {
     /// The op's name.
@@ -64,7 +72,7 @@ pub struct Table<O: Op> {
     /// Places in `plans` of what runs without tuning, in order of preference.
     pub defaults: &'static [usize],
     /// Builds of the reference, for the live tuner.
-    pub references: &'static [Launch<O>],
+    pub references: &'static [Reference<O>],
     /// Sorted by device, then key.
     pub entries: &'static [Entry],
     /// From an entry's [`fingerprint`] to its place.

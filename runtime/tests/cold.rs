@@ -100,7 +100,16 @@ impl Backend for Diary {
 fn two_samples(copies: usize) -> Vec<Step> {
     let buffer = |len, access, cold| {
         let (contents, tolerance) = (Contents::Generated(Fill::Random), Tolerance::EXACT);
-        Operand::Buffer(Buffer { name: "b".into(), of: Type::U8, len, access, contents, tolerance, cold })
+        Operand::Buffer(Buffer {
+            name: "b".into(),
+            of: Type::U8,
+            len,
+            access,
+            contents,
+            tolerance,
+            written: None,
+            cold,
+        })
     };
     let diary = Diary::default();
     let operands = vec![buffer(2000, Access::Write, false), buffer(1000, Access::Read, true)];

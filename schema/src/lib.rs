@@ -3,6 +3,7 @@
 //! A [`Spec`] says what to tune; [`Results`] hold what tuning found. Both are RON, and both are
 //! validated as they load: a mistake comes back as a [`Diagnostic`] with its file, line and fix.
 
+mod data;
 mod diagnostic;
 mod digest;
 mod document;
@@ -15,17 +16,20 @@ pub mod shapes;
 mod signature;
 pub mod spec;
 mod text;
+mod types;
 mod value;
 
+pub use data::{Data, digest_file, fill_in};
 pub use diagnostic::Diagnostic;
 pub use digest::{digest, read_source};
 pub use expr::Expr;
 pub use map::Map;
-pub use recipe::{Invocation, Recipe};
+pub use recipe::{Guard, Invocation, Packed, Recipe};
 pub use results::Results;
-pub use signature::{Arg, Buffer, Fill, Scalar, Scope, Scratch, Signature, Tolerance};
+pub use signature::{Arg, Buffer, Fill, Scalar, Scope, Scratch, Signature, Struct, Tolerance, Written};
 pub use spec::Spec;
 pub use text::Text;
+pub use types::{TypeSpec, in_cpp, in_rust, rust_item, type_named};
 pub use value::{Key, Params, Value, plan_id};
 
 /// Modules for `#[serde(with)]`, for the runtime's types.

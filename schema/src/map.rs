@@ -38,11 +38,56 @@ impl<V> Map<V> {
         self.0.is_empty()
     }
 
+    /// Gives a name this value, in place of any that it has.
+    pub fn set(&mut self, name: impl Into<Text>, value: V) {
+        let name = name.into();
+        match self.0.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, held)) => *held = value,
+            None => self.0.push((name, value)),
+        }
+    }
+
+    /// The pairs whose names pass a test.
+    #[must_use]
+    pub fn only(&self, test: impl Fn(&str) -> bool) -> Self
+    where
+        V: Clone,
+    {
+        Self(self.0.iter().filter(|(name, _)| test(name)).cloned().collect())
+    }
+
+    /// These pairs, with those of another map added or in their place.
+    #[must_use]
+    pub fn with(&self, other: &Self) -> Self
+    where
+        V: Clone,
+    {
+        let mut joined = self.clone();
+        other.iter().for_each(|(name, value)| joined.set(name.clone(), value.clone()));
+        joined
+    }
+
     /// The same map in the order of its names.
     #[must_use]
     pub fn sorted(mut self) -> Self {
         self.0.sort_by(|a, b| a.0.cmp(&b.0));
         self
+    }
+}
+
+impl<V: Clone> Map<Vec<V>> {
+    /// The number of ways to choose a value for each name.
+    pub fn count_combinations(&self) -> usize {
+        self.values().fold(1, |count, values| count.saturating_mul(values.len()))
+    }
+
+    /// Each way to choose a value for each name. The last name varies fastest.
+    pub fn combinations(&self) -> Vec<Map<V>> {
+        self.iter().fold(vec![Map::default()], |heads, (name, values)| {
+            let extend =
+                |head: &Map<V>, value: &V| Map([&head.0[..], &[(name.clone(), value.clone())]].concat());
+            heads.iter().flat_map(|head| values.iter().map(|value| extend(head, value))).collect()
+        })
     }
 }
 

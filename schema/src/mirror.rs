@@ -3,7 +3,7 @@
 use pretune::cuda::Target;
 use pretune::measure::{Disturbance, Load, Method, Reason, Rejection, Sampling};
 use pretune::signature::Access;
-use pretune::{Cpu, CpuArch, Device, Gpu, Type};
+use pretune::{Cpu, CpuArch, Device, Gpu};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 /// Mirrors a `non_exhaustive` enum of unit variants, which `#[serde(remote)]` cannot.
@@ -38,10 +38,6 @@ macro_rules! mirror {
     };
 }
 
-mirror!(TypeDef of Type:
-    F64 or "f64", F32 or "f32", F16 or "f16", Bf16 or "bf16" | "BF16",
-    I64 or "i64", I32 or "i32", I16 or "i16", I8 or "i8",
-    U64 or "u64", U32 or "u32", U16 or "u16", U8 or "u8", Usize or "usize");
 mirror!(AccessDef of Access: Read or "read", Write or "write", ReadWrite or "readwrite" | "read_write");
 mirror!(SamplingDef of Sampling: Race, Once, MedianOfThree, UntilStable);
 mirror!(LoadDef of Load: Burst, Sustained);
@@ -88,6 +84,7 @@ pub mod disturbances {
 #[allow(missing_docs)]
 pub enum TargetDef {
     Cubin(u32),
+    Specific(u32),
     Ptx(u32),
 }
 
@@ -96,6 +93,7 @@ impl TargetDef {
     pub fn serialize<S: Serializer>(target: &Target, serializer: S) -> Result<S::Ok, S::Error> {
         match *target {
             Target::Cubin(arch) => Self::Cubin(arch).serialize(serializer),
+            Target::Specific(arch) => Self::Specific(arch).serialize(serializer),
             Target::Ptx(arch) => Self::Ptx(arch).serialize(serializer),
             other => Err(ser::Error::custom(format!("{other:?} cannot be written"))),
         }
@@ -104,6 +102,7 @@ impl TargetDef {
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Target, D::Error> {
         Ok(match <Self as Deserialize>::deserialize(deserializer)? {
             Self::Cubin(arch) => Target::Cubin(arch),
+            Self::Specific(arch) => Target::Specific(arch),
             Self::Ptx(arch) => Target::Ptx(arch),
         })
     }

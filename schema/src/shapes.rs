@@ -7,8 +7,9 @@ use std::path::Path;
 
 use csv::StringRecord;
 
+use crate::diagnostic::suggest;
 use crate::document::Document;
-use crate::{Diagnostic, Key, Text};
+use crate::{Diagnostic, Key, Signature, Text, Value};
 
 /// The most keys in one spec or file.
 pub const MAX_KEYS: usize = 1_000_000;
@@ -19,9 +20,21 @@ const HEADER_ROWS: usize = 100;
 /// The keys of a file in order, repeats included.
 ///
 /// # Errors
-/// If the file has no header for these fields, or a cell is not a size.
-pub fn read(path: &Path, fields: &[Text]) -> Result<Vec<Key>, Diagnostic> {
-    let document = Document::read(path, MAX_MIB)?;
+/// If the file has no header for these fields, or a cell is not a size or a word of its kind.
+pub fn read(path: &Path, signature: &Signature) -> Result<Vec<Key>, Diagnostic> {
+    Ok(rows(path, signature, false)?.into_iter().map(|(key, _)| key).collect())
+}
+
+/// The same, each with the number in its `count` column, or else 1.
+///
+/// # Errors
+/// As for [`read`].
+pub fn read_counted(path: &Path, signature: &Signature) -> Result<Vec<(Key, u64)>, Diagnostic> {
+    rows(path, signature, true)
+}
+
+fn rows(path: &Path, signature: &Signature, counted: bool) -> Result<Vec<(Key, u64)>, Diagnostic> {
+    let (document, fields) = (Document::read(path, MAX_MIB)?, &signature.key);
     for separator in *b",;\t|" {
         let mut reader = csv::ReaderBuilder::new()
             .delimiter(separator)
@@ -32,7 +45,7 @@ pub fn read(path: &Path, fields: &[Text]) -> Result<Vec<Key>, Diagnostic> {
         let mut rows = reader.records().map_while(Result::ok);
         let names_all = |row: &StringRecord| fields.iter().all(|field| !columns(row, field).is_empty());
         if let Some(header) = rows.by_ref().take(HEADER_ROWS).find(names_all) {
-            return Sheet { document: &document, fields, header }.keys(rows);
+            return Sheet { document: &document, signature, header }.keys(rows, counted);
         }
     }
     let names = fields.iter().map(Text::as_str).collect::<Vec<_>>().join(",");
@@ -56,7 +69,7 @@ fn columns(header: &StringRecord, field: &str) -> Vec<usize> {
 
 struct Sheet<'a> {
     document: &'a Document,
-    fields: &'a [Text],
+    signature: &'a Signature,
     header: StringRecord,
 }
 
@@ -68,9 +81,26 @@ impl Sheet<'_> {
         self.document.error_at(self.document.text.len() - rest.len(), message, help)
     }
 
-    fn keys(&self, rows: impl Iterator<Item = StringRecord>) -> Result<Vec<Key>, Diagnostic> {
+    fn value(&self, row: &StringRecord, field: &str, column: usize) -> Result<Value, Diagnostic> {
+        let cell = row.get(column).unwrap_or("").trim();
+        let Some(words) = self.signature.kinds.get(field) else {
+            let unfit = |help| self.error(row, format!("`{cell}` in column `{field}` is not a size"), help);
+            return size(cell).map(|size| Value::Int(size.cast_signed())).map_err(unfit);
+        };
+        let names = StringRecord::from_iter(words.iter().map(Value::to_string));
+        match columns(&names, cell.trim_matches('"'))[..] {
+            [place] => Ok(words[place].clone()),
+            _ => Err(self.error(row, format!("`{cell}` is not a word of `{field}`"), &suggest(cell, &names))),
+        }
+    }
+
+    fn keys(
+        &self,
+        rows: impl Iterator<Item = StringRecord>,
+        counted: bool,
+    ) -> Result<Vec<(Key, u64)>, Diagnostic> {
         let mut places = Vec::new();
-        for field in self.fields {
+        for field in &self.signature.key {
             match columns(&self.header, field)[..] {
                 [column] if !places.contains(&column) => places.push(column),
                 _ => {
@@ -82,6 +112,8 @@ impl Sheet<'_> {
                 }
             }
         }
+        let count =
+            columns(&self.header, "count").into_iter().find(|column| counted && !places.contains(column));
         let is_blank = |cell: &str| cell.trim().is_empty();
         let mut keys = Vec::new();
         for row in rows {
@@ -95,14 +127,15 @@ impl Sheet<'_> {
             if keys.len() == MAX_KEYS {
                 return Err(self.error(&row, format!("there are over {MAX_KEYS} rows"), "split the file"));
             }
-            let cell = |(field, &column): (&Text, &usize)| {
-                let cell = row.get(column).unwrap_or("").trim();
-                let size = size(cell).map_err(|help| {
-                    self.error(&row, format!("`{cell}` in column `{field}` is not a size"), help)
-                })?;
-                Ok((field.clone(), size))
-            };
-            keys.push(self.fields.iter().zip(&places).map(cell).collect::<Result<_, _>>()?);
+            let cell =
+                |(field, &column): (&Text, &usize)| Ok((field.clone(), self.value(&row, field, column)?));
+            let key = self.signature.key.iter().zip(&places).map(cell).collect::<Result<_, _>>()?;
+            let count =
+                count.and_then(|column| row.get(column)).filter(|cell| !is_blank(cell)).unwrap_or("1").trim();
+            keys.push((
+                key,
+                size(count).map_err(|help| self.error(&row, format!("`{count}` is not a count"), help))?,
+            ));
         }
         Ok(keys)
     }
@@ -152,8 +185,12 @@ mod tests {
     fn sizes(text: &str) -> Result<Vec<Vec<u64>>, String> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(file.path(), text).unwrap();
-        let keys = read(file.path(), &["m".into(), "n".into()]).map_err(|error| error.to_string())?;
-        Ok(keys.iter().map(|key| key.values().copied().collect()).collect())
+        let signature = Signature { key: vec!["m".into(), "n".into()], ..Signature::default() };
+        let keys = read(file.path(), &signature).map_err(|error| error.to_string())?;
+        Ok(keys
+            .iter()
+            .map(|key| key.values().map(|size| size.to_string().parse().unwrap()).collect())
+            .collect())
     }
 
     #[test]
@@ -168,6 +205,22 @@ mod tests {
         ] {
             assert_eq!(sizes(text).unwrap(), [[1, 4096], [16, 8]], "{text:?}");
         }
+    }
+
+    #[test]
+    fn kinds_come_in_any_letter_case_and_rows_may_be_counted() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let kinds =
+            [("dtype", vec![Value::Word("f32".into()), Value::Word("bf16".into())])].into_iter().collect();
+        let signature = Signature { key: vec!["n".into(), "dtype".into()], kinds, ..Signature::default() };
+        std::fs::write(file.path(), "Count;DType;n\r\n1 000; BF16 ;8\r\n;f32;9\r\n").unwrap();
+        let rows = read_counted(file.path(), &signature).unwrap();
+        assert_eq!(
+            Vec::from_iter(rows.iter().map(|(key, count)| format!("{key} {count}"))),
+            ["n=8 dtype=bf16 1000", "n=9 dtype=f32 1"]
+        );
+        std::fs::write(file.path(), "n,dtype\n8,f23\n").unwrap();
+        assert!(read(file.path(), &signature).unwrap_err().to_string().contains("did you mean `f32`?"));
     }
 
     #[test]

@@ -8,8 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::Map;
 
-/// One problem of an op: a size for each field, in the op's order.
-pub type Key = Map<u64>;
+/// One problem of an op, in the order of its fields: a whole number for a size, and a word for a kind.
+pub type Key = Map<Value>;
 
 /// A value for each parameter of a source, in the order of their names.
 pub type Params = Map<Value>;

@@ -66,7 +66,10 @@ fn optional_forms_load() {
         edited("access: Read)", &format!("access: Read, fill: {fill}, weights: true)")).unwrap();
     }
     let spec = edited("access: Write)", "access: Write, tolerance: (relative: 1, absolute: 0.1))").unwrap();
-    assert_eq!(spec.signature.outputs().next().unwrap().effective_tolerance().absolute, 0.1);
+    assert_eq!(
+        spec.signature.outputs().next().unwrap().effective_tolerance(pretune::Type::F32).absolute,
+        0.1
+    );
     let spec = edited(r#""ROWS": [2, 4, 8]"#, r#""ROWS": [8], "T": ["float"], "X": [0.1]"#).unwrap();
     assert_eq!(spec.sources[0].recipe.default.get("X"), Some(&Value::Float(0.1)));
     for (cold, count) in [("None", 0), ("All", 2), (r#"Named(["input"])"#, 1)] {

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use pretune::Device;
-use pretune::measure::Rejection;
-use pretune_schema::{Params, Signature, plan_id};
+use pretune::measure::{Reason, Rejection};
+use pretune_schema::{Params, Scope, Signature, plan_id};
 use rayon::prelude::*;
 
 use crate::error::{At, Result};
@@ -22,21 +22,26 @@ pub struct Candidate<'a> {
     pub params: Params,
     /// A digest of its code, launch and parameters. Its place in any list plays no part.
     pub id: String,
+    /// Whether it is what its source runs on the key without tuning.
+    pub is_default: bool,
+}
+
+/// What a default is built for.
+pub enum Platform {
+    Native(Device),
+    /// The first of these devices for which it compiles, and all later ones.
+    Portable(Vec<Device>),
 }
 
 impl<'a> Candidate<'a> {
     pub fn new(source: &'a dyn Source, params: Params) -> Self {
         let recipe = source.recipe();
         let id = digest_of(&(&recipe.name, &source.provenance().hash, &recipe.invocation, &params));
-        Self { source, params, id }
+        Self { source, params, id, is_default: false }
     }
 
-    pub fn default_of(source: &'a dyn Source) -> Self {
-        Self::new(source, source.recipe().default.clone())
-    }
-
-    pub fn is_default(&self) -> bool {
-        self.params == self.source.recipe().default
+    pub fn default_for(source: &'a dyn Source, call: &Scope) -> Option<Self> {
+        Some(Self { is_default: true, ..Self::new(source, source.recipe().default_for(call)?) })
     }
 
     /// Its name for a person.
@@ -76,7 +81,8 @@ impl<'a> Builds<'a> {
     pub fn ensure(&mut self, candidates: &[&Candidate<'_>]) -> Result<usize> {
         let missing: Vec<_> =
             candidates.iter().filter(|candidate| !self.done.contains_key(&candidate.id)).collect();
-        let build = |candidate: &&&Candidate<'_>| Ok((candidate.id.clone(), self.build(candidate)?));
+        let build =
+            |candidate: &&&Candidate<'_>| Ok((candidate.id.clone(), self.build(candidate, &self.device)?));
         let built: Vec<_> =
             self.pool.install(|| missing.par_iter().with_max_len(1).map(build).collect::<Result<_>>())?;
         self.done.extend(built);
@@ -88,8 +94,18 @@ impl<'a> Builds<'a> {
         Ok(self.done[&candidate.id].clone())
     }
 
-    pub fn portable(&self, source: &dyn Source) -> Result<Option<Built>> {
-        source.build_portable(&self.device, &self.fresh_folder()?)
+    pub fn for_platforms(&self, jobs: &[(Candidate<'_>, Platform)]) -> Result<Vec<Result<Built, Rejection>>> {
+        let build = |(candidate, platform): &(Candidate<'_>, Platform)| match platform {
+            Platform::Native(device) => self.build(candidate, device),
+            Platform::Portable(devices) => {
+                let attempt = |device| {
+                    candidate.source.build_portable(&candidate.params, device, &self.fresh_folder()?)
+                };
+                let built = devices.iter().map(attempt).find_map(Result::transpose).transpose()?;
+                Ok(built.ok_or_else(|| Rejection::new(Reason::Compile, "it has no portable form")))
+            }
+        };
+        self.pool.install(|| jobs.par_iter().with_max_len(1).map(build).collect())
     }
 
     fn fresh_folder(&self) -> Result<PathBuf> {
@@ -97,14 +113,14 @@ impl<'a> Builds<'a> {
         Ok(tempfile::tempdir_in(&self.folder).at(&self.folder)?.keep())
     }
 
-    fn build(&self, candidate: &Candidate<'_>) -> Result<Result<Built, Rejection>> {
+    fn build(&self, candidate: &Candidate<'_>, device: &Device) -> Result<Result<Built, Rejection>> {
         heed(&self.options.stop)?;
-        let what = (&candidate.id, candidate.source.compiler(), self.signature, self.device.to_string());
+        let what = (&candidate.id, candidate.source.compiler(), self.signature, device.to_string());
         let receipt = self.folder.join(digest_of(&what));
         if let Some(built) = read_receipt(&receipt) {
             return Ok(Ok(built));
         }
-        let outcome = candidate.source.build(&candidate.params, &self.device, &self.fresh_folder()?)?;
+        let outcome = candidate.source.build(&candidate.params, device, &self.fresh_folder()?)?;
         if let Ok(built) = &outcome {
             fs::write(&receipt, serde_json::to_string(built).unwrap_or_default()).at(&receipt)?;
         }

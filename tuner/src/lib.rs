@@ -19,8 +19,9 @@
 compile_error!("the tuner runs on Linux; the tables that it makes build on any system");
 
 mod builds;
+mod child;
+mod data;
 mod error;
-mod npy;
 mod options;
 mod problem;
 mod runner;

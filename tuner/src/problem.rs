@@ -1,26 +1,26 @@
 //! One key of an op, worked out: the lengths, fills and scalars that a bench needs.
 
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use pretune::Device;
 use pretune::arith::Number;
 use pretune::measure::{self, Contents, Distribution, Method, Operand};
-use pretune::signature::{Access, Fill};
+use pretune::signature::Fill;
+use pretune::{Device, Geometry, Supplied, Type};
 use pretune_schema::results::Format;
 use pretune_schema::{
-    self as schema, Arg, Diagnostic, Expr, Key, Map, Params, Recipe, Scope, Signature, Text, digest, with,
+    self as schema, Arg, Expr, Invocation, Key, Params, Scope, Signature, Text, TypeSpec, Value, digest, with,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::error::{At, Result};
-use crate::npy;
 use crate::source::Built;
 
-/// All that decides a key's data and how it is timed, the reference apart.
+/// All that decides a key's buffers and how it is timed, the reference and the data set apart.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Problem {
     pub signature: Signature,
     pub key: Key,
+    /// As for [`Signature::scope`].
+    pub given: Params,
     #[serde(with = "with::DeviceDef")]
     pub device: Device,
     pub cold: Vec<Text>,
@@ -34,16 +34,19 @@ pub struct Unfit {
     pub message: String,
 }
 
-/// A compiled candidate, bound to a key.
+/// A compiled candidate, and how it is called.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Program {
     pub built: Built,
-    pub parameters: Vec<usize>,
-    pub constant_places: Vec<usize>,
-    pub grid: [u32; 3],
-    pub block: [u32; 3],
-    pub shared_bytes: u32,
-    pub scratch_bytes: Vec<usize>,
+    pub invocation: Invocation,
+    pub params: Params,
+}
+
+/// What a candidate's launch is for one key.
+#[derive(Debug)]
+pub struct Launch {
+    pub geometry: Geometry,
+    pub supplied: Vec<(usize, Supplied)>,
 }
 
 impl Program {
@@ -54,75 +57,91 @@ impl Program {
 
 impl Problem {
     pub fn scope(&self) -> Scope {
-        self.signature.scope(&self.key, &self.device)
+        self.signature.scope(&self.key, &self.given, &self.device)
     }
 
-    /// Binds a build to this key, or says which size of its launch is not legal.
-    pub fn program(&self, recipe: &Recipe, params: &Params, built: &Built) -> Result<Program, String> {
-        let (invocation, names) = (&recipe.invocation, (params, &self.scope()));
-        let pretune::Geometry { grid, block, shared_bytes } = invocation.geometry(&names)?;
-        Ok(Program {
-            built: built.clone(),
-            parameters: invocation.parameters(&self.signature),
-            constant_places: invocation.constant_places(&self.signature),
-            grid,
-            block,
-            shared_bytes,
-            scratch_bytes: invocation.scratch_bytes(&self.signature, &names)?,
+    /// The launch of a candidate, or which of its sizes is not legal.
+    pub fn launch(&self, invocation: &Invocation, params: &Params) -> Result<Launch, String> {
+        let names = (params, &self.scope());
+        Ok(Launch {
+            geometry: invocation.geometry(&names)?,
+            supplied: invocation.supplied(&self.signature, &names)?,
         })
     }
 
-    /// The arguments. Those from files are empty until [`Problem::load_inputs`].
+    /// The problem as the checker of an output sees it.
+    pub fn for_checker(&self, output: &str) -> Self {
+        Self { signature: self.signature.for_checker(output), ..self.clone() }
+    }
+
+    /// The buffers that are passed.
+    pub fn present_buffers(&self) -> impl Iterator<Item = &schema::Buffer> {
+        let scope = self.scope();
+        self.signature.buffers().filter(move |buffer| buffer.is_present(&scope))
+    }
+
+    /// For each optional buffer, this problem with that one's presence the other way, and how to say so.
+    pub fn variants(&self) -> impl Iterator<Item = (Self, String)> {
+        self.signature.buffers().filter(|buffer| buffer.optional).map(|buffer| {
+            let (mut variant, was_present) = (self.clone(), buffer.is_present(&self.scope()));
+            variant.given.set(buffer.presence(), Value::Bool(!was_present));
+            (variant, format!("with `{}` {}", buffer.name, if was_present { "left out" } else { "passed" }))
+        })
+    }
+
+    /// The arguments. Those from files are empty until they are loaded.
     pub fn operands(&self) -> Result<Vec<Operand>, Unfit> {
         let scope = self.scope();
         let operand = |arg: &Arg| match arg {
+            Arg::Buffer(buffer) if !buffer.is_present(&scope) => Ok(Operand::Absent),
             Arg::Buffer(buffer) => self.buffer(buffer, &scope).map(Operand::Buffer),
-            Arg::Scratch(scratch) => Ok(Operand::Scratch {
-                name: scratch.name.to_string(),
-                of: scratch.of,
-                zeroed: scratch.zeroed,
-            }),
-            Arg::Scalar(scalar) => {
-                let (name, of) = (&scalar.name, scalar.of);
+            Arg::Scalar(scalar) if !self.signature.is_supplied(arg) => {
+                let (name, of) = (&scalar.name, self.type_of(&scalar.name, &scalar.of, &scope)?);
                 let value = scalar.expr().map_or(Ok(Number::Int(0)), |expr| self.number(expr, &scope))?;
-                let bits = of.encode(value).ok_or_else(|| {
-                    self.unfit(name, format!("`{name}` is {value}, which does not fit {of:?}"))
-                })?;
-                Ok(Operand::Scalar { of, bits })
+                let unfit = || self.unfit(name, format!("`{name}` is {value}, which does not fit {of:?}"));
+                Ok(Operand::Scalar { of, bits: of.encode(value).ok_or_else(unfit)? })
             }
+            _ => Ok(Operand::Supplied { name: arg.name().to_string() }),
         };
         self.signature.args.iter().map(operand).collect()
     }
 
     fn buffer(&self, buffer: &schema::Buffer, scope: &Scope) -> Result<measure::Buffer, Unfit> {
-        let schema::Buffer { name, of, len, access, .. } = buffer;
+        let schema::Buffer { name, len, access, .. } = buffer;
+        let of = self.type_of(name, &buffer.of, scope)?;
         let len = len
             .size(scope)
-            .map_err(|error| self.unfit(len.text(), format!("`{len}` is no length: {error}")))?;
+            .map_err(|error| self.unfit(len.text(), format!("`{len}` is no length: {error}")))?
+            as usize;
         let fill = match &buffer.fill {
+            _ if buffer.is_from_a_file() => None,
             schema::Fill::Constant(value) => Some(Fill::Constant(self.number(value, scope)?)),
             schema::Fill::Range(low, high) => {
                 Some(Fill::Range(self.number(low, scope)?, self.number(high, scope)?))
             }
-            schema::Fill::Npy(_) => None,
             _ => Some(Fill::Random),
         };
-        if let Some(fill) =
-            fill.filter(|&fill| *access != Access::Write && Distribution::new(fill, *of).is_none())
-        {
+        if let Some(fill) = fill.filter(|&fill| buffer.is_filled() && Distribution::new(fill, of).is_none()) {
             return Err(
                 self.unfit(name, format!("the fill of `{name}` is empty or does not fit {of:?}: {fill:?}"))
             );
         }
+        let written = buffer.written.as_ref().map(|written| written.resolve(len, scope)).transpose();
         Ok(measure::Buffer {
             name: name.to_string(),
-            of: *of,
-            len: len as usize,
+            of,
+            len,
             access: *access,
-            contents: fill.map_or(Contents::Given(Vec::new()), Contents::Generated),
-            tolerance: buffer.effective_tolerance(),
+            contents: fill.map_or(Contents::Given(Arc::default()), Contents::Generated),
+            tolerance: buffer.effective_tolerance(of),
+            written: written
+                .map_err(|why| self.unfit(name, format!("`{name}` has no written region: {why}")))?,
             cold: self.cold.contains(name),
         })
+    }
+
+    fn type_of(&self, name: &Text, of: &TypeSpec, scope: &Scope) -> Result<Type, Unfit> {
+        of.resolve(scope).map_err(|why| self.unfit(name, why))
     }
 
     fn number(&self, expr: &Expr, scope: &Scope) -> Result<Number, Unfit> {
@@ -135,57 +154,9 @@ impl Problem {
     fn unfit(&self, at: &Text, message: String) -> Unfit {
         Unfit { at: at.clone(), message: format!("for {}, {message}", self.key) }
     }
-
-    /// A path of the spec with each `{field}` filled in.
-    fn data_path(&self, folder: &Path, pattern: &str) -> PathBuf {
-        let fill_in = |path: String, (field, size): (&Text, &u64)| {
-            path.replace(&format!("{{{field}}}"), &size.to_string())
-        };
-        folder.join(self.key.iter().fold(pattern.to_owned(), fill_in))
-    }
-
-    fn input_patterns(&self) -> impl Iterator<Item = Option<&Text>> {
-        self.signature
-            .buffers()
-            .map(|buffer| if let schema::Fill::Npy(pattern) = &buffer.fill { Some(pattern) } else { None })
-    }
-
-    /// Reads the inputs that come from files, whose paths are relative to `folder`.
-    pub fn load_inputs(&self, folder: &Path, operands: &mut [Operand]) -> Result<(), Diagnostic> {
-        for (buffer, pattern) in buffers(operands).zip(self.input_patterns()) {
-            if let Some(pattern) = pattern {
-                buffer.contents =
-                    Contents::Given(npy::read(&self.data_path(folder, pattern), buffer.of, buffer.len)?);
-            }
-        }
-        Ok(())
-    }
-
-    /// Reads the right outputs from files.
-    pub fn load_outputs(
-        &self,
-        folder: &Path,
-        files: &Map<Text>,
-        operands: &mut [Operand],
-    ) -> Result<Vec<Vec<u8>>, Diagnostic> {
-        let outputs = buffers(operands).filter_map(|buffer| Some((files.get(&buffer.name)?, buffer)));
-        outputs
-            .map(|(pattern, buffer)| npy::read(&self.data_path(folder, pattern), buffer.of, buffer.len))
-            .collect()
-    }
-
-    /// A digest of the content of every file that this key reads.
-    pub fn data_digest(&self, folder: &Path, outputs: Option<&Map<Text>>) -> Result<String> {
-        let patterns = self.input_patterns().flatten().chain(outputs.into_iter().flat_map(Map::values));
-        let of_file = |pattern: &Text| {
-            let path = self.data_path(folder, pattern);
-            std::fs::read(&path).at(&path).map(|content| digest([content]))
-        };
-        patterns.map(of_file).collect::<Result<Vec<_>>>().map(digest)
-    }
 }
 
-fn buffers(operands: &mut [Operand]) -> impl Iterator<Item = &mut measure::Buffer> {
+pub fn buffers(operands: &mut [Operand]) -> impl Iterator<Item = &mut measure::Buffer> {
     operands
         .iter_mut()
         .filter_map(|operand| if let Operand::Buffer(buffer) = operand { Some(buffer) } else { None })

@@ -103,13 +103,11 @@ mod tests {
 
     fn source(axes: &[&str], values: i64, require: &[&str]) -> (Map<Vec<Value>>, Recipe) {
         let params = axes.iter().map(|&name| (name, (1..=values).map(Value::Int).collect())).collect();
-        (
-            params,
-            Recipe {
-                require: require.iter().map(|text| text.parse().unwrap()).collect(),
-                ..Recipe::default()
-            },
-        )
+        (params, {
+            let mut recipe = Recipe::default();
+            recipe.require = require.iter().map(|text| text.parse().unwrap()).collect();
+            recipe
+        })
     }
 
     #[test]

@@ -6,15 +6,16 @@ use std::path::Path;
 use pretune::Device;
 use pretune::measure::race::{self, Casualty};
 use pretune::measure::{Rejection, Timing};
-use pretune_schema::results::{self, Choice, DeviceResults, Entry, Format, Reference, Results};
-use pretune_schema::{Diagnostic, Key, plan_id};
+use pretune_schema::results::{self, Choice, DeviceResults, Entry, Format, Reference, Results, Source};
+use pretune_schema::{Diagnostic, Key, Signature, plan_id};
 
+use crate::data::DataSets;
 use crate::error::{At, Result};
 use crate::problem::{Problem, Program};
 use crate::runner::Runner;
 use crate::source::Built;
 use crate::source::rust::{RustFile, Rustc};
-use crate::worker::{Oracle, Setting};
+use crate::worker::Setting;
 use crate::{Error, Options};
 
 /// A slowdown counts only if this many fresh workers all see it.
@@ -61,8 +62,18 @@ pub fn verify(path: &Path, threshold: f64, options: &Options) -> Result<Vec<Find
         return Err(Diagnostic::new(path, message, "run `pretune tune` on this machine").into());
     };
     let folder = tempfile::tempdir().at(&std::env::temp_dir())?;
-    let mut verifier =
-        Verifier { path, section, threshold, options, runner, folder: folder.path(), built: HashMap::new() };
+    let (home, outputs) = (section.spec_path(path).with_file_name(""), Some(section.reference.clone()));
+    let data = DataSets::new(home, section.data.clone(), outputs, folder.path().into(), &options.stop);
+    let mut verifier = Verifier {
+        path,
+        section,
+        data,
+        threshold,
+        options,
+        runner,
+        folder: folder.path(),
+        built: HashMap::new(),
+    };
     let findings = section.entries.iter().map(|entry| verifier.entry(entry));
     Ok(findings.collect::<Result<Vec<_>>>()?.concat())
 }
@@ -70,6 +81,7 @@ pub fn verify(path: &Path, threshold: f64, options: &Options) -> Result<Vec<Find
 struct Verifier<'a> {
     path: &'a Path,
     section: &'a DeviceResults,
+    data: DataSets,
     threshold: f64,
     options: &'a Options,
     runner: Runner<'a>,
@@ -84,28 +96,25 @@ impl Verifier<'_> {
         let problem = Problem {
             signature: section.signature(),
             key,
+            given: entry.lens.clone(),
             device: section.device,
             cold: measured.cold.clone(),
             method: measured.method,
         };
-        let oracle = match &section.reference {
-            Reference::Npy(files) => Some(Oracle::Files(files.clone())),
-            Reference::Kernel(source) => section
-                .default_choices(source)
-                .next()
-                .map(|choice| self.program(&problem, choice))
-                .transpose()?
-                .map(Oracle::Program),
-            _ => None,
+        let reference = if let Reference::Kernel(source) = &section.reference {
+            Some(self.judge(&problem, source)?)
+        } else {
+            None
         };
-        let oracle = oracle.ok_or_else(|| {
-            Diagnostic::new(self.path, "has no reference to run", section.remedy(self.path))
-        })?;
+        let checker = |(output, source): (&pretune_schema::Text, _)| {
+            Ok((output.clone(), self.judge(&problem.for_checker(output), source)?))
+        };
+        let checkers = section.checkers.iter().map(checker).collect::<Result<_>>()?;
         let choices = entry.plans.iter().filter_map(|plan| section.choice(plan));
         let mut programs: Vec<Program> =
             choices.map(|choice| self.program(&problem, choice)).collect::<Result<_>>()?;
-        let data_folder = section.spec_path(self.path).with_file_name("");
-        self.runner.set(Setting::new(problem, oracle, data_folder, self.options));
+        let files = self.data.files(&problem)?;
+        self.runner.set(Setting::new(problem, files, reference, checkers, self.options));
 
         let finding = |rank: usize, verdict| {
             let plan = &entry.plans[rank];
@@ -142,16 +151,41 @@ impl Verifier<'_> {
         Ok(findings)
     }
 
+    /// The build of a reference or a checker for a problem.
+    fn judge(&mut self, problem: &Problem, source: &Source) -> Result<Program> {
+        let (section, call) = (self.section, problem.scope());
+        let missing = || {
+            Diagnostic::new(
+                self.path,
+                format!("has no `{}` for {}", source.recipe.name, problem.key),
+                section.remedy(self.path),
+            )
+        };
+        let choice = section
+            .default_choices(source)
+            .find(|choice| choice.admits(&problem.signature, &call))
+            .ok_or_else(missing)?;
+        self.program(problem, choice)
+    }
+
     fn program(&mut self, problem: &Problem, choice: Choice<'_>) -> Result<Program> {
         let recipe = &choice.source.recipe;
         let name = (choice.kernel.file.to_string(), plan_id(&recipe.name, choice.params));
         if !self.built.contains_key(&name) {
-            self.built.insert(name.clone(), self.build(choice)?);
+            self.built.insert(name.clone(), self.build(choice, &problem.signature)?);
         }
-        problem.program(recipe, choice.params, &self.built[&name]).map_err(Error::Setup)
+        Ok(Program {
+            built: self.built[&name].clone(),
+            invocation: recipe.invocation.clone(),
+            params: choice.params.clone(),
+        })
     }
 
-    fn build(&self, Choice { section, source, params, kernel }: Choice<'_>) -> Result<Built> {
+    fn build(
+        &self,
+        Choice { section, source, params, kernel, .. }: Choice<'_>,
+        signature: &Signature,
+    ) -> Result<Built> {
         let content = section.read_kernel(self.path, kernel)?;
         let shipped = results::kernel_folder(self.path).join(kernel.file.as_str());
         if kernel.format != Format::Rust {
@@ -162,13 +196,14 @@ impl Verifier<'_> {
                 shipped,
                 symbol,
                 constants,
+                oldest_driver: kernel.oldest_driver,
             });
         }
         let file = RustFile {
             name: shipped.display().to_string(),
             text: String::from_utf8_lossy(&content).into(),
             options: source.built_from.options.clone(),
-            signature: section.signature(),
+            signature: signature.clone(),
             invocation: source.recipe.invocation.clone(),
         };
         let folder = tempfile::tempdir_in(self.folder).at(self.folder)?.keep();

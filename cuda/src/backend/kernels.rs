@@ -1,5 +1,6 @@
 //! The kernels of `bench.cu`, all of whose parameters are 64-bit words.
 
+use pretune::cuda::Parameter;
 use pretune::driver::Argument;
 use pretune::{Geometry, Type};
 
@@ -28,7 +29,9 @@ impl Kernels {
     pub fn new(gpu: &Gpu) -> Result<Self> {
         let module = Module::new(gpu, include_bytes!("bench.ptx"))?;
         let kernel = |name, words| {
-            let loaded = LoadedKernel::within(module.clone(), name, &Vec::from_iter(0..words), &[])?;
+            let fields = Vec::from_iter((0..words).map(|place| [(place, 0)]));
+            let parameters = Vec::from_iter(fields.iter().map(|fields| Parameter { bytes: 8, fields }));
+            let loaded = LoadedKernel::within(module.clone(), name, &parameters, &[])?;
             Result::Ok(Kernel { loaded, max_blocks: 8 * gpu.identity().multiprocessors })
         };
         Ok(Self {
@@ -48,14 +51,10 @@ impl Kernel {
     /// The words must be what the kernel takes.
     pub unsafe fn sweep(&self, items: usize, words: &[u64], stream: &Stream) -> Result {
         let blocks = (items / THREADS as usize).clamp(1, self.max_blocks as usize) as u32;
+        let mut geometry = Geometry::SERIAL;
+        (geometry.grid[0], geometry.block[0]) = (blocks, THREADS);
         // SAFETY: the caller's promise.
-        unsafe {
-            self.launch(
-                Geometry { grid: [blocks, 1, 1], block: [THREADS, 1, 1], shared_bytes: 0 },
-                words,
-                stream,
-            )
-        }
+        unsafe { self.launch(geometry, words, stream) }
     }
 
     /// # Safety

@@ -3,7 +3,6 @@
 //! The library is opened by its full path and not through cudarc, whose search would take the first
 //! copy on the loader's path, whatever its version and wherever its headers are.
 
-mod locate;
 mod program;
 
 use std::ffi::c_int;
@@ -14,6 +13,7 @@ use pretune::cuda::Target;
 use pretune::{DriverError, DriverErrorKind};
 
 use self::program::Program;
+use crate::locate;
 
 /// An install of NVRTC.
 #[derive(Debug)]
@@ -73,7 +73,7 @@ impl Nvrtc {
         let message = format!(
             "NVRTC was not found{passed_over}\n  help: install the CUDA toolkit, or run `pip install {packages}`; \
              {} may name the library or its install",
-            locate::VARIABLE
+            locate::NVRTC_VARIABLE
         );
         Err(DriverError::new(DriverErrorKind::Unavailable, message))
     }
@@ -126,6 +126,7 @@ impl Nvrtc {
     pub fn compile(&self, unit: &Unit<'_>) -> Result<Compiled, String> {
         let (architecture, format) = match unit.target {
             Target::Cubin(arch) => (format!("-arch=sm_{arch}"), "CUBIN"),
+            Target::Specific(arch) => (format!("-arch=sm_{arch}a"), "CUBIN"),
             Target::Ptx(arch) => (format!("-arch=compute_{arch}"), "PTX"),
             other => return Err(format!("NVRTC cannot build {other:?}")),
         };

@@ -60,8 +60,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         if let [Value::Int(a), Value::Int(b)] = pair { Some(Value::Int(a.midpoint(*b))) } else { None }
     };
     let between = |values: &[Value]| Vec::from_iter(values.windows(2).filter_map(halfway));
+    let mut recipe = kernel.recipe.clone();
+    recipe.name = "between".into();
     let own = Between {
-        recipe: Recipe { name: "between".into(), ..kernel.recipe.clone() },
+        recipe,
         params: kernel.params.iter().map(|(name, values)| (name.clone(), between(values))).collect(),
         compiler: RustSource::new(&spec, kernel, &Options::default())?,
     };

@@ -152,3 +152,9 @@ impl<B> Clone for Region<'_, B> {
 }
 
 impl<B> Copy for Region<'_, B> {}
+
+/// A region's bytes, on the host.
+pub(super) fn download<B: Backend>(backend: &B, region: Region<'_, B>) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; region.bytes()];
+    backend.read(&mut bytes, region).map(|()| bytes)
+}

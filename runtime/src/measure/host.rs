@@ -49,14 +49,19 @@ fn with_bytes<T>(region: Region<'_, HostBackend>, read: impl FnOnce(&[u8]) -> T)
     read(unsafe { std::slice::from_raw_parts(pointer(region), region.bytes()) })
 }
 
-/// The bits of each element.
-fn elements(bytes: &[u8], of: Type) -> impl Iterator<Item = u64> {
-    bytes.chunks_exact(of.size()).map(|element| match *element {
+/// The bits of one element.
+#[inline]
+pub(super) fn bits(element: &[u8]) -> u64 {
+    match *element {
         [a] => a.into(),
         [a, b] => u16::from_le_bytes([a, b]).into(),
         [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
         _ => element.try_into().map_or(0, u64::from_le_bytes),
-    })
+    }
+}
+
+fn elements(bytes: &[u8], of: Type) -> impl Iterator<Item = u64> {
+    bytes.chunks_exact(of.size()).map(bits)
 }
 
 impl Backend for HostBackend {

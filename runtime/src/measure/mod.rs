@@ -6,6 +6,8 @@
 
 mod backend;
 mod bench;
+mod check;
+mod checker;
 pub mod cold;
 mod guarded;
 mod host;
@@ -16,9 +18,12 @@ mod rejection;
 mod timing;
 mod track;
 mod values;
+mod written;
 
 pub use backend::{Allocation, Backend, Conditions, Disturbance, Laboratory, Region};
-pub use bench::{Bench, Contestant, Reference};
+pub use bench::{Bench, Contestant};
+pub use check::Reference;
+pub use checker::Checker;
 pub use host::HostBackend;
 pub use method::{Load, Method, Sampling};
 pub use operand::{Buffer, Contents, Operand};

@@ -1,15 +1,25 @@
 //! A problem's arguments as plain data, before they are laid out on a device.
 
+use std::sync::Arc;
+
 use crate::Type;
-use crate::signature::{Access, Fill, Tolerance};
+use crate::signature::{Access, Fill, Tolerance, Written};
 
 /// One argument of a problem.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
+#[allow(missing_docs, clippy::large_enum_variant)]
 pub enum Operand {
     Buffer(Buffer),
-    Scalar { of: Type, bits: u64 },
-    Scratch { name: String, of: Type, zeroed: bool },
+    Scalar {
+        of: Type,
+        bits: u64,
+    },
+    /// An optional buffer that is left out.
+    Absent,
+    /// One that each contestant brings along, if it takes it.
+    Supplied {
+        name: String,
+    },
 }
 
 /// A buffer of a problem.
@@ -22,6 +32,7 @@ pub struct Buffer {
     pub access: Access,
     pub contents: Contents,
     pub tolerance: Tolerance,
+    pub written: Option<Written>,
     pub cold: bool,
 }
 
@@ -31,5 +42,5 @@ pub enum Contents {
     /// Values drawn on the device.
     Generated(Fill),
     /// These bytes.
-    Given(Vec<u8>),
+    Given(Arc<Vec<u8>>),
 }

@@ -169,6 +169,11 @@ impl Node {
             Self::If { condition, then, otherwise } => {
                 if condition.eval(names)?.is_true() { then } else { otherwise }.eval(names)
             }
+            Self::Call(Function::SizeOf, args) => {
+                let word = args.first().ok_or(EvalError::OutOfRange)?.eval(names)?;
+                let of = crate::type_named(&word.to_string()).ok_or(EvalError::WrongType(word))?;
+                Ok(Value::Int(of.size() as i64))
+            }
             Self::Call(function, args) => {
                 call(*function, &args.iter().map(numeric).collect::<Evaluated<Vec<_>>>()?)
             }

@@ -30,13 +30,18 @@ pub struct Expr {
 }
 
 impl Expr {
-    fn parse(text: Text) -> Result<Self, ParseError> {
+    pub(crate) fn parse(text: Text) -> Result<Self, ParseError> {
         Ok(Self { root: parse::parse(&text)?, text })
     }
 
     /// The expression as it was written.
     pub fn text(&self) -> &Text {
         &self.text
+    }
+
+    /// An expression that is just this name, however odd that is.
+    pub(crate) fn name(name: &Text) -> Self {
+        Self { text: name.clone(), root: Node::Name(name.to_string()) }
     }
 
     /// Its syntax tree.

@@ -11,13 +11,16 @@ pub const MAX_LENGTH: usize = 10_000;
 /// The most operators and brackets between an expression's root and any of its operands.
 pub const MAX_DEPTH: usize = 100;
 
+/// These look like functions, and with their buffer they make a name.
+const OF_A_BUFFER: [&str; 3] = ["alignment", "present", "len"];
+
 const KEYWORDS: [&str; 6] = ["and", "or", "not", "in", "if", "else"];
 
 /// Why some text is not an expression.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ParseError {
-    pub(super) message: String,
-    pub(super) help: String,
+    pub(crate) message: String,
+    pub(crate) help: String,
 }
 
 impl ParseError {
@@ -196,13 +199,13 @@ impl Parser<'_> {
                 format!("write `{name}{usage}`"),
             ))
         };
-        if name == "alignment" {
+        if OF_A_BUFFER.contains(&name) {
             let [Node::Name(buffer)] = args.as_slice() else { return misuse("(buffer)") };
-            return Ok(Node::Name(format!("alignment({buffer})")));
+            return Ok(Node::Name(format!("{name}({buffer})")));
         }
         let bare = name.strip_prefix("math.").unwrap_or(name);
         let Some(function) = Function::ALL.into_iter().find(|function| function.name() == bare) else {
-            let known = Function::ALL.map(Function::name).into_iter().chain(["alignment"]);
+            let known = Function::ALL.map(Function::name).into_iter().chain(OF_A_BUFFER);
             return Err(ParseError::new(format!("unknown function `{name}`"), suggest(bare, known)));
         };
         let (counts, usage) = match function {

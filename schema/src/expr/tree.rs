@@ -58,6 +58,8 @@ pub enum Function {
     Bool,
     Sqrt,
     Log2,
+    /// The size of the type that a word names.
+    SizeOf,
 }
 
 /// A node of the tree.
@@ -66,7 +68,7 @@ pub enum Function {
 #[allow(missing_docs)]
 pub enum Node {
     Value(Value),
-    /// Also `device.arch` and `alignment(input)`, which are names with an odd spelling.
+    /// Also `device.arch` and the likes of `alignment(input)`, which are names with an odd spelling.
     Name(String),
     Unary(Unary, Box<Node>),
     Binary(Binary, Box<Node>, Box<Node>),
@@ -145,14 +147,16 @@ impl Comparison {
 }
 
 impl Function {
-    pub(super) const ALL: [Self; 12] = {
+    pub(super) const ALL: [Self; 13] = {
         use Function::*;
-        [Min, Max, Abs, CeilDiv, Ceil, Floor, Round, Int, Float, Bool, Sqrt, Log2]
+        [Min, Max, Abs, CeilDiv, Ceil, Floor, Round, Int, Float, Bool, Sqrt, Log2, SizeOf]
     };
 
     pub(super) fn name(self) -> &'static str {
-        ["min", "max", "abs", "ceil_div", "ceil", "floor", "round", "int", "float", "bool", "sqrt", "log2"]
-            [self as usize]
+        [
+            "min", "max", "abs", "ceil_div", "ceil", "floor", "round", "int", "float", "bool", "sqrt",
+            "log2", "sizeof",
+        ][self as usize]
     }
 }
 
@@ -178,6 +182,19 @@ impl Node {
                 items.iter().for_each(|node| node.walk(visit));
             }
             Self::Call(_, args) => args.iter().for_each(|node| node.walk(visit)),
+        }
+    }
+
+    /// The condition that it has this value. Words in its branches are compared where they stand.
+    #[must_use]
+    pub fn equals(self, value: &Value) -> Self {
+        match self {
+            Self::If { condition, then, otherwise } => Self::If {
+                condition,
+                then: then.equals(value).into(),
+                otherwise: otherwise.equals(value).into(),
+            },
+            other => Self::Compare(other.into(), vec![(Comparison::Equal, Self::Value(value.clone()))]),
         }
     }
 

@@ -1,13 +1,14 @@
 //! Whether results still describe the files around them.
 
 use std::cell::LazyCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use pretune::measure::{Load, Sampling};
 
 use super::{DeviceResults, Entry, Kernel, Reference, Results, Source, follow_link, kernel_folder};
 use crate::spec::{self, KernelSpec};
-use crate::{Diagnostic, Spec, Text, digest, read_source};
+use crate::{Diagnostic, Spec, Text, digest, digest_file, read_source};
 
 fn beside(results: &Path, relative: &str) -> PathBuf {
     follow_link(results).with_file_name("").join(relative)
@@ -24,8 +25,9 @@ impl Results {
     /// Every file, other than the kernel folder, whose change can make these results stale.
     pub fn inputs(&self, path: &Path) -> Vec<PathBuf> {
         let of_device = |section: &'_ DeviceResults| {
-            let files = section.sources_and_reference().flat_map(|source| source.built_from.files.names());
-            files.chain([section.spec.as_str()]).map(|file| beside(path, file)).collect::<Vec<_>>()
+            let files = section.all_sources().flat_map(|source| source.built_from.files.names());
+            let files = files.chain([section.spec.as_str()]).map(|file| beside(path, file));
+            files.chain(section.data_files(path).into_iter().map(|(file, _)| file)).collect::<Vec<_>>()
         };
         self.devices.iter().flat_map(of_device).collect()
     }
@@ -83,9 +85,24 @@ impl DeviceResults {
         }
     }
 
+    /// The files that entries' data came from, each with the digest that it had.
+    fn data_files(&self, path: &Path) -> BTreeSet<(PathBuf, &Text)> {
+        let (home, files) = (
+            self.spec_path(path).with_file_name(""),
+            self.entries.iter().flat_map(|entry| entry.data.iter()),
+        );
+        files.map(|(file, hash)| (home.join(file.as_str()), hash)).collect()
+    }
+
     fn staleness(&self, path: &Path) -> Vec<Diagnostic> {
         let mut causes = Vec::new();
-        for (file, hash) in self.sources_and_reference().flat_map(|source| source.built_from.files.iter()) {
+        // Data can be large, and a checkout may do without it.
+        for (file, hash) in self.data_files(path) {
+            if digest_file(&file).is_ok_and(|now| now != **hash) {
+                causes.push(format!("{} changed since tuning", file.display()));
+            }
+        }
+        for (file, hash) in self.all_sources().flat_map(|source| source.built_from.files.iter()) {
             let file = beside(path, file);
             match read_source(&file) {
                 Ok(text) if digest([&text]) == **hash => {}
@@ -122,11 +139,26 @@ impl DeviceResults {
 
     /// New values and shapes are not listed, since they leave the saved plans as good as they were.
     fn changes_in(&self, path: &Path, spec: &Spec) -> Vec<String> {
-        let mut changes =
-            Vec::from_iter((self.signature() != spec.signature).then(|| "the key or the arguments".into()));
+        let (then, now) = (self.signature(), &spec.signature);
+        let is_listed =
+            |(name, value): (&Text, &_)| now.layout.get(name).is_some_and(|values| values.contains(value));
+        let differences = [
+            ("the key or the arguments", then.essence() != now.essence()),
+            ("the layout", !self.chosen_layout().iter().all(is_listed)),
+            ("the data set", self.data != spec.data),
+            ("the list of architectures", spec.archs.iter().any(|arch| !self.archs.contains(arch))),
+            ("the list of checkers", !self.checkers.names().eq(spec.checkers.names())),
+        ];
+        let mut changes = Vec::from_iter(
+            differences.into_iter().filter(|(_, differs)| *differs).map(|(what, _)| what.into()),
+        );
         let mut pairs: Vec<(Option<&Source>, &KernelSpec)> =
             spec.sources.iter().map(|now| (self.source(&now.recipe.name), now)).collect();
+        pairs.extend(
+            spec.checkers.iter().filter_map(|(output, now)| Some((Some(self.checkers.get(output)?), now))),
+        );
         match (&self.reference, &spec.reference) {
+            (Reference::Data, spec::Reference::Data) => {}
             (Reference::Kernel(then), spec::Reference::Kernel(now)) => pairs.push((Some(then), now)),
             (Reference::Npy(then), spec::Reference::Npy(now)) if then == now => {}
             _ => changes.push("the reference".into()),
@@ -141,10 +173,11 @@ impl DeviceResults {
             let differences = [
                 ("file", file_then != spec.resolve(&now.file).canonicalize().ok()),
                 ("entry", built_from.entry != now.entry),
-                ("options", built_from.options != now.options),
+                ("options", built_from.options != now.settings()),
+                ("specialisation", recipe.specialise != now.recipe.specialise),
                 ("launch", recipe.invocation != now.recipe.invocation),
                 ("conditions", recipe.require != now.recipe.require),
-                ("default", recipe.default != now.recipe.default),
+                ("default", !recipe.defaults().eq(now.recipe.defaults())),
             ];
             let changed = differences.into_iter().filter(|(_, differs)| *differs);
             changes.extend(changed.map(|(what, _)| format!("the {what} of `{}`", now.recipe.name)));

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use pretune::Device;
-use pretune::cuda::Target;
+use pretune::cuda::{Target, Version};
 use pretune::measure::{Disturbance, Method};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
@@ -21,7 +21,7 @@ pub use selection::{Choice, choose, defaults};
 use crate::document::Document;
 use crate::mirror::{DeviceDef, MethodDef, TargetDef, disturbances};
 use crate::signature::is_default;
-use crate::{Arg, Diagnostic, Key, Map, Params, Recipe, Signature, Text};
+use crate::{Arg, Data, Diagnostic, Expr, Key, Map, Params, Recipe, Scope, Signature, Text, Value};
 
 /// The version of the format that this crate writes, and the newest that it reads.
 pub const VERSION: u32 = 1;
@@ -62,6 +62,12 @@ pub struct DeviceResults {
     /// The fields of the op's key.
     #[serde(serialize_with = "layout::line")]
     pub key: Vec<Text>,
+    /// The words of those that are kinds.
+    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::line")]
+    pub kinds: Map<Vec<Value>>,
+    /// The layout, if the op has parameters that fix one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub layout: Option<Layout>,
     /// The op's arguments.
     #[serde(serialize_with = "layout::lines")]
     pub args: Vec<Arg>,
@@ -69,6 +75,15 @@ pub struct DeviceResults {
     pub sources: Vec<Source>,
     /// What they were checked against.
     pub reference: Reference,
+    /// By an output's name, the kernel that judged it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checkers: Map<Source>,
+    /// Where the data sets came from, relative to the spec.
+    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::line")]
+    pub data: Option<Data>,
+    /// The other architectures for which the default was built.
+    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::line")]
+    pub archs: Vec<u32>,
     /// In the order of their keys.
     pub entries: Vec<Entry>,
     /// The keys on which every candidate failed, in order.
@@ -82,6 +97,20 @@ pub struct DeviceResults {
     pub kernels: Map<Kernel>,
 }
 
+/// The layout that all of a device's plans share.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Layout {
+    /// The value of each layout parameter.
+    #[serde(serialize_with = "layout::line")]
+    pub chosen: Params,
+    /// Each layout that served every key, with its best times in microseconds, averaged by frequency.
+    #[serde(serialize_with = "layout::lines")]
+    pub costs: Vec<(Params, f64)>,
+    /// A digest of all that the choice rests on. While it holds, the choice stands.
+    pub covers: String,
+}
+
 /// A source as it was tuned.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -92,9 +121,22 @@ pub struct Source {
     /// What it was compiled from.
     #[serde(serialize_with = "layout::fields")]
     pub built_from: Provenance,
-    /// The kernels of its default: for this device, then for others. None if it did not compile.
-    #[serde(serialize_with = "layout::line")]
-    pub default_kernels: Vec<Text>,
+    /// Its defaults, as they were specialised.
+    #[serde(serialize_with = "layout::lines")]
+    pub defaults: Vec<DefaultBuild>,
+}
+
+/// A default that was compiled.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DefaultBuild {
+    /// Its condition, if it is one of the recipe's `default_if`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub when: Option<Expr>,
+    /// Its parameters.
+    pub params: Params,
+    /// Its kernels: for this device, then for others.
+    pub kernels: Vec<Text>,
 }
 
 /// All that decides what a source compiles to, the parameters and the compiler apart.
@@ -120,6 +162,8 @@ pub enum Reference {
     Kernel(Box<Source>),
     /// A `.npy` file for each written buffer, relative to the spec.
     Npy(Map<Text>),
+    /// The keys' data sets.
+    Data,
 }
 
 /// A compiled kernel.
@@ -137,6 +181,9 @@ pub struct Kernel {
     pub constants: Vec<String>,
     /// The compiler and its version.
     pub compiler: String,
+    /// The oldest CUDA whose driver loads it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub oldest_driver: Option<Version>,
 }
 
 /// What a kernel's file holds.
@@ -156,6 +203,12 @@ pub struct Entry {
     /// The key.
     #[serde(serialize_with = "layout::line")]
     pub key: Key,
+    /// The digest of each file that its data came from, by its path relative to the spec.
+    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::line")]
+    pub data: Map<Text>,
+    /// The lengths of files that samples name.
+    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::line")]
+    pub lens: Map<Value>,
     /// The winner and its runners-up. The default is among them, unless it is illegal or failed.
     #[serde(serialize_with = "layout::lines")]
     pub plans: Vec<Plan>,
@@ -276,7 +329,37 @@ impl Results {
 impl DeviceResults {
     /// The op's key and arguments.
     pub fn signature(&self) -> Signature {
-        Signature { key: self.key.clone(), args: self.args.clone() }
+        let layout =
+            self.chosen_layout().iter().map(|(name, value)| (name.clone(), vec![value.clone()])).collect();
+        Signature { key: self.key.clone(), kinds: self.kinds.clone(), layout, args: self.args.clone() }
+    }
+
+    /// The value of each layout parameter.
+    pub fn chosen_layout(&self) -> Params {
+        self.layout.as_ref().map(|layout| layout.chosen.clone()).unwrap_or_default()
+    }
+
+    /// The call that stands for a key. One that was not tuned borrows the lengths of the first's data.
+    ///
+    /// `signature` is this section's own.
+    pub fn scope(&self, signature: &Signature, key: &Key) -> Scope {
+        let lens = self.entry(key).or(self.entries.first()).map(|entry| &entry.lens);
+        signature.scope(key, lens.unwrap_or(&Map::default()), &self.device)
+    }
+
+    /// The most workspace that any kept plan needs for its key.
+    pub fn largest_workspace(&self) -> usize {
+        let signature = &self.signature();
+        let of_entry = |entry: &'_ Entry| {
+            let call = self.scope(signature, &entry.key);
+            let bytes = |plan: &Plan| {
+                let supplied =
+                    self.source(&plan.source)?.recipe.invocation.supplied(signature, &(&plan.params, &call));
+                pretune::workspace_bytes(supplied.ok()?.into_iter().map(|(_, supplied)| Some(supplied)))
+            };
+            entry.plans.iter().filter_map(bytes).max()
+        };
+        self.entries.iter().filter_map(of_entry).max().unwrap_or(0)
     }
 
     /// The source of this name.
@@ -288,9 +371,14 @@ impl DeviceResults {
     pub fn sources_and_reference(&self) -> impl Iterator<Item = &Source> {
         let reference = match &self.reference {
             Reference::Kernel(source) => Some(&**source),
-            Reference::Npy(_) => None,
+            _ => None,
         };
         self.sources.iter().chain(reference)
+    }
+
+    /// Those, and then the checkers.
+    pub fn all_sources(&self) -> impl Iterator<Item = &Source> {
+        self.sources_and_reference().chain(self.checkers.values())
     }
 
     /// The entry of a key.
@@ -333,7 +421,7 @@ impl Format {
     /// The name of the file for this content. Text has the same name under any line ends.
     pub fn file_name(self, content: &[u8]) -> String {
         let digest = match self {
-            Self::Cuda(Target::Cubin(_)) => crate::digest([content]),
+            Self::Cuda(Target::Cubin(_) | Target::Specific(_)) => crate::digest([content]),
             _ => crate::digest([String::from_utf8_lossy(content).replace("\r\n", "\n")]),
         };
         format!("{digest}.{}", self.extension())

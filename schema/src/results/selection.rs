@@ -7,7 +7,7 @@ use pretune::cuda::Target;
 use pretune::{Code, Origin};
 
 use super::{DeviceResults, Format, Kernel, Plan, Source};
-use crate::{Key, Params};
+use crate::{Expr, Guard, Key, Params, Scope, Signature};
 
 /// A plan with all that it refers to.
 #[derive(Clone, Copy, Debug)]
@@ -17,23 +17,51 @@ pub struct Choice<'a> {
     pub source: &'a Source,
     pub params: &'a Params,
     pub kernel: &'a Kernel,
+    /// The condition of a default that has one.
+    pub when: Option<&'a Expr>,
+}
+
+impl Choice<'_> {
+    /// What a call must meet.
+    pub fn guards(&self) -> impl Iterator<Item = Guard> {
+        let when = self.when.and_then(|when| Guard::new(when.root().specialise(&()), true));
+        when.into_iter().chain(self.source.recipe.guards(self.params))
+    }
+
+    /// Whether it may serve a call.
+    pub fn admits(&self, signature: &Signature, call: &Scope) -> bool {
+        self.when.is_none_or(|when| when.holds(call))
+            && self.source.recipe.admits(signature, self.params, call)
+    }
+
+    /// Sorts a source's defaults: by their conditions, machine code before PTX, newer before older.
+    fn precedence(&self) -> impl Ord + use<> {
+        let condition = self.source.recipe.defaults().position(|(when, _)| when == self.when);
+        match self.kernel.format {
+            Format::Cuda(target) => (condition, matches!(target, Target::Ptx(_)), Reverse(target.arch())),
+            _ => (condition, false, Reverse(0)),
+        }
+    }
 }
 
 impl DeviceResults {
     /// Resolves a plan of one of this device's entries.
     pub fn choice<'a>(&'a self, plan: &'a Plan) -> Option<Choice<'a>> {
         let (source, kernel) = (self.source(&plan.source)?, self.kernels.get(&plan.kernel)?);
-        Some(Choice { section: self, source, params: &plan.params, kernel })
+        Some(Choice { section: self, source, params: &plan.params, kernel, when: None })
     }
 
     /// The builds of a source's default.
     pub fn default_choices<'a>(&'a self, source: &'a Source) -> impl Iterator<Item = Choice<'a>> {
-        let kernels = source.default_kernels.iter().filter_map(|id| self.kernels.get(id));
-        kernels.map(move |kernel| Choice { section: self, source, params: &source.recipe.default, kernel })
+        source.defaults.iter().flat_map(move |default| {
+            let (params, when) = (&default.params, default.when.as_ref());
+            let kernels = default.kernels.iter().filter_map(|id| self.kernels.get(id));
+            kernels.map(move |kernel| Choice { section: self, source, params, kernel, when })
+        })
     }
 }
 
-/// What may run without tuning, in order: by source, machine code before PTX, newer before older.
+/// What may run without tuning, in order of preference.
 ///
 /// A default that proved defective on any key of any device is left out.
 pub fn defaults<'a>(sections: &[&'a DeviceResults]) -> Vec<Choice<'a>> {
@@ -51,11 +79,7 @@ pub fn defaults<'a>(sections: &[&'a DeviceResults]) -> Vec<Choice<'a>> {
             }),
         );
     }
-    choices.sort_by_key(|(place, choice)| match choice.kernel.format {
-        Format::Cuda(Target::Cubin(arch)) => (*place, 0, Reverse(arch)),
-        Format::Cuda(Target::Ptx(arch)) => (*place, 1, Reverse(arch)),
-        _ => (*place, 2, Reverse(0)),
-    });
+    choices.sort_by_cached_key(|(place, choice)| (*place, choice.precedence()));
     choices.into_iter().map(|(_, choice)| choice).collect()
 }
 
@@ -66,10 +90,9 @@ pub fn choose<'a>(
     key: &Key,
 ) -> Option<(Choice<'a>, Origin)> {
     let signature = section.signature();
-    let call = signature.scope(key, &section.device);
+    let call = section.scope(&signature, key);
     let exact =
         section.entry(key).into_iter().flat_map(|entry| &entry.plans).filter_map(|plan| section.choice(plan));
     let defaults = defaults.iter().copied().filter(|choice| choice.kernel.format.runs_on(&section.device));
-    pretune::ladder(exact, [], defaults)
-        .find(|(choice, _)| choice.source.recipe.admits(&signature, choice.params, &call))
+    pretune::ladder(exact, [], defaults).find(|(choice, _)| choice.admits(&signature, &call))
 }

@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use pretune::{Code, Device};
 
-use super::{DeviceResults, Entry, Plan, Results};
+use super::{DeviceResults, Entry, Plan, Results, Source};
 use crate::document::{Checked, mistake, require_distinct};
-use crate::{Signature, Text, Value};
+use crate::spec::Language;
+use crate::spec::kernel::parameter;
+use crate::spec::validate::checker_signature;
+use crate::{Params, Signature, Text};
 
 const MEND: &str = "restore the file from version control, or remove this part and tune again";
 
@@ -37,17 +40,13 @@ impl DeviceResults {
                 && !kernel.file.starts_with('.');
             require(is_plain, id, || format!("`{}` is not the name of a kernel's file", kernel.file))?;
         }
-        for source in self.sources_and_reference() {
-            source.recipe.validate(&signature)?;
-            for id in &source.default_kernels {
-                require(self.kernels.get(id).is_some(), id, || format!("there is no kernel `{id}`"))?;
-            }
+        self.sources_and_reference().try_for_each(|source| self.validate_source(&signature, source))?;
+        for (output, checker) in self.checkers.iter() {
+            self.validate_source(&checker_signature(output, &signature)?, checker)?;
         }
         for (place, entry) in self.entries.iter().enumerate() {
             let at = entry.key.iter().next().map_or(&self.name, |(name, _)| name);
-            let fits = entry.key.names().eq(self.key.iter().map(Text::as_str))
-                && entry.key.values().all(|&size| i64::try_from(size).is_ok());
-            require(fits, at, || format!("the key {} does not fit the op", entry.key))?;
+            require(signature.fits(&entry.key), at, || format!("the key {} does not fit the op", entry.key))?;
             let follows = place == 0 || self.entries[place - 1].key < entry.key;
             require(follows, at, || format!("the key {} is repeated or out of order", entry.key))?;
             require(!entry.plans.is_empty(), at, || format!("the key {} has no plan", entry.key))?;
@@ -59,25 +58,39 @@ impl DeviceResults {
         Ok(())
     }
 
+    fn validate_source(&self, signature: &Signature, source: &Source) -> Checked {
+        source.recipe.validate(signature)?;
+        for default in &source.defaults {
+            let (at, when) = (&source.recipe.name, default.when.as_ref());
+            self.validate_params(source, &default.params, at)?;
+            require(source.recipe.defaults().any(|(known, _)| known == when), at, || {
+                "a default has an unknown condition".into()
+            })?;
+            for id in &default.kernels {
+                require(self.kernels.get(id).is_some(), id, || format!("there is no kernel `{id}`"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn validate_params(&self, source: &Source, params: &Params, at: &Text) -> Checked {
+        require(source.recipe.takes(params), at, || format!("these are not the parameters of `{at}`"))?;
+        let language = if matches!(self.device, Device::Cpu(_)) { Language::Rust } else { Language::Cuda };
+        params.iter().try_for_each(|(name, value)| parameter(language, name, std::slice::from_ref(value)))
+    }
+
     fn validate_plan(&self, signature: &Signature, entry: &Entry, plan: &Plan) -> Checked {
         let at = &plan.source;
         let Some(source) = self.source(at) else {
             return mistake(at, format!("there is no source `{at}`"), MEND);
         };
-        require(plan.params.names().eq(source.recipe.default.names()), at, || {
-            format!("these are not the parameters of `{at}`")
-        })?;
-        let fit = plan
-            .params
-            .values()
-            .all(|value| matches!(value, Value::Int(0..)) || !matches!(self.device, Device::Cpu(_)));
-        require(fit, at, || "a Rust source's parameters are whole numbers from 0 up".into())?;
+        self.validate_params(source, &plan.params, at)?;
         let times = [plan.time_us, plan.interval_us.0, plan.interval_us.1];
         require(times.into_iter().all(is_time), at, || "a time is not a positive number".into())?;
         let runs_here =
             self.kernels.get(&plan.kernel).is_some_and(|kernel| kernel.format.runs_on(&self.device));
         require(runs_here, &plan.kernel, || format!("there is no kernel `{}` for this device", plan.kernel))?;
-        let legal = source.recipe.admits(signature, &plan.params, &signature.scope(&entry.key, &self.device));
+        let legal = source.recipe.admits(signature, &plan.params, &self.scope(signature, &entry.key));
         require(legal, at, || format!("the plan {} is not legal for its key, {}", plan.params, entry.key))
     }
 }

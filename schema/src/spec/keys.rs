@@ -1,6 +1,6 @@
 //! Turns a spec's shapes into keys.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use ron::value::RawValue;
 
@@ -8,54 +8,95 @@ use super::syntax::Shapes;
 use crate::diagnostic::suggest;
 use crate::document::{Checked, Document, mistake};
 use crate::shapes::{self, MAX_KEYS};
-use crate::{Diagnostic, Key, Map, Text};
+use crate::signature::check_names;
+use crate::{Diagnostic, Expr, Key, Map, Signature, Text, Value};
 
+/// Each key once, in the order written, with the number of its occurrences.
 pub fn expand(
     shapes: &Shapes<'_>,
-    fields: &[Text],
+    signature: &Signature,
     op: &Text,
     document: &Document,
-) -> Result<Vec<Key>, Diagnostic> {
-    let located = |checked: Checked<Vec<Key>>| checked.map_err(|mistake| document.locate(mistake));
-    let (mut keys, at) = match shapes {
-        Shapes::List(rows) => (located(rows.iter().map(|row| listed(row, fields)).collect())?, op),
-        Shapes::Grid(axes) => (located(grid(axes, fields, op))?, op),
-        Shapes::File(file) => {
-            let path = document.path.with_file_name("").join(file.as_str());
-            if !path.exists() {
-                return located(mistake(
+) -> Result<Vec<(Key, f64)>, Diagnostic> {
+    let once = |checked: Checked<Vec<Key>>| {
+        let keys = checked.map_err(|mistake| document.locate(mistake))?;
+        Ok(Vec::from_iter(keys.into_iter().map(|key| (key, 1))))
+    };
+    let (rows, at) = match shapes {
+        Shapes::List(rows) => (once(rows.iter().map(|row| listed(row, signature)).collect())?, op),
+        Shapes::Grid(axes) => (once(grid(axes, signature, op))?, op),
+        Shapes::File(file) => match document.path.with_file_name("").join(file.as_str()) {
+            path if !path.exists() => (
+                once(mistake(
                     file,
                     format!("there is no file {}", path.display()),
                     "paths are relative to the spec",
-                ));
-            }
-            (shapes::read(&path, fields)?, file)
-        }
+                ))?,
+                file,
+            ),
+            // Only a layout is chosen by frequency, so without one a `count` is a column like any other.
+            path if signature.layout.is_empty() => (once(Ok(shapes::read(&path, signature)?))?, file),
+            path => (shapes::read_counted(&path, signature)?, file),
+        },
     };
-    if keys.is_empty() {
-        return located(mistake(at, "`shapes` holds no shape", "give at least one"));
+    if rows.is_empty() {
+        once(mistake(at, "`shapes` holds no shape", "give at least one"))?;
     }
-    let mut seen = BTreeSet::new();
-    keys.retain(|key| seen.insert(key.values().copied().collect::<Vec<_>>()));
+    let (mut keys, mut places) = (Vec::new(), BTreeMap::new());
+    for (key, count) in rows {
+        let place = *places.entry(Vec::from_iter(key.values().cloned())).or_insert(keys.len());
+        if place == keys.len() {
+            keys.push((key, 0.0));
+        }
+        keys[place].1 += count as f64;
+    }
     Ok(keys)
 }
 
-fn listed(row: &RawValue, fields: &[Text]) -> Checked<Key> {
-    let row = row.trim();
-    match row.into_rust::<Vec<i64>>() {
-        Ok(sizes) if sizes.len() == fields.len() && sizes.iter().all(|&size| size >= 0) => {
-            Ok(fields.iter().cloned().zip(sizes.into_iter().map(i64::cast_unsigned)).collect())
+/// Multiplies each key's occurrences by the spec's `frequency`.
+pub fn weigh(keys: &mut [(Key, f64)], frequency: &Expr, signature: &Signature) -> Checked {
+    check_names(frequency, &Vec::from_iter(signature.key.iter().map(Text::to_string)))?;
+    for (key, weight) in keys {
+        match frequency.eval(key).ok().and_then(|value| value.number()).map(|number| number.to_f64()) {
+            Some(factor @ 0.0..) => *weight *= factor,
+            _ => {
+                return mistake(
+                    frequency.text(),
+                    format!("`{frequency}` is no frequency for {key}"),
+                    "make it a number from 0 up",
+                );
+            }
         }
-        _ => {
-            let names = fields.iter().map(Text::as_str).collect::<Vec<_>>().join(", ");
-            let help = format!("write [{names}], each a whole number from 0 up");
-            mistake(&Text::lent(row.get_ron()), "this shape does not fit the key", help)
+    }
+    Ok(())
+}
+
+/// What a field may be.
+fn expectation(field: &str, signature: &Signature) -> String {
+    match signature.kinds.get(field) {
+        Some(words) => {
+            format!("one of \"{}\"", Vec::from_iter(words.iter().map(Value::to_string)).join("\", \""))
         }
+        None => "a whole number from 0 up, unless `kinds` lists its words".into(),
     }
 }
 
-fn grid(axes: &Map<Vec<u64>>, fields: &[Text], op: &Text) -> Checked<Vec<Key>> {
-    for (name, sizes) in axes.iter() {
+fn listed(row: &RawValue, signature: &Signature) -> Checked<Key> {
+    let (row, fields) = (row.trim(), &signature.key);
+    let values = row.into_rust::<Vec<Value>>().ok().filter(|values| values.len() == fields.len());
+    let key: Option<Key> = values.map(|values| fields.iter().cloned().zip(values).collect());
+    let help =
+        match key.as_ref().map(|key| key.iter().find(|(field, value)| !signature.may_hold(field, value))) {
+            Some(None) => return Ok(key.unwrap_or_default()),
+            Some(Some((field, _))) => format!("`{field}` is {}", expectation(field, signature)),
+            None => format!("write [{}]", Vec::from_iter(fields.iter().map(Text::as_str)).join(", ")),
+        };
+    mistake(&Text::lent(row.get_ron()), "this shape does not fit the key", help)
+}
+
+fn grid(axes: &Map<Vec<Value>>, signature: &Signature, op: &Text) -> Checked<Vec<Key>> {
+    let fields = &signature.key;
+    for (name, values) in axes.iter() {
         if !fields.contains(name) {
             return mistake(
                 name,
@@ -63,27 +104,19 @@ fn grid(axes: &Map<Vec<u64>>, fields: &[Text], op: &Text) -> Checked<Vec<Key>> {
                 suggest(name, fields.iter().map(Text::as_str)),
             );
         }
-        if sizes.is_empty() || sizes.iter().any(|&size| i64::try_from(size).is_err()) {
-            return mistake(
-                name,
-                format!("`{name}` has no sizes, or one that is too large"),
-                "list sizes below 2^63",
-            );
+        if values.is_empty() || !values.iter().all(|value| signature.may_hold(name, value)) {
+            let help = format!("each is {}", expectation(name, signature));
+            return mistake(name, format!("`{name}` has no values, or one that does not fit"), help);
         }
     }
     let anchor = axes.iter().next().map_or(op, |(name, _)| name);
-    if axes.values().fold(1_usize, |count, sizes| count.saturating_mul(sizes.len())) > MAX_KEYS {
+    let axis = |field: &Text| match axes.get(field).or(signature.kinds.get(field)) {
+        Some(values) => Ok((field.clone(), values.clone())),
+        None => mistake(anchor, format!("the grid lacks `{field}`"), format!("add `\"{field}\": […]`")),
+    };
+    let axes: Map<Vec<Value>> = fields.iter().map(axis).collect::<Checked<_>>()?;
+    if axes.count_combinations() > MAX_KEYS {
         return mistake(anchor, format!("the grid has over {MAX_KEYS} shapes"), "list fewer sizes");
     }
-    let mut rows = vec![Vec::new()];
-    for field in fields {
-        let Some(sizes) = axes.get(field) else {
-            return mistake(anchor, format!("the grid lacks `{field}`"), format!("add `\"{field}\": […]`"));
-        };
-        rows = rows
-            .iter()
-            .flat_map(|row| sizes.iter().map(|&size| [row.as_slice(), &[size]].concat()))
-            .collect();
-    }
-    Ok(rows.into_iter().map(|row| fields.iter().cloned().zip(row).collect()).collect())
+    Ok(axes.combinations())
 }

@@ -1,15 +1,18 @@
 //! The spec: what to tune.
 
+pub(crate) mod kernel;
 mod keys;
 mod syntax;
 pub(crate) mod validate;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use pretune::cuda::Target;
 use serde::{Deserialize, Serialize};
 
 use crate::document::{Document, Mistake};
-use crate::{Diagnostic, Key, Map, Recipe, Signature, Text, Value};
+use crate::{Data, Diagnostic, Key, Map, Recipe, Signature, Text, Value};
 
 const MAX_MIB: u64 = 16;
 
@@ -23,10 +26,18 @@ pub struct Spec {
     pub signature: Signature,
     /// The keys to tune, in the order written, each once.
     pub keys: Vec<Key>,
+    /// How often each of the keys occurs, which weighs it in the choice of a layout.
+    pub frequencies: Vec<f64>,
     /// What competes. The first legal default is the op's default.
     pub sources: Vec<KernelSpec>,
     /// What is right.
     pub reference: Reference,
+    /// By an output's name, the kernel that judges it in place of the comparison.
+    pub checkers: Map<KernelSpec>,
+    /// Where each key's data set comes from.
+    pub data: Option<Data>,
+    /// The architectures for which the default is built, besides that of the GPU being tuned.
+    pub archs: Vec<u32>,
     /// Which buffers are timed out of cache.
     pub cold: Cold,
     document: Document,
@@ -39,6 +50,19 @@ pub struct Spec {
 pub enum Language {
     Cuda,
     Rust,
+}
+
+/// What compiles a CUDA kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Compiler {
+    /// NVRTC, which is quicker and needs no host compiler.
+    #[default]
+    #[serde(alias = "nvrtc", alias = "NVRTC")]
+    Nvrtc,
+    /// nvcc, which has the host's headers.
+    #[serde(alias = "nvcc", alias = "NVCC")]
+    Nvcc,
 }
 
 /// A kernel in a file, with its parameters.
@@ -55,10 +79,24 @@ pub struct KernelSpec {
     pub options: Vec<Text>,
     /// Folders with its headers, relative to the spec.
     pub include: Vec<Text>,
+    /// What compiles it, if it is CUDA.
+    pub compiler: Compiler,
+    /// The only architectures that it is for, if it is not for all.
+    pub archs: Vec<Target>,
     /// The values of each parameter.
     pub params: Map<Vec<Value>>,
     /// How it is called.
     pub recipe: Recipe,
+}
+
+impl KernelSpec {
+    /// Its options, and whatever else decides what its files compile to.
+    pub fn settings(&self) -> Vec<Text> {
+        let compiler = (self.compiler != Compiler::Nvrtc).then(|| format!("{:?}", self.compiler));
+        let specific = self.archs.iter().filter(|target| matches!(target, Target::Specific(_)));
+        let others = compiler.into_iter().chain(specific.map(|target| format!("sm_{}a", target.arch())));
+        self.options.iter().cloned().chain(others.map(Text::from)).collect()
+    }
 }
 
 /// Where the right outputs come from.
@@ -69,6 +107,8 @@ pub enum Reference {
     Kernel(Box<KernelSpec>),
     /// A `.npy` file for each written buffer. `{field}` in a path stands for that field of the key.
     Npy(Map<Text>),
+    /// The key's data set.
+    Data,
 }
 
 /// Which buffers are timed out of cache.
@@ -96,13 +136,38 @@ impl Spec {
 
     pub(crate) fn read(path: &Path, with_keys: bool) -> Result<Self, Diagnostic> {
         let document = Document::read(path, MAX_MIB)?;
-        let syntax::Op { name, key, shapes, args, sources, reference, cold } = document.parse()?;
-        let signature = Signature { key, args };
-        let (sources, reference) =
-            validate::op(&name, &signature, sources, reference).map_err(|m| document.locate(m))?;
-        let keys =
-            if with_keys { keys::expand(&shapes, &signature.key, &name, &document)? } else { Vec::new() };
-        let spec = Self { name, signature, keys, sources, reference, cold, document };
+        let op: syntax::Op<'_> = document.parse()?;
+        let syntax::Op { name, key, kinds, layout, args, cold, data, .. } = op;
+        let signature = Signature { key, kinds, layout, args };
+        let checked = || {
+            validate::op_name(&name)?;
+            signature.validate(&name)?;
+            let kernels = validate::kernels(&name, &signature, op.sources, op.reference, &op.checkers)?;
+            validate::data(&name, &signature, data.as_ref(), &kernels.reference)?;
+            let archs = op.archs.iter().map(|name| kernel::architecture(name).map(Target::arch));
+            Ok((kernels, archs.collect::<Result<BTreeSet<_>, _>>()?))
+        };
+        let (validate::Kernels { sources, reference, checkers }, archs) =
+            checked().map_err(|it| document.locate(it))?;
+        let mut keys =
+            if with_keys { keys::expand(&op.shapes, &signature, &name, &document)? } else { Vec::new() };
+        if let Some(frequency) = &op.frequency {
+            keys::weigh(&mut keys, frequency, &signature).map_err(|it| document.locate(it))?;
+        }
+        let ((keys, frequencies), archs) = (keys.into_iter().unzip(), archs.into_iter().collect());
+        let spec = Self {
+            name,
+            signature,
+            keys,
+            frequencies,
+            sources,
+            reference,
+            checkers,
+            data,
+            archs,
+            cold,
+            document,
+        };
         spec.cold_buffers()?;
         Ok(spec)
     }

@@ -3,8 +3,8 @@
 use ron::value::RawValue;
 use serde::Deserialize;
 
-use super::Cold;
-use crate::{Arg, Expr, Map, Text, Value};
+use super::{Cold, Compiler, Language};
+use crate::{Arg, Data, Expr, Map, Text, Value};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +18,16 @@ pub struct Op<'a> {
     pub reference: Reference,
     #[serde(default)]
     pub cold: Cold,
+    #[serde(default)]
+    pub kinds: Map<Vec<Value>>,
+    #[serde(default)]
+    pub layout: Map<Vec<Value>>,
+    pub frequency: Option<Expr>,
+    pub data: Option<Data>,
+    #[serde(default)]
+    pub checkers: Map<Source>,
+    #[serde(default)]
+    pub archs: Vec<Text>,
 }
 
 #[derive(Deserialize)]
@@ -25,14 +35,23 @@ pub enum Shapes<'a> {
     /// Rows stay raw, since only that tells where each stands.
     #[serde(borrow)]
     List(Vec<&'a RawValue>),
-    Grid(Map<Vec<u64>>),
+    Grid(Map<Vec<Value>>),
     File(Text),
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub enum Source {
     Cuda(Kernel),
     Rust(Kernel),
+}
+
+impl Source {
+    pub fn into_parts(self) -> (Language, Kernel) {
+        match self {
+            Self::Cuda(kernel) => (Language::Cuda, kernel),
+            Self::Rust(kernel) => (Language::Rust, kernel),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -40,9 +59,10 @@ pub enum Reference {
     Cuda(Kernel),
     Rust(Kernel),
     Npy(Map<Text>),
+    Data,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Kernel {
     pub file: Text,
@@ -66,4 +86,15 @@ pub struct Kernel {
     pub options: Vec<Text>,
     #[serde(default)]
     pub include: Vec<Text>,
+    #[serde(default)]
+    pub default_if: Map<Map<Value>>,
+    #[serde(default, alias = "specialize")]
+    pub specialise: Map<Expr>,
+    #[serde(default)]
+    pub cluster: Vec<Expr>,
+    #[serde(default)]
+    pub cooperative: bool,
+    pub compiler: Option<Compiler>,
+    #[serde(default)]
+    pub archs: Vec<Text>,
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{KernelSpec, Language, Reference, syntax};
+use pretune::signature::Access;
+
+use super::{KernelSpec, Language, Reference, kernel, syntax};
+use crate::data::placeholders;
 use crate::diagnostic::suggest;
 use crate::document::{Checked, mistake};
-use crate::expr::Node;
-use crate::{Arg, Invocation, Map, Params, Recipe, Signature, Text, Value};
-
-const MAX_PARAMS: usize = 64;
+use crate::{Arg, Buffer, Data, Fill, Map, Signature, Text, Written};
 
 /// The op's name becomes that of a file.
 pub(crate) fn op_name(name: &Text) -> Checked {
@@ -23,21 +23,27 @@ pub(crate) fn op_name(name: &Text) -> Checked {
     Ok(())
 }
 
-pub fn op(
-    name: &Text,
+/// The kernels of an op.
+pub struct Kernels {
+    pub sources: Vec<KernelSpec>,
+    pub reference: Reference,
+    pub checkers: Map<KernelSpec>,
+}
+
+pub fn kernels(
+    op: &Text,
     signature: &Signature,
     sources: Vec<syntax::Source>,
     reference: syntax::Reference,
-) -> Checked<(Vec<KernelSpec>, Reference)> {
-    op_name(name)?;
-    signature.validate(name)?;
-    let source = |source| match source {
-        syntax::Source::Cuda(syntax) => kernel(Language::Cuda, syntax, signature),
-        syntax::Source::Rust(syntax) => kernel(Language::Rust, syntax, signature),
+    checkers: &Map<syntax::Source>,
+) -> Checked<Kernels> {
+    let source = |source: syntax::Source| {
+        let (language, syntax) = source.into_parts();
+        kernel::source(language, syntax, signature)
     };
     let sources: Vec<KernelSpec> = sources.into_iter().map(source).collect::<Checked<_>>()?;
     let Some(first) = sources.first() else {
-        return mistake(name, "the op has no source", "add `Cuda(…)` or `Rust(…)` to `sources`");
+        return mistake(op, "the op has no source", "add `Cuda(…)` or `Rust(…)` to `sources`");
     };
     let mut names = BTreeSet::new();
     for KernelSpec { language, file, recipe, .. } in &sources {
@@ -52,206 +58,58 @@ pub fn op(
             );
         }
     }
-    let reference = match reference {
-        syntax::Reference::Cuda(syntax) if first.language != Language::Cuda => {
-            return mistake(
-                &syntax.file,
-                "sources for the CPU cannot have a CUDA reference",
-                "use `Rust(…)` or `Npy(…)`",
-            );
+    let untuned = |role, source: syntax::Source, signature: &Signature| match source.into_parts() {
+        (Language::Cuda, syntax) if first.language != Language::Cuda => {
+            mistake(&syntax.file, format!("sources for the CPU cannot have a CUDA {role}"), "use `Rust(…)`")
         }
-        syntax::Reference::Cuda(syntax) => reference_kernel(Language::Cuda, syntax, signature)?,
-        syntax::Reference::Rust(syntax) => reference_kernel(Language::Rust, syntax, signature)?,
-        syntax::Reference::Npy(files) => reference_files(files, signature, name)?,
+        (language, syntax) => kernel::untuned(role, language, syntax, signature),
     };
-    Ok((sources, reference))
+    let reference_kernel =
+        |source| untuned("reference", source, signature).map(Box::new).map(Reference::Kernel);
+    let reference = match reference {
+        syntax::Reference::Cuda(syntax) => reference_kernel(syntax::Source::Cuda(syntax))?,
+        syntax::Reference::Rust(syntax) => reference_kernel(syntax::Source::Rust(syntax))?,
+        syntax::Reference::Npy(files) => reference_files(files, signature, op)?,
+        syntax::Reference::Data => require_fixed_inputs(signature).map(|()| Reference::Data)?,
+    };
+    let checker = |(output, source): (&Text, &syntax::Source)| {
+        let signature = &checker_signature(output, signature)?;
+        let checker = untuned("checker", source.clone(), signature)?;
+        match checker.recipe.invocation.supplies(signature).next() {
+            Some((_, arg)) => mistake(
+                output,
+                format!("a checker cannot take `{}`", arg.name()),
+                "list what it takes in `args`",
+            ),
+            None => Ok((output.clone(), checker)),
+        }
+    };
+    let checkers = checkers.iter().map(checker).collect::<Checked<_>>()?;
+    Ok(Kernels { sources, reference, checkers })
 }
 
-fn kernel(language: Language, syntax: syntax::Kernel, signature: &Signature) -> Checked<KernelSpec> {
-    let syntax::Kernel {
-        file,
-        entry,
-        name,
-        params,
-        require,
-        default,
-        block,
-        grid,
-        shared,
-        args,
-        constants,
-        options,
-        include,
-    } = syntax;
-    let function = entry.split('<').next().unwrap_or("").trim();
-    if !function.split("::").all(is_identifier)
-        || entry.contains(|c: char| c.is_control() || matches!(c, ';' | '{' | '}'))
-    {
-        return mistake(
-            &entry,
-            format!("`{entry}` is not the name of a function"),
-            "write it as the file does, without its parameter list",
-        );
-    }
-    let name = name.unwrap_or_else(|| entry.reworded(function));
-    if name.is_empty() || name.contains(|c: char| c.is_whitespace() || c.is_control()) {
-        return mistake(
-            &name,
-            "a source's name cannot be empty or hold a space",
-            "use letters, digits and `_`",
-        );
-    }
-    match language {
-        Language::Cuda if block.is_empty() || grid.is_empty() => {
-            return mistake(
-                &entry,
-                format!("`{entry}` needs a `block` and a `grid`"),
-                "add, say, `block: [\"256\"], grid: [\"ceil_div(n, 256)\"]`",
-            );
-        }
-        Language::Rust
-            if !(block.is_empty()
-                && grid.is_empty()
-                && shared.is_none()
-                && constants.is_empty()
-                && include.is_empty()) =>
-        {
-            return mistake(
-                &entry,
-                "`block`, `grid`, `shared`, `constants` and `include` are for CUDA",
-                "remove them from `Rust(…)`",
-            );
-        }
-        _ => {}
-    }
-    if let Some(option) =
-        options.iter().find(|it| language == Language::Rust && !it.starts_with("--edition="))
-    {
-        let message =
-            "a table is compiled with your crate's options, so it would not be the code that was tuned";
-        return mistake(option, message, "remove it; only `--edition=2024` is allowed here");
-    }
-    if params.iter().len() > MAX_PARAMS {
-        return mistake(
-            &entry,
-            format!("`{entry}` has over {MAX_PARAMS} parameters"),
-            "fix some of them in the file",
-        );
-    }
-    params.iter().try_for_each(|(name, values)| parameter(language, name, values))?;
-
-    let default = default_of(&params, &default, &entry)?;
-    let recipe =
-        Recipe { name, default, require, invocation: Invocation { args, constants, block, grid, shared } };
-    recipe.validate(signature)?;
-    for condition in &recipe.require {
-        let rest: Node = condition.root().specialise(&recipe.default);
-        if rest.names().is_empty() && !condition.holds(&recipe.default) {
-            return mistake(
-                condition.text(),
-                format!("the default ({}) does not meet `{condition}`", recipe.default),
-                "choose a default that does",
-            );
-        }
-    }
-    Ok(KernelSpec { language, file, entry, options, include, params, recipe })
-}
-
-fn is_identifier(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-}
-
-fn parameter(language: Language, name: &Text, values: &[Value]) -> Checked {
-    let reserved =
-        language == Language::Rust && ["_", "self", "Self", "super", "crate"].contains(&name.as_str());
-    if reserved || !is_identifier(name) {
-        return mistake(
-            name,
-            format!("`{name}` cannot name a constant of the kernel"),
-            "use ASCII letters, digits and `_`, with no digit first",
-        );
-    }
-    if values.is_empty() {
-        return mistake(name, format!("`{name}` has no values"), "list at least one");
-    }
-    let mut seen = BTreeSet::new();
-    for value in values {
-        let help = match (language, value) {
-            _ if !seen.insert(value) => "list each value once",
-            (Language::Rust, Value::Int(0..)) => continue,
-            (Language::Rust, _) => "a Rust source's parameters are `usize`; use whole numbers from 0 up",
-            (_, Value::Word(word)) if word.contains(|c: char| c.is_control() || c == '\\') => {
-                "keep a word on one line, with no backslash"
-            }
-            _ => continue,
-        };
-        return mistake(name, format!("`{name}` cannot have the value {value} here"), help);
+fn require_output(name: &Text, signature: &Signature) -> Checked {
+    let outputs = || signature.outputs().map(|buffer| buffer.name.as_str());
+    if outputs().all(|output| output != name.as_str()) {
+        return mistake(name, format!("the op writes no buffer `{name}`"), suggest(name, outputs()));
     }
     Ok(())
 }
 
-/// A parameter with one value needs no default.
-fn default_of(params: &Map<Vec<Value>>, given: &Map<Value>, entry: &Text) -> Checked<Params> {
-    for (name, value) in given.iter() {
-        match params.get(name) {
-            None => {
-                return mistake(
-                    name,
-                    format!("there is no parameter `{name}`"),
-                    suggest(name, params.names()),
-                );
-            }
-            Some(values) if !values.contains(value) => {
-                return mistake(
-                    name,
-                    format!("the default of `{name}`, {value}, is not among its values"),
-                    "add it to `params`, or choose a listed value",
-                );
-            }
-            Some(_) => {}
+pub(crate) fn checker_signature(output: &Text, signature: &Signature) -> Checked<Signature> {
+    require_output(output, signature)?;
+    match signature.args.iter().map(Arg::name).find(|name| Signature::CHECKER_ARGS.contains(&name.as_str())) {
+        Some(name) => {
+            mistake(name, format!("a checker has an argument `{name}` of its own"), "rename this one")
         }
+        None => Ok(signature.for_checker(output)),
     }
-    let anchor = given.iter().next().map_or(entry, |(name, _)| name);
-    let choose = |(name, values): (&Text, &Vec<Value>)| match (given.get(name), values.as_slice()) {
-        (Some(value), _) | (None, [value]) => Ok((name.clone(), value.clone())),
-        _ => mistake(
-            anchor,
-            format!("`default` lacks the parameter `{name}`"),
-            format!("add `\"{name}\": {}` to `default: {{…}}`", values[0]),
-        ),
-    };
-    params.iter().map(choose).collect::<Checked<Params>>().map(Map::sorted)
-}
-
-fn reference_kernel(
-    language: Language,
-    mut syntax: syntax::Kernel,
-    signature: &Signature,
-) -> Checked<Reference> {
-    if syntax.params.values().any(|values| values.len() != 1) || !syntax.require.is_empty() {
-        return mistake(
-            &syntax.entry,
-            "a reference is not tuned",
-            "remove `require`, and give each parameter one value",
-        );
-    }
-    // Scratch is a means of the tuned kernels, so a reference takes it only by asking.
-    if syntax.args.is_none() && signature.args.iter().any(|arg| matches!(arg, Arg::Scratch(_))) {
-        let is_taken = |arg: &&Arg| {
-            !matches!(arg, Arg::Scratch(_)) && !syntax.constants.values().any(|name| name == arg.name())
-        };
-        syntax.args = Some(signature.args.iter().filter(is_taken).map(|arg| arg.name().clone()).collect());
-    }
-    Ok(Reference::Kernel(Box::new(kernel(language, syntax, signature)?)))
 }
 
 fn reference_files(files: Map<Text>, signature: &Signature, op: &Text) -> Checked<Reference> {
-    let outputs = || signature.outputs().map(|buffer| buffer.name.as_str());
-    if let Some((name, _)) = files.iter().find(|(name, _)| outputs().all(|output| output != name.as_str())) {
-        return mistake(name, format!("the op writes no buffer `{name}`"), suggest(name, outputs()));
-    }
-    if let Some(name) = outputs().find(|name| files.get(name).is_none()) {
+    files.iter().try_for_each(|(name, _)| require_output(name, signature))?;
+    if let Some(name) = signature.outputs().map(|buffer| &buffer.name).find(|name| files.get(name).is_none())
+    {
         let anchor = files.iter().next().map_or(op, |(name, _)| name);
         return mistake(
             anchor,
@@ -259,16 +117,68 @@ fn reference_files(files: Map<Text>, signature: &Signature, op: &Text) -> Checke
             format!("add `\"{name}\": \"{name}.npy\"`"),
         );
     }
-    let is_drawn = |buffer: &&crate::Buffer| {
-        buffer.access != pretune::signature::Access::Write
-            && matches!(buffer.fill, crate::Fill::Random | crate::Fill::Range(..))
-    };
-    match signature.buffers().find(is_drawn) {
-        Some(buffer) => mistake(
-            &buffer.name,
-            format!("`{}` is random, so no file can hold the right outputs", buffer.name),
-            "give it `fill: Npy(\"….npy\")` or `fill: Constant(…)`",
+    require_fixed_inputs(signature).map(|()| Reference::Npy(files))
+}
+
+fn require_fixed_inputs(signature: &Signature) -> Checked {
+    // What lies outside a box is never taken from the reference.
+    let matters =
+        |buffer: &&Buffer| buffer.access != Access::Write || buffer.written == Some(Written::AsReference);
+    match signature
+        .buffers()
+        .filter(matters)
+        .find(|buffer| matches!(buffer.fill, Fill::Random | Fill::Range(..)))
+    {
+        Some(Buffer { name, .. }) => mistake(
+            name,
+            format!("`{name}` is random, so no file can hold the right outputs"),
+            "give it `fill: Data`, `fill: Npy(\"….npy\")` or `fill: Constant(…)`",
         ),
-        None => Ok(Reference::Npy(files)),
+        None => Ok(()),
     }
+}
+
+/// Checks that a data set is there where one is used, and the names in the paths of all data.
+pub fn data(op: &Text, signature: &Signature, data: Option<&Data>, reference: &Reference) -> Checked {
+    let user = signature.buffers().find(|buffer| buffer.fill == Fill::Data).map(|buffer| &buffer.name);
+    let user = user.or(matches!(reference, Reference::Data).then_some(op));
+    let mut known: Vec<&str> =
+        signature.key.iter().map(Text::as_str).chain(signature.layout.names()).collect();
+    let mut patterns: Vec<&Text> = Vec::new();
+    match (data, user) {
+        (None, None) => {}
+        (None, Some(user)) => {
+            return mistake(
+                user,
+                "the op has no data set",
+                "add `data: Folder(\"…\")` or `data: Program(command: […])`",
+            );
+        }
+        (Some(_), None) => return mistake(op, "nothing uses the data set", "give its inputs `fill: Data`"),
+        (Some(Data::Folder(folder)), _) => patterns.push(folder),
+        (Some(Data::Program { command, files }), _) => {
+            if known.contains(&"folder") || !command.iter().any(|word| word.contains(Data::FOLDER)) {
+                let help = format!("pass it \"{}\", and call no field `folder`", Data::FOLDER);
+                return mistake(
+                    command.first().unwrap_or(op),
+                    "the program is not told where to write",
+                    help,
+                );
+            }
+            known.push("folder");
+            patterns.extend(command.iter().chain(files));
+        }
+    }
+    patterns.extend(
+        signature.buffers().filter_map(|it| if let Fill::Npy(path) = &it.fill { Some(path) } else { None }),
+    );
+    if let Reference::Npy(files) = reference {
+        patterns.extend(files.values());
+    }
+    for pattern in patterns {
+        if let Some(name) = placeholders(pattern).find(|name| !known.contains(name)) {
+            return mistake(pattern, format!("unknown name `{name}` in `{pattern}`"), suggest(name, known));
+        }
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! `pretune explain`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use pretune_schema::results::{self, DeviceResults};
@@ -15,12 +15,19 @@ pub struct Args {
     /// The shapes, under a header that names the key's fields
     #[arg(long, value_name = "FILE.csv")]
     shapes: PathBuf,
-    /// Part of the name or identity of a device, where the results have several
-    #[arg(long)]
-    device: Option<String>,
+    #[command(flatten)]
+    device: Which,
     /// Print a line of JSON for each row
     #[arg(long)]
     json: bool,
+}
+
+/// The flag of every command that answers for one device.
+#[derive(clap::Args)]
+pub struct Which {
+    /// Part of the name or identity of a device, where the results have several
+    #[arg(long)]
+    device: Option<String>,
 }
 
 #[derive(serde::Serialize)]
@@ -31,31 +38,33 @@ struct Line<'a> {
     origin: &'static str,
 }
 
-fn pick<'a>(results: &'a Results, args: &Args) -> Result<&'a DeviceResults, Diagnostic> {
-    let label = |section: &DeviceResults| format!("{} ({})", section.name, section.device);
-    let wanted = args.device.as_deref().unwrap_or("").to_lowercase();
-    let matching = |test: &dyn Fn(&DeviceResults) -> bool| {
-        results.devices.iter().filter(|section| test(section)).collect::<Vec<_>>()
-    };
-    let named = matching(&|section| section.name.to_lowercase() == wanted);
-    match (&named[..], &matching(&|section| label(section).to_lowercase().contains(&wanted))[..]) {
-        ([only], _) | (_, [only]) => Ok(only),
-        (_, others) => {
-            let known: Vec<String> = results.devices.iter().map(label).collect();
-            let message = format!("has {} devices that could be meant", others.len());
-            Err(Diagnostic::new(
-                &args.results,
-                message,
-                format!("pass `--device` with part of one of: {}", known.join("; ")),
-            ))
+impl Which {
+    pub fn among<'a>(&self, results: &'a Results, path: &Path) -> Result<&'a DeviceResults, Diagnostic> {
+        let label = |section: &DeviceResults| format!("{} ({})", section.name, section.device);
+        let wanted = self.device.as_deref().unwrap_or("").to_lowercase();
+        let matching = |test: &dyn Fn(&DeviceResults) -> bool| {
+            results.devices.iter().filter(|section| test(section)).collect::<Vec<_>>()
+        };
+        let named = matching(&|section| section.name.to_lowercase() == wanted);
+        match (&named[..], &matching(&|section| label(section).to_lowercase().contains(&wanted))[..]) {
+            ([only], _) | (_, [only]) => Ok(only),
+            (_, others) => {
+                let known: Vec<String> = results.devices.iter().map(label).collect();
+                let message = format!("has {} devices that could be meant", others.len());
+                Err(Diagnostic::new(
+                    path,
+                    message,
+                    format!("pass `--device` with part of one of: {}", known.join("; ")),
+                ))
+            }
         }
     }
 }
 
 pub fn run(args: &Args) -> Outcome {
     let results = Results::load(&args.results)?;
-    let section = pick(&results, args)?;
-    let keys = shapes::read(&args.shapes, &section.key)?;
+    let section = args.device.among(&results, &args.results)?;
+    let keys = shapes::read(&args.shapes, &section.signature())?;
     let defaults = results::defaults(&Vec::from_iter(&results.devices));
     let answer = |key| match results::choose(section, &defaults, key) {
         Some((choice, origin)) => Line {

@@ -4,6 +4,7 @@ mod check;
 mod device;
 mod explain;
 mod generate;
+mod header;
 mod output;
 mod progress;
 mod show;
@@ -31,6 +32,8 @@ enum Command {
     Show(show::Args),
     /// Writes the table of results as Rust
     Gen(generate::Args),
+    /// Writes a key's winner as #defines, for C, C++ or Fortran
+    Header(header::Args),
     /// Fails if results are invalid, or a kernel changed since tuning
     Check(check::Args),
     /// Says which plan a table gives each shape of a CSV file
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         Command::Tune(args) => tune::run(args),
         Command::Show(args) => show::run(&args),
         Command::Gen(args) => generate::run(&args),
+        Command::Header(args) => header::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Verify(args) => verify::run(&args),

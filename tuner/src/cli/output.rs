@@ -3,9 +3,12 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use std::path::Path;
+
+use atomic_write_file::AtomicWriteFile;
 use comfy_table::{CellAlignment, Table, presets};
 use pretune_schema::plan_id;
-use pretune_schema::results::{Entry, Plan};
+use pretune_schema::results::{Entry, Layout, Plan};
 
 /// Prints a message. A closed terminal is no reason to give up a run.
 pub fn say(message: impl Display) {
@@ -19,6 +22,19 @@ pub fn print(lines: impl IntoIterator<Item = impl Display>) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         other => other,
     }
+}
+
+/// Writes a file whole or not at all, or with no path prints it.
+pub fn deliver(path: Option<&Path>, content: &[u8]) -> Result<(), String> {
+    let Some(path) = path else {
+        return print([String::from_utf8_lossy(content).trim_end()]).map_err(|error| error.to_string());
+    };
+    if path.to_string_lossy().ends_with(".ron") && path.exists() {
+        return Err(format!("{} would be replaced\n  help: give `-o` another name", path.display()));
+    }
+    let written =
+        AtomicWriteFile::open(path).and_then(|mut file| file.write_all(content).and_then(|()| file.commit()));
+    written.map_err(|error| format!("{}: {error}", path.display()))
 }
 
 /// Aligned columns. Those at the places in `numeric` go to the right.
@@ -53,6 +69,15 @@ pub fn plan(plan: &Plan, with_source: bool) -> String {
     } else {
         plan.params.to_string()
     }
+}
+
+/// The chosen layout, and what each would cost.
+pub fn layout(layout: &Layout) -> String {
+    let costs =
+        Vec::from_iter(layout.costs.iter().map(|(layout, cost)| format!("{} with {layout}", time(*cost))));
+    let reason =
+        if costs.is_empty() { String::new() } else { format!(" The mean call takes {}.", costs.join(", ")) };
+    format!("The layout is {}.{reason}", layout.chosen)
 }
 
 /// The winners of some entries.

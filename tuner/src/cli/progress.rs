@@ -54,6 +54,8 @@ impl Progress {
                 say("Nothing is left to tune; `--refresh` times everything again.")
             }
             Event::Planned { hardware, keys, builds, trials } => {
+                *stages = Stages::default();
+                self.bar.reset();
                 (stages.keys.total, stages.builds.total, stages.trials.total) = (keys, builds, trials);
                 say(format_args!(
                     "Tuning on {}: {keys} keys, {builds} candidates, {trials} trials.",
@@ -61,6 +63,7 @@ impl Progress {
                 ));
                 self.bar.set_length(trials as u64);
             }
+            Event::Layout { layout } => self.bar.suspend(|| say(format_args!("Trying the layout {layout}."))),
             Event::Started { key } => self.bar.set_prefix(key.to_string()),
             Event::Compiled { count, took } => stages.builds.advance(count, took),
             Event::Screened { plan, outcome, took } => {

@@ -1,10 +1,11 @@
 //! `pretune show`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use pretune_schema::results::{DeviceResults, Entry};
+use pretune::cuda::Target;
+use pretune_schema::results::{DeviceResults, Entry, Format, Kernel};
 use pretune_schema::{Key, Params, Results, Text};
 
 use crate::{Outcome, output};
@@ -52,6 +53,33 @@ fn line<'a>(op: &'a str, section: &'a DeviceResults, entry: &'a Entry) -> Line<'
     }
 }
 
+/// What a deployment must know, beyond the plans.
+fn needs(section: &DeviceResults) -> impl Iterator<Item = String> {
+    let workspace = Some(section.largest_workspace()).filter(|&bytes| bytes > 0);
+    let defaults = pretune_schema::results::defaults(&[section]);
+    let build = |kernel: &Kernel| {
+        let (Format::Cuda(target), Some((major, minor))) = (kernel.format, kernel.oldest_driver) else {
+            return None;
+        };
+        let form = match target {
+            Target::Ptx(_) => " and later, as PTX",
+            Target::Specific(_) => "a",
+            _ => "",
+        };
+        Some(format!("sm_{}{form} (CUDA {major}.{minor})", target.arch()))
+    };
+    let builds =
+        Vec::from_iter(BTreeSet::from_iter(defaults.iter().filter_map(|choice| build(choice.kernel))));
+    [
+        section.layout.as_ref().map(output::layout),
+        workspace.map(|bytes| format!("The largest workspace is {bytes} bytes.")),
+        (!builds.is_empty())
+            .then(|| format!("The default is built for, with the oldest driver: {}.", builds.join("; "))),
+    ]
+    .into_iter()
+    .flatten()
+}
+
 pub fn run(args: &Args) -> Outcome {
     let Results { op, devices, .. } = &Results::load(&args.results)?;
     for section in devices {
@@ -60,7 +88,8 @@ pub fn run(args: &Args) -> Outcome {
             output::print(lines.collect::<Result<Vec<_>, _>>()?)?;
         } else {
             let title = format!("{op} on {} ({})", section.name, section.device);
-            output::print([title, output::winners(&section.entries, section.sources.len() > 1)])?;
+            let table = output::winners(&section.entries, section.sources.len() > 1);
+            output::print([title, table].into_iter().chain(needs(section)))?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -142,6 +142,7 @@ fn remark_on(summary: &Summary) {
         let mean = (gains.iter().map(|gain| gain.ln()).sum::<f64>() / gains.len() as f64).exp();
         say(format_args!("The gain over the default is {mean:.2}x in geometric mean."));
     }
+    summary.layout.iter().for_each(|layout| say(output::layout(layout)));
     if summary.unlisted > 0 {
         say(format_args!(
             "note: the results also keep keys that the spec does not list ({}); `--prune` drops them",

@@ -1,4 +1,4 @@
-//! Kernels in CUDA C++, compiled by NVRTC.
+//! Kernels in CUDA C++, compiled by NVRTC or nvcc.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -6,12 +6,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use pretune::Device;
-use pretune::cuda::Target;
+use pretune::cuda::{Target, Version};
 use pretune::measure::{Reason, Rejection};
+use pretune_cuda::nvcc::Nvcc;
 use pretune_cuda::nvrtc::Nvrtc;
 use pretune_schema::results::{Format, Provenance};
-use pretune_schema::spec::KernelSpec;
-use pretune_schema::{Map, Params, Recipe, Spec, Value};
+use pretune_schema::spec::{Compiler, KernelSpec};
+use pretune_schema::{Map, Params, Recipe, Signature, Spec, Value, in_cpp};
 
 use super::{
     Built, Source, abridge, cuda_includes, instantiate, is_identifier_part, provenance, read_kernel,
@@ -19,9 +20,6 @@ use super::{
 use crate::error::Result;
 use crate::worker::{CompileJob, Process, Reply, Request};
 use crate::{Error, Hardware, Options};
-
-/// The architectures for which portable PTX is tried, oldest first. CUDA 13 builds none older.
-const PORTABLE_ARCHS: [u32; 2] = [75, 80];
 
 /// A CUDA kernel. Each parameter is a `#define`, and may also be a template argument of the entry.
 pub struct CudaSource {
@@ -31,18 +29,21 @@ pub struct CudaSource {
     options: Vec<String>,
     /// Parameters that are passed to a template parameter of their own name, which a macro would wreck.
     not_macros: Vec<String>,
-    nvrtc: PathBuf,
+    signature: Signature,
+    /// The compiler's library or program.
+    path: PathBuf,
+    version: Version,
     compiler: String,
-    /// NVRTC runs in other processes, so that one which hangs or crashes costs one candidate.
+    /// Compilers run in other processes, so that one which hangs or crashes costs one candidate.
     idle_compilers: Mutex<Vec<Process>>,
     stop: Arc<AtomicBool>,
 }
 
 impl CudaSource {
-    /// Reads a kernel and its headers, and finds an NVRTC that suits the driver.
+    /// Reads a kernel and its headers, and finds a compiler that suits the driver.
     ///
     /// # Errors
-    /// If a file or NVRTC is missing.
+    /// If a file or the compiler is missing.
     pub fn new(spec: &Spec, kernel: &KernelSpec, hardware: &Hardware, options: &Options) -> Result<Self> {
         let (path, text) = read_kernel(spec, kernel)?;
         let (folders, mut flags) = include_folders(spec, kernel)?;
@@ -53,22 +54,26 @@ impl CudaSource {
         let is_argument =
             |name: &&str| kernel.entry.split(|c| !is_identifier_part(c)).skip(1).any(|word| word == *name);
         let is_declared = |name: &&str| files.iter().any(|(_, text)| declares_template_parameter(text, name));
-        let nvrtc = Nvrtc::find(hardware.cuda.map_or(u32::MAX, |(major, _)| major))
-            .map_err(|error| Error::Setup(error.message))?;
+        let newest = hardware.cuda.map_or(u32::MAX, |(major, _)| major);
+        let found = match kernel.compiler {
+            Compiler::Nvcc => Nvcc::find(newest).map(|nvcc| ("nvcc", nvcc.path().to_owned(), nvcc.version())),
+            _ => Nvrtc::find(newest).map(|nvrtc| ("NVRTC", nvrtc.path().to_owned(), nvrtc.version())),
+        };
+        let (name, path, version) = found.map_err(|error| Error::Setup(error.message))?;
         Ok(Self {
             kernel: kernel.clone(),
             provenance: provenance(kernel, &files),
             text,
             options: flags,
-            not_macros: kernel
-                .params
-                .names()
+            not_macros: (kernel.params.names().chain(kernel.recipe.specialise.names()))
                 .filter(is_argument)
                 .filter(is_declared)
                 .map(Into::into)
                 .collect(),
-            compiler: format!("NVRTC {}.{}", nvrtc.version().0, nvrtc.version().1),
-            nvrtc: nvrtc.path().into(),
+            signature: spec.signature.clone(),
+            compiler: format!("{name} {}.{}", version.0, version.1),
+            path,
+            version,
             idle_compilers: Mutex::default(),
             stop: options.stop.clone(),
         })
@@ -77,19 +82,23 @@ impl CudaSource {
     fn compile(&self, params: &Params, target: Target, folder: &Path) -> Result<Result<Built, Rejection>> {
         // As `-D` options these would reach NVRTC's built-in header, where a `T` or an `N` breaks it.
         let mut text = String::new();
-        for (name, value) in
-            params.iter().filter(|(name, _)| !self.not_macros.iter().any(|other| other == name.as_str()))
+        for (name, value) in self
+            .signature
+            .defined(params)
+            .only(|name| self.not_macros.iter().all(|other| other != name))
+            .iter()
         {
             _ = writeln!(text, "#define {name} {value}");
         }
         let constants = self.kernel.recipe.invocation.constants.names().map(|name| format!("&{name}"));
         let output = folder.join("kernel");
         let request = Request::Compile(CompileJob {
-            nvrtc: self.nvrtc.clone(),
+            compiler: self.kernel.compiler,
+            path: self.path.clone(),
             name: self.kernel.file.to_string(),
             text: text + "#line 1\n" + &self.text,
             options: self.options.clone(),
-            symbols: [instantiate(&self.kernel.entry, params)].into_iter().chain(constants).collect(),
+            symbols: [instantiate(&self.kernel.entry, params, in_cpp)].into_iter().chain(constants).collect(),
             target,
             output: output.clone(),
         });
@@ -99,7 +108,12 @@ impl CudaSource {
         let mut compiler = spare.map_or_else(|| Process::spawn(&self.stop), Ok)?;
         let reply = match compiler.ask(&request, Options::COMPILE_TIMEOUT)? {
             Ok(reply) => reply,
-            Err(death) => return Ok(Err(Rejection::new(Reason::Compile, format!("NVRTC {}", death.detail)))),
+            Err(death) => {
+                return Ok(Err(Rejection::new(
+                    Reason::Compile,
+                    format!("{} {}", self.compiler, death.detail),
+                )));
+            }
         };
         idle().push(compiler);
         match reply {
@@ -109,6 +123,7 @@ impl CudaSource {
                 runnable: output,
                 symbol,
                 constants,
+                oldest_driver: Some(target.oldest_driver(self.version)),
             })),
             Reply::Rejected { rejection, .. } => {
                 Ok(Err(Rejection::new(Reason::Compile, explain(&rejection.detail))))
@@ -126,7 +141,11 @@ fn include_folders(spec: &Spec, kernel: &KernelSpec) -> Result<(Vec<PathBuf>, Ve
     while let Some(option) = options.next() {
         if ["-arch", "--gpu-architecture", "-gencode"].iter().any(|flag| option.starts_with(flag)) {
             return Err(spec
-                .error(option, "the architecture is that of the GPU being tuned", "remove this option")
+                .error(
+                    option,
+                    "the architecture is that of the GPU being tuned",
+                    "remove this option; `archs: [\"sm_90a\"]` asks for one",
+                )
                 .into());
         }
         match option.strip_prefix("-I").or_else(|| option.strip_prefix("--include-path=")) {
@@ -158,7 +177,7 @@ fn declares_template_parameter(text: &str, name: &str) -> bool {
 
 fn explain(log: &str) -> String {
     let help = if log.contains("cannot open source file") || log.contains("could not open source file") {
-        "\nhelp: list your own header folders in `include`; for a host header such as <stdint.h>, use <cuda/std/cstdint>"
+        "\nhelp: list your own header folders in `include`; a host header such as <stdint.h> needs `compiler: Nvcc`"
     } else {
         ""
     };
@@ -183,17 +202,16 @@ impl Source for CudaSource {
     }
 
     fn build(&self, params: &Params, device: &Device, folder: &Path) -> Result<Result<Built, Rejection>> {
-        self.compile(params, Target::Cubin(device.arch() as u32), folder)
+        let arch = device.arch() as u32;
+        let listed = self.kernel.archs.iter().find(|target| target.arch() == arch);
+        self.compile(params, listed.copied().unwrap_or(Target::Cubin(arch)), folder)
     }
 
-    fn build_portable(&self, device: &Device, folder: &Path) -> Result<Option<Built>> {
-        let own = device.arch() as u32;
-        for arch in PORTABLE_ARCHS.into_iter().filter(|&arch| arch < own).chain([own]) {
-            if let Ok(built) = self.compile(&self.kernel.recipe.default, Target::Ptx(arch), folder)? {
-                return Ok(Some(built));
-            }
+    fn build_portable(&self, params: &Params, device: &Device, folder: &Path) -> Result<Option<Built>> {
+        if !self.kernel.archs.is_empty() {
+            return Ok(None);
         }
-        Ok(None)
+        Ok(self.compile(params, Target::Ptx(device.arch() as u32), folder)?.ok())
     }
 }
 

@@ -11,10 +11,11 @@ mod rust_includes;
 use std::path::{Path, PathBuf};
 
 use pretune::Device;
+use pretune::cuda::Version;
 use pretune::measure::Rejection;
 use pretune_schema::results::{Format, Provenance};
 use pretune_schema::spec::{KernelSpec, Language};
-use pretune_schema::{Map, Params, Recipe, Spec, Value};
+use pretune_schema::{Map, Params, Recipe, Signature, Spec, Value, fill_in};
 use serde::{Deserialize, Serialize};
 
 pub use self::cuda::CudaSource;
@@ -48,11 +49,16 @@ pub trait Source: Sync {
         folder: &Path,
     ) -> Result<Result<Built, Rejection>, Error>;
 
-    /// Compiles the default so that devices other than this one can run it, where that is needed.
+    /// Compiles a default so that this device and all later ones can run it, if there is such a form.
     ///
     /// # Errors
     /// As for [`Source::build`].
-    fn build_portable(&self, _device: &Device, _folder: &Path) -> Result<Option<Built>, Error> {
+    fn build_portable(
+        &self,
+        _params: &Params,
+        _device: &Device,
+        _folder: &Path,
+    ) -> Result<Option<Built>, Error> {
         Ok(None)
     }
 }
@@ -70,17 +76,20 @@ pub struct Built {
     pub symbol: String,
     /// The names within it of the recipe's `constants`.
     pub constants: Vec<String>,
+    /// The oldest CUDA whose driver loads it.
+    pub oldest_driver: Option<Version>,
 }
 
 pub(crate) fn built_in(
     spec: &Spec,
     kernel: &KernelSpec,
+    signature: &Signature,
     hardware: &Hardware,
     options: &Options,
 ) -> Result<Box<dyn Source>> {
     Ok(match kernel.language {
         Language::Cuda => Box::new(CudaSource::new(spec, kernel, hardware, options)?),
-        _ => Box::new(RustSource::new(spec, kernel, options)?),
+        _ => Box::new(RustSource::taking(signature, spec, kernel, options)?),
     })
 }
 
@@ -101,20 +110,24 @@ pub(crate) fn read_kernel(spec: &Spec, kernel: &KernelSpec) -> Result<(PathBuf, 
 
 fn provenance(kernel: &KernelSpec, files: &[(PathBuf, String)]) -> Provenance {
     let files = files.iter().map(|(path, text)| (path.to_string_lossy().into_owned(), text));
-    Provenance::new(kernel.entry.clone(), kernel.options.clone(), files)
+    Provenance::new(kernel.entry.clone(), kernel.settings(), files)
 }
 
 fn is_identifier_part(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
-/// An entry such as `norm<T, BLOCK>` with the parameters' values as its template arguments.
-fn instantiate(entry: &str, params: &Params) -> String {
+/// An entry such as `norm<T, BLOCK>` or `norm_{dtype}` with the parameters' values in it.
+///
+/// `spell` gives a word as the language has it, where it is a template argument.
+fn instantiate(entry: &str, params: &Params, spell: fn(&str) -> &str) -> String {
+    let entry = fill_in(entry, params);
     let (function, arguments) = entry.split_at(entry.find('<').unwrap_or(entry.len()));
     let mut instance = function.trim().to_owned();
     for piece in arguments.split_inclusive(|c| !is_identifier_part(c)) {
         let word = piece.trim_end_matches(|c| !is_identifier_part(c));
-        instance += &params.get(word).map_or_else(|| word.into(), ToString::to_string);
+        instance +=
+            &params.get(word).map_or_else(|| word.to_owned(), |value| spell(&value.to_string()).into());
         instance += &piece[word.len()..];
     }
     instance
@@ -133,6 +146,9 @@ mod tests {
     #[test]
     fn only_whole_template_arguments_are_replaced() {
         let params = Map::from_iter([("N", Value::Int(4)), ("T", Value::Word("unsigned int".into()))]);
-        assert_eq!(instantiate("N<T, N2, Vec<T,N>>", &params), "N<unsigned int, N2, Vec<unsigned int,4>>");
+        let instance = |entry, params| instantiate(entry, params, pretune_schema::in_cpp);
+        assert_eq!(instance("N<T, N2, Vec<T,N>>", &params), "N<unsigned int, N2, Vec<unsigned int,4>>");
+        let params = Params::from_iter([("dtype", Value::Word("bf16".into()))]);
+        assert_eq!(instance("norm_{dtype}<dtype>", &params), "norm_bf16<__nv_bfloat16>");
     }
 }

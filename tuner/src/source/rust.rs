@@ -4,10 +4,9 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::{Duration, Instant};
 
 use pretune::Device;
 use pretune::measure::{Reason, Rejection};
@@ -15,13 +14,13 @@ use pretune::signature::Access;
 use pretune_schema::results::{Format, Provenance};
 use pretune_schema::spec::KernelSpec;
 use pretune_schema::{
-    Arg, Buffer, Invocation, Map, Params, Recipe, Scalar, Scratch, Signature, Spec, Text, Value,
+    Arg, Buffer, Invocation, Map, Params, Recipe, Signature, Spec, Text, Value, in_rust, rust_item,
+    type_named,
 };
 
 use super::{Built, Source, abridge, instantiate, provenance, read_kernel, rust_includes};
 use crate::error::{At, Result};
-use crate::options::heed;
-use crate::{Error, Options};
+use crate::{Error, Options, child};
 
 /// What each library exports. It takes the bits and the length of each of the op's arguments.
 pub(crate) const ENTRY: &str = "pretune_entry";
@@ -30,7 +29,7 @@ pub(crate) const ENTRY: &str = "pretune_entry";
 const MACHINE_FAULTS: [&str; 5] =
     ["No space left", "quota exceeded", "File too large", "error: linking with", "error: linker"];
 
-/// A Rust function. Each parameter is a `const NAME: usize` in scope of its file.
+/// A Rust function. Each parameter is a constant or a type in scope of its file.
 pub struct RustSource {
     kernel: KernelSpec,
     provenance: Provenance,
@@ -59,10 +58,20 @@ impl RustSource {
     /// # Errors
     /// If a file or the compiler is missing.
     pub fn new(spec: &Spec, kernel: &KernelSpec, options: &Options) -> Result<Self> {
+        Self::taking(&spec.signature, spec, kernel, options)
+    }
+
+    /// For a function with other arguments than the op's.
+    pub(super) fn taking(
+        signature: &Signature,
+        spec: &Spec,
+        kernel: &KernelSpec,
+        options: &Options,
+    ) -> Result<Self> {
         let (path, text) = read_kernel(spec, kernel)?;
         let name = path.display().to_string();
         let (text, files) = rust_includes::flatten(path, text)?;
-        let (signature, invocation) = (spec.signature.clone(), kernel.recipe.invocation.clone());
+        let (signature, invocation) = (signature.clone(), kernel.recipe.invocation.clone());
         Ok(Self {
             kernel: kernel.clone(),
             provenance: provenance(kernel, &files),
@@ -90,39 +99,54 @@ impl Source for RustSource {
     }
 
     fn build(&self, params: &Params, _: &Device, folder: &Path) -> Result<Result<Built, Rejection>> {
-        let function = instantiate(&self.kernel.entry, params).replacen('<', "::<", 1);
+        let function = instantiate(&self.kernel.entry, params, spell).replacen('<', "::<", 1);
         self.rustc.build(&self.file, function, params, folder)
+    }
+}
+
+/// A word as Rust has it: `f32` for `float`.
+fn spell(word: &str) -> &str {
+    match type_named(word) {
+        Some(of) => in_rust(of),
+        None => word,
     }
 }
 
 impl RustFile {
     /// The crate of one candidate. The kernel starts on its first line, so errors keep their lines.
     fn wrap(&self, function: &str, params: &Params) -> String {
-        let rust_type = |of: pretune::Type| format!("{:?}", of.on_host()).to_lowercase();
         let argument = |place: usize| {
+            let arg = &self.signature.args[place];
+            let of = arg.of().and_then(|of| of.resolve(params).ok()).map_or("()", in_rust);
             let (bits, len) =
                 (format!("(*args.add({place}))[0]"), format!("(*args.add({place}))[1] as usize"));
-            match &self.signature.args[place] {
-                Arg::Buffer(Buffer { of, access: Access::Read, .. }) => {
-                    format!("std::slice::from_raw_parts({bits} as *const {}, {len})", rust_type(*of))
+            let value = match arg {
+                Arg::Scalar(_) if of.starts_with('f') => format!("{of}::from_bits({bits} as _)"),
+                Arg::Scalar(_) => format!("{bits} as {of}"),
+                Arg::Buffer(Buffer { access: Access::Read, .. }) => {
+                    format!("std::slice::from_raw_parts({bits} as *const {of}, {len})")
                 }
-                Arg::Buffer(Buffer { of, .. }) | Arg::Scratch(Scratch { of, .. }) => {
-                    format!("std::slice::from_raw_parts_mut({bits} as *mut {}, {len})", rust_type(*of))
+                _ => format!("std::slice::from_raw_parts_mut({bits} as *mut {of}, {len})"),
+            };
+            match arg {
+                Arg::Buffer(Buffer { optional: true, .. }) => {
+                    format!("if {bits} == 0 {{ None }} else {{ Some({value}) }}")
                 }
-                Arg::Scalar(Scalar { of, .. }) if of.on_host().is_float() => {
-                    format!("{}::from_bits({bits} as _)", rust_type(*of))
-                }
-                Arg::Scalar(Scalar { of, .. }) => format!("{bits} as {}", rust_type(*of)),
+                _ => value,
             }
         };
-        let places = self.invocation.parameters(&self.signature);
+        let places = self.invocation.leaves(&self.signature);
         let bindings: String = places
             .iter()
             .map(|&place| format!("let arg{place} = unsafe {{ {} }};\n", argument(place)))
             .collect();
         let names: Vec<String> = places.iter().map(|place| format!("arg{place}")).collect();
-        let constants: String =
-            params.iter().map(|(name, value)| format!("const r#{name}: usize = {value};\n")).collect();
+        let constants: String = self
+            .signature
+            .defined(params)
+            .iter()
+            .map(|(name, value)| rust_item(name, value) + "\n")
+            .collect();
         // The entry is a safe function, so that an `unsafe fn` kernel fails here as it would in a table.
         format!(
             "mod kernel {{ {}\n{constants}}}\n#[unsafe(no_mangle)]\npub extern \"C\" fn {ENTRY}(args: *const [u64; 2]) {{\n\
@@ -159,8 +183,7 @@ impl Rustc {
         params: &Params,
         folder: &Path,
     ) -> Result<Result<Built, Rejection>> {
-        let [shipped, wrapped, runnable, log] =
-            ["kernel.rs", "lib.rs", "kernel.so", "log"].map(|name| folder.join(name));
+        let [shipped, wrapped, runnable] = ["kernel.rs", "lib.rs", "kernel.so"].map(|name| folder.join(name));
         fs::write(&shipped, &file.text).at(&shipped)?;
         fs::write(&wrapped, file.wrap(&function, params)).at(&wrapped)?;
 
@@ -173,13 +196,8 @@ impl Rustc {
             .args(["-Copt-level=3", "-Ccodegen-units=1", "-Cpanic=abort", "-Cstrip=symbols"])
             .arg(format!("--remap-path-prefix={}={}", wrapped.display(), file.name.replace('=', "_")))
             .args(file.options.iter().map(Text::as_str))
-            .args([&wrapped, Path::new("-o"), &runnable])
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(fs::File::create(&log).at(&log)?)
-            // Ctrl-C must not reach it, or its death would look like the candidate's fault.
-            .process_group(0);
-        let Some(status) = self.finish(command)? else {
+            .args([&wrapped, Path::new("-o"), &runnable]);
+        let (Some(status), log) = child::finish(&mut command, Options::COMPILE_TIMEOUT, &self.stop)? else {
             return Ok(Err(Rejection::new(
                 Reason::Compile,
                 format!("rustc ran for over {:?}", Options::COMPILE_TIMEOUT),
@@ -192,10 +210,10 @@ impl Rustc {
                 runnable,
                 symbol: function,
                 constants: Vec::new(),
+                oldest_driver: None,
             }));
         }
-        heed(&self.stop)?;
-        let log = pretune_schema::read_source(&log).at(&log)?;
+
         // Those must not be held against a candidate.
         if log.trim().is_empty() || MACHINE_FAULTS.iter().any(|sign| log.contains(sign)) {
             return Err(Error::Setup(format!(
@@ -204,19 +222,5 @@ impl Rustc {
             )));
         }
         Ok(Err(Rejection::new(Reason::Compile, abridge(&log))))
-    }
-
-    /// Gives `None` if it had to be killed.
-    fn finish(&self, mut command: Command) -> Result<Option<std::process::ExitStatus>> {
-        let (program, started) = (Path::new(&self.program), Instant::now());
-        let mut child = command.spawn().at(program)?;
-        while heed(&self.stop).is_ok() && started.elapsed() < Options::COMPILE_TIMEOUT {
-            if let Some(status) = child.try_wait().at(program)? {
-                return Ok(Some(status));
-            }
-            std::thread::sleep(Duration::from_millis(3));
-        }
-        crate::worker::kill_group(&mut child);
-        heed(&self.stop).map(|()| None)
     }
 }

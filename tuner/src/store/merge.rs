@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pretune_schema::results::{DeviceResults, Entry, Failure, Kernel, Plan, Reference, Source};
-use pretune_schema::{Key, Map, Text};
+use pretune_schema::{Key, Map, Scope, Text};
 
 /// How far the run is that saves.
 #[derive(Clone, Copy)]
@@ -24,7 +24,10 @@ pub fn merge<'a>(
     let only = if let Stage::Finished { only } = stage { only } else { None };
     if let Some(old) = old.as_ref().filter(|old| is_same_problem(old, &update)) {
         let redone = settled_keys(&update);
-        let stays = |key: &Key| !redone.contains(key) && only.is_none_or(|only| only.contains(key));
+        let signature = update.signature();
+        let stays = |key: &Key| {
+            signature.fits(key) && !redone.contains(key) && only.is_none_or(|only| only.contains(key))
+        };
         let change = Change { old, new: &update };
         let entries =
             Vec::from_iter(old.entries.iter().filter(|it| stays(&it.key)).filter_map(|it| change.entry(it)));
@@ -43,7 +46,11 @@ pub fn merge<'a>(
     update.failures.sort_by(|a, b| a.key.cmp(&b.key));
 
     let planned = update.entries.iter().flat_map(|entry| &entry.plans).map(|plan| &plan.kernel);
-    let used = update.sources_and_reference().flat_map(|source| &source.default_kernels).chain(planned);
+    let used = update
+        .all_sources()
+        .flat_map(|source| &source.defaults)
+        .flat_map(|default| &default.kernels)
+        .chain(planned);
     let known = |name: &Text| {
         let saved = || update.kernels.get(name).or_else(|| old.as_ref()?.kernels.get(name));
         Some((name.clone(), staged(name).or_else(saved)?.clone()))
@@ -61,11 +68,15 @@ fn settled_keys(section: &DeviceResults) -> BTreeSet<&Key> {
 fn is_same_code(a: &Source, b: &Source) -> bool {
     a.built_from.hash == b.built_from.hash
         && a.recipe.invocation == b.recipe.invocation
+        && a.recipe.specialise == b.recipe.specialise
         && a.recipe.default.names().eq(b.recipe.default.names())
 }
 
 fn is_same_problem(old: &DeviceResults, new: &DeviceResults) -> bool {
-    old.signature() == new.signature()
+    old.signature().essence() == new.signature().essence()
+        && (old.chosen_layout(), &old.data) == (new.chosen_layout(), &new.data)
+        && old.checkers.names().eq(new.checkers.names())
+        && old.checkers.values().zip(new.checkers.values()).all(|(old, new)| is_same_code(old, new))
         && match (&old.reference, &new.reference) {
             (Reference::Kernel(old), Reference::Kernel(new)) => is_same_code(old, new),
             (old, new) => old == new,
@@ -86,16 +97,19 @@ impl Change<'_> {
 
     /// Whether a plan is still the code that was tuned, and still legal for its key.
     fn holds(&self, key: &Key, source: &str, params: &pretune_schema::Params) -> bool {
-        let signature = self.new.signature();
-        self.unedited(source).is_some_and(|(_, new)| {
-            new.recipe.admits(&signature, params, &signature.scope(key, &self.new.device))
-        })
+        self.unedited(source)
+            .is_some_and(|(_, new)| new.recipe.admits(&self.new.signature(), params, &self.call(key)))
+    }
+
+    fn call(&self, key: &Key) -> Scope {
+        self.old.scope(&self.old.signature(), key)
     }
 
     /// What was found of a default says nothing of another, nor once a guard keeps it from the key.
     fn default_holds(&self, key: &Key, source: &str) -> bool {
         self.unedited(source).is_some_and(|(old, new)| {
-            old.recipe.default == new.recipe.default && self.holds(key, source, &new.recipe.default)
+            let [then, now] = [old, new].map(|source| source.recipe.default_for(&self.call(key)));
+            then == now && now.is_some_and(|params| self.holds(key, source, &params))
         })
     }
 
@@ -110,8 +124,11 @@ impl Change<'_> {
         }
         let holds = |plan: &&Plan| self.holds(&entry.key, &plan.source, &plan.params);
         entry.plans.first().filter(holds)?;
-        let is_default =
-            |plan: &Plan| self.old.source(&plan.source).is_some_and(|old| old.recipe.default == plan.params);
+        let is_default = |plan: &Plan| {
+            self.old.source(&plan.source).is_some_and(|old| {
+                old.recipe.default_for(&self.call(&entry.key)).as_ref() == Some(&plan.params)
+            })
+        };
         let default_holds = entry
             .plans
             .iter()

@@ -111,12 +111,12 @@ impl Store {
 
     /// Readies a build to be saved, and gives the name by which plans refer to it.
     pub fn stage(&mut self, built: &Built, compiler: &str) -> Result<Text> {
-        let Built { format, shipped, symbol, constants, .. } = built.clone();
+        let Built { format, shipped, symbol, constants, oldest_driver, .. } = built.clone();
         let file: Text = format.file_name(&fs::read(&shipped).at(&shipped)?).into();
         let name: Text = digest([file.as_str(), &symbol, &constants.join(" ")])[..12].into();
         self.staged.insert(
             name.clone(),
-            (Kernel { file, format, symbol, constants, compiler: compiler.into() }, shipped),
+            (Kernel { file, format, symbol, constants, compiler: compiler.into(), oldest_driver }, shipped),
         );
         Ok(name)
     }

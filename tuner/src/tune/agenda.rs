@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use std::path::PathBuf;
+
 use pretune::Device;
-use pretune_schema::results::DeviceResults;
+use pretune_schema::results::{self, DeviceResults};
 use pretune_schema::spec::Reference;
-use pretune_schema::{Expr, Key, Map, Spec, Text, digest};
+use pretune_schema::{Expr, Key, Map, Params, Spec, Text, digest};
 
 use crate::builds::Candidate;
+use crate::data::DataSets;
 use crate::error::Result;
 use crate::problem::{Problem, digest_of};
 use crate::source::Source;
@@ -18,25 +21,28 @@ pub struct Agenda<'a> {
     pub spec: &'a Spec,
     pub sources: &'a [&'a dyn Source],
     pub reference: Option<&'a dyn Source>,
+    pub checkers: Map<&'a dyn Source>,
     pub options: &'a Options,
+    pub data: DataSets,
     device: Device,
     cold: Vec<Text>,
-    /// The defaults in the order of their sources, then the others in an order that the seed decides.
+    /// By their searched parameters, in an order that the seed decides.
     candidates: Vec<Candidate<'a>>,
-    /// By key: a digest of all that a candidate's outcome depends on, the candidate apart.
-    problem_ids: Vec<String>,
 }
 
 /// The work on one key.
 pub struct Task<'a> {
     pub problem: Problem,
-    pub problem_id: &'a str,
+    /// A digest of all that a candidate's outcome depends on, the candidate apart.
+    pub problem_id: String,
+    /// The files that its data comes from.
+    pub data: Map<Text>,
     /// The candidates whose guards hold for this key.
-    pub legal: Vec<&'a Candidate<'a>>,
+    pub legal: Vec<Candidate<'a>>,
     /// The saved plans that are still candidates, best first.
-    pub incumbents: Vec<&'a Candidate<'a>>,
+    pub incumbents: Vec<Candidate<'a>>,
     /// Those to try: defaults, incumbents, and as many others as the budget allows.
-    pub picks: Vec<&'a Candidate<'a>>,
+    pub picks: Vec<Candidate<'a>>,
     /// A digest of the problem and the sources.
     pub context: String,
     /// The context, and a digest of the candidates that the budget buys.
@@ -49,47 +55,103 @@ impl<'a> Agenda<'a> {
         spec: &'a Spec,
         sources: &'a [&'a dyn Source],
         reference: Option<&'a dyn Source>,
+        checkers: Map<&'a dyn Source>,
         device: Device,
+        work: PathBuf,
         options: &'a Options,
     ) -> Result<Self> {
         let (cold, candidates) = (spec.cold_buffers()?, enumerate(spec, sources, options)?);
-        let mut agenda =
-            Self { spec, sources, reference, options, device, cold, candidates, problem_ids: Vec::new() };
-        let reference_id = reference.map(|reference| Candidate::default_of(reference).id);
-        for key in &spec.keys {
-            let problem = agenda.problem(key);
-            problem.operands().map_err(|unfit| {
-                spec.error(&unfit.at, unfit.message, "change it, or leave this shape out")
-            })?;
-            let data = problem.data_digest(&spec.resolve(""), agenda.reference_files())?;
-            agenda.problem_ids.push(digest_of(&(problem, &reference_id, data)));
+        let data =
+            DataSets::new(spec.resolve(""), spec.data.clone(), outputs_in_files(spec), work, &options.stop);
+        let agenda = Self { spec, sources, reference, checkers, options, data, device, cold, candidates };
+        for layout in spec.signature.layout.combinations() {
+            for key in &spec.keys {
+                let problem = agenda.outline(key, &layout);
+                agenda.data.origins(&problem)?;
+                // Otherwise the key's data has to be written first.
+                if spec.signature.measured_buffers().next().is_none() {
+                    agenda.require_operands(&problem)?;
+                }
+            }
         }
         Ok(agenda)
     }
 
-    fn problem(&self, key: &Key) -> Problem {
-        let (signature, cold) = (self.spec.signature.clone(), self.cold.clone());
-        Problem { signature, key: key.clone(), device: self.device, cold, method: self.options.method }
+    /// A problem, less the lengths of its files.
+    fn outline(&self, key: &Key, layout: &Params) -> Problem {
+        let (signature, cold) = (self.spec.signature.essence(), self.cold.clone());
+        Problem {
+            signature,
+            key: key.clone(),
+            given: layout.clone(),
+            device: self.device,
+            cold,
+            method: self.options.method,
+        }
     }
 
-    pub fn reference_files(&self) -> Option<&Map<Text>> {
-        if let Reference::Npy(files) = &self.spec.reference { Some(files) } else { None }
+    fn require_operands(&self, problem: &Problem) -> Result {
+        let unfit = problem.operands().err();
+        unfit.map_or(Ok(()), |it| {
+            Err(self.spec.error(&it.at, it.message, "change it, or leave this shape out").into())
+        })
+    }
+
+    fn identify(&self, outline: &Problem, data: &Map<Text>) -> String {
+        let judges = self.reference.iter().chain(self.checkers.values());
+        let judges = Vec::from_iter(judges.map(|source| (source.recipe(), &source.provenance().hash)));
+        digest_of(&(outline, judges, Vec::from_iter(self.checkers.names()), &self.spec.data, data))
+    }
+
+    fn context(&self, problem_id: &str) -> String {
+        digest_of(&(
+            problem_id,
+            Vec::from_iter(self.sources.iter().map(|source| (source.recipe(), &source.provenance().hash))),
+        ))
+    }
+
+    /// A problem with its id and the files of its data. Saved lengths spare running a data program.
+    pub fn problem(
+        &self,
+        key: &Key,
+        layout: &Params,
+        saved: Option<&DeviceResults>,
+    ) -> Result<(Problem, String, Map<Text>)> {
+        let mut problem = self.outline(key, layout);
+        let data = self.data.origins(&problem)?;
+        let id = self.identify(&problem, &data);
+        let entry = saved
+            .and_then(|saved| saved.entry(key))
+            .filter(|entry| entry.covers.starts_with(&self.context(&id)));
+        let lens = entry.map_or_else(|| self.data.lens(&problem), |entry| Ok(entry.lens.clone()))?;
+        problem.given = problem.given.with(&lens);
+        self.require_operands(&problem).map(|()| (problem, id, data))
+    }
+
+    /// A digest of all that the choice of a layout rests on.
+    pub fn layout_covers(&self) -> Result<String> {
+        let mut parts = vec![digest_of(&(&self.spec.frequencies, self.options.budget))];
+        parts.extend(self.sources.iter().map(|source| digest_of(source.params())));
+        for layout in self.spec.signature.layout.combinations() {
+            for outline in self.spec.keys.iter().map(|key| self.outline(key, &layout)) {
+                parts.push(self.context(&self.identify(&outline, &self.data.origins(&outline)?)));
+            }
+        }
+        Ok(digest(parts))
     }
 
     /// The work on the key at a place of the spec's list.
-    pub fn task(&self, place: usize, saved: Option<&DeviceResults>) -> Task<'_> {
-        let problem = self.problem(&self.spec.keys[place]);
+    pub fn task(&self, place: usize, layout: &Params, saved: Option<&DeviceResults>) -> Result<Task<'a>> {
+        let (problem, problem_id, data) = self.problem(&self.spec.keys[place], layout, saved)?;
         let call = problem.scope();
-        let is_legal = |candidate: &&Candidate<'_>| {
-            candidate
-                .source
-                .recipe()
-                .require
-                .iter()
-                .all(|condition| condition.holds(&(&candidate.params, &call)))
-        };
-        let legal: Vec<&Candidate<'_>> = self.candidates.iter().filter(is_legal).collect();
-
+        let defaults: Vec<_> =
+            self.sources.iter().filter_map(|&source| Candidate::default_for(source, &call)).collect();
+        let completed = self.candidates.iter().filter_map(|Candidate { source, params, .. }| {
+            let params = source.recipe().complete(params, &call).ok()?;
+            source.recipe().allows(&params, &call).then(|| Candidate::new(*source, params))
+        });
+        let others = completed.filter(|candidate| defaults.iter().all(|default| default.id != candidate.id));
+        let legal: Vec<_> = defaults.iter().cloned().chain(others).collect();
         let saved_plans =
             saved.and_then(|saved| saved.entry(&problem.key)).into_iter().flat_map(|entry| &entry.plans);
         let incumbents: Vec<_> = saved_plans
@@ -97,26 +159,22 @@ impl<'a> Agenda<'a> {
                 legal
                     .iter()
                     .find(|it| it.params == plan.params && it.source.recipe().name == plan.source)
-                    .copied()
+                    .cloned()
             })
             .collect();
 
-        let defaults = &legal[..legal.iter().take_while(|candidate| candidate.is_default()).count()];
         let budget = self.options.budget.map_or(usize::MAX, usize::from);
         let mut seen = BTreeSet::new();
-        let mut picks: Vec<_> = [defaults, &incumbents].concat();
-        picks.retain(|candidate| seen.insert(&candidate.id));
+        let mut picks: Vec<_> = [&defaults[..], &incumbents].concat();
+        picks.retain(|candidate| seen.insert(candidate.id.clone()));
         let room = budget.saturating_sub(picks.len());
-        picks.extend(legal.iter().filter(|candidate| !seen.contains(&candidate.id)).take(room));
+        picks.extend(legal.iter().filter(|candidate| !seen.contains(&candidate.id)).take(room).cloned());
 
-        let problem_id = &self.problem_ids[place];
-        let sources: Vec<_> =
-            self.sources.iter().map(|source| (source.recipe(), &source.provenance().hash)).collect();
-        let context = digest_of(&(problem_id, sources));
+        let context = self.context(&problem_id);
         let bought: BTreeSet<&str> =
             legal.iter().take(budget).map(|candidate| candidate.id.as_str()).collect();
         let covers = format!("{context}-{}", digest(bought));
-        Task { problem, problem_id, legal, incumbents, picks, context, covers }
+        Ok(Task { problem, problem_id, data, legal, incumbents, picks, context, covers })
     }
 
     /// The conditions that depend on the call, which are what can leave a key with no candidate.
@@ -124,6 +182,15 @@ impl<'a> Agenda<'a> {
         self.sources.iter().flat_map(|source| {
             source.recipe().require.iter().filter(|condition| is_guard(condition, source.params()))
         })
+    }
+}
+
+/// The reference, unless it is a kernel.
+pub fn outputs_in_files(spec: &Spec) -> Option<results::Reference> {
+    match &spec.reference {
+        Reference::Npy(files) => Some(results::Reference::Npy(files.clone())),
+        Reference::Data => Some(results::Reference::Data),
+        _ => None,
     }
 }
 
@@ -150,13 +217,9 @@ fn enumerate<'a>(spec: &Spec, sources: &[&'a dyn Source], options: &Options) -> 
                     .into());
             }
         };
-        others.extend(
-            all.into_iter()
-                .filter(|params| *params != recipe.default)
-                .map(|params| Candidate::new(source, params)),
-        );
+        others.extend(all.into_iter().map(|params| Candidate::new(source, params)));
     }
     // By name, so that a new value or an edited kernel does not reshuffle what a budget buys.
     others.sort_by_cached_key(|candidate| digest([options.seed.to_string(), candidate.name()]));
-    Ok(sources.iter().map(|&source| Candidate::default_of(source)).chain(others).collect())
+    Ok(others)
 }

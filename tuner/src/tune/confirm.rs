@@ -69,14 +69,14 @@ impl Run<'_> {
 
     fn failed_defaults(&self, task: &Task<'_>) -> Vec<Text> {
         let failed =
-            self.rejections(task).filter(|(it, rejection)| it.is_default() && rejection.reason.is_defect());
+            self.rejections(task).filter(|(it, rejection)| it.is_default && rejection.reason.is_defect());
         failed.map(|(default, _)| default.source.recipe().name.clone()).collect()
     }
 
     fn field<'t>(&self, task: &'t Task<'t>) -> Field<'t> {
         let (survivors, times): (Vec<_>, Vec<_>) = self.times(task).unzip();
-        let place = |wanted: &&Candidate<'_>| survivors.iter().position(|survivor| survivor.id == wanted.id);
-        let default = survivors.iter().position(|survivor| survivor.is_default());
+        let place = |wanted: &Candidate<'_>| survivors.iter().position(|survivor| survivor.id == wanted.id);
+        let default = survivors.iter().position(|survivor| survivor.is_default);
         let mut standing: Vec<usize> = task.incumbents.iter().filter_map(place).collect();
         standing.extend(default.filter(|default| !standing.contains(default)));
 
@@ -88,11 +88,35 @@ impl Run<'_> {
         }
     }
 
+    /// Checks the finalists with each optional buffer the other way, since a caller may pass it so.
+    fn check_variants(&mut self, task: &Task<'_>, field: &Field<'_>) -> Result<Option<Casualty>> {
+        for (problem, how) in task.problem.variants().filter(|_| self.agenda.reference.is_some()) {
+            let admits = |it: &Candidate<'_>| {
+                it.source.recipe().admits(&problem.signature, &it.params, &problem.scope())
+            };
+            let lanes = Vec::from_iter(field.lanes.iter().enumerate().filter(|(_, it)| admits(it)));
+            if !lanes.is_empty() {
+                self.lay_out(&problem)?;
+            }
+            for (lane, candidate) in lanes {
+                if let Err(mut rejection) = self.trial(&problem, candidate, Some(0.0))? {
+                    rejection.detail = format!("{how}, {}", rejection.detail);
+                    return Ok(Some(Casualty { lane, rejection }));
+                }
+            }
+        }
+        Ok(None)
+    }
+
     fn hold_rounds(&mut self, task: &Task<'_>, field: &Field<'_>) -> Result<Result<Vec<Final>, Casualty>> {
         self.builds.ensure(&field.lanes)?;
+        if let Some(casualty) = self.check_variants(task, field)? {
+            return Ok(Err(casualty));
+        }
+        self.lay_out(&task.problem)?;
         let mut programs = Vec::new();
         for (lane, candidate) in field.lanes.iter().enumerate() {
-            match self.program(task, candidate)? {
+            match self.program(&task.problem, candidate)? {
                 Ok(program) => programs.push(program),
                 Err(rejection) => return Ok(Err(Casualty { lane, rejection })),
             }
@@ -136,6 +160,8 @@ impl Run<'_> {
         let Final { core_mhz, memory_mhz, power_limit_watts, .. } = rounds[0];
         Ok(Entry {
             key: task.problem.key.clone(),
+            data: task.data.clone(),
+            lens: task.problem.given.only(|name| self.layout.get(name).is_none()),
             plans,
             default_us: field.default.map(|lane| four_digits(race::timing(&heats, lane).median)),
             failed_defaults: self.failed_defaults(task),
@@ -161,6 +187,6 @@ fn heats(rounds: &[Final]) -> Vec<Heat> {
 }
 
 /// More would be noise, and would only clutter a diff.
-fn four_digits(time: f64) -> f64 {
+pub(super) fn four_digits(time: f64) -> f64 {
     format!("{time:.3e}").parse().unwrap_or(time)
 }

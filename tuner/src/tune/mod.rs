@@ -2,6 +2,8 @@
 
 mod agenda;
 mod confirm;
+mod defaults;
+mod layout;
 mod record;
 mod report;
 mod resume;
@@ -10,19 +12,19 @@ use std::path::Path;
 use std::time::Instant;
 
 use pretune::measure::{Reason, Rejection};
-use pretune_schema::Spec;
 use pretune_schema::results::DeviceResults;
 use pretune_schema::spec::{Language, Reference};
+use pretune_schema::{Map, Params, Spec};
 
 use self::agenda::{Agenda, Task};
 pub use self::report::{Event, Summary};
 use crate::builds::{Builds, Candidate};
 use crate::error::Result;
-use crate::problem::Program;
+use crate::problem::{Problem, Program, digest_of};
 use crate::runner::Runner;
 use crate::source::{self, Source};
 use crate::store::{Journal, Outcome, Stage, Store, Trial};
-use crate::worker::{Oracle, Setting};
+use crate::worker::Setting;
 use crate::{Error, Options};
 
 /// Tunes an op on this machine.
@@ -71,19 +73,48 @@ impl<'a> Tuner<'a> {
             Runner::new(spec.sources.iter().any(|source| source.language == Language::Cuda), options)?;
         let (hardware, device) = (&runner.hardware, runner.hardware.device);
 
-        let built_in = |kernel| source::built_in(spec, kernel, hardware, options);
+        let built_in = |kernel| source::built_in(spec, kernel, &spec.signature, hardware, options);
         let own_sources: Vec<_> = spec.sources.iter().map(built_in).collect::<Result<_>>()?;
         let sources: Vec<&dyn Source> =
             own_sources.iter().map(Box::as_ref).chain(self.extra_sources.iter().copied()).collect();
         let reference =
             if let Reference::Kernel(kernel) = &spec.reference { Some(built_in(kernel)?) } else { None };
-        let agenda = Agenda::new(spec, &sources, reference.as_deref(), device, options)?;
+        let checker = |(output, kernel): (&pretune_schema::Text, _)| {
+            Ok((
+                output.clone(),
+                source::built_in(spec, kernel, &spec.signature.for_checker(output), hardware, options)?,
+            ))
+        };
+        let own_checkers: Map<_> = spec.checkers.iter().map(checker).collect::<Result<_>>()?;
+        let checkers =
+            own_checkers.iter().map(|(output, source)| (output.clone(), source.as_ref())).collect();
 
         let store = Store::open(results, &spec.name)?;
+        let agenda = Agenda::new(
+            spec,
+            &sources,
+            reference.as_deref(),
+            checkers,
+            device,
+            store.build_folder(),
+            options,
+        )?;
         let saved = store.load(&device)?.on(&device).cloned();
         let journal = Journal::open(&store.journal_folder(), options.refresh)?;
         let builds = Builds::new(store.build_folder(), device, &spec.signature, options)?;
-        Run { agenda: &agenda, observer: self.observer, saved, runner, builds, journal, store }.finish()
+        let (layout, laid_out) = Default::default();
+        Run {
+            agenda: &agenda,
+            observer: self.observer,
+            saved,
+            layout,
+            laid_out,
+            runner,
+            builds,
+            journal,
+            store,
+        }
+        .finish()
     }
 }
 
@@ -93,6 +124,10 @@ struct Run<'a> {
     observer: &'a dyn Fn(Event<'_>),
     /// This device's results as they were at the start.
     saved: Option<DeviceResults>,
+    /// The chosen layout.
+    layout: Params,
+    /// A digest of the problem that the runner has.
+    laid_out: String,
     runner: Runner<'a>,
     builds: Builds<'a>,
     journal: Journal,
@@ -107,20 +142,24 @@ struct Unsaved {
 
 impl Run<'_> {
     fn finish(mut self) -> Result<Summary> {
+        self.require_a_source_for_each_architecture()?;
+        let layout = self.choose_layout()?;
+        self.layout = layout.as_ref().map(|layout| layout.chosen.clone()).unwrap_or_default();
         let sound = self.sound_kernels();
         let open = self.survey(&sound)?;
-        let mut unsaved = Unsaved { section: self.heading(&sound)?, problems: Vec::new() };
+        let mut unsaved = Unsaved { section: self.heading(layout, &sound)?, problems: Vec::new() };
         let mut next_save = Instant::now();
 
         let worked = open.iter().try_for_each(|&place| {
-            let task = self.agenda.task(place, self.saved.as_ref());
-            self.lay_out(&task)?;
+            let task = self.agenda.task(place, &self.layout, self.saved.as_ref())?;
+            (self.observer)(Event::Started { key: &task.problem.key });
+            self.lay_out(&task.problem)?;
             self.screen(&task)?;
             match self.confirm(&task)? {
                 Some(entry) => unsaved.section.entries.push(entry),
                 None => unsaved.section.failures.extend(self.failure(&task)),
             }
-            unsaved.problems.push(task.problem_id.into());
+            unsaved.problems.push(task.problem_id.clone());
             if Instant::now() >= next_save {
                 // Saving rewrites the whole file, so with many keys it is held to a tenth of the time.
                 let started = Instant::now();
@@ -143,18 +182,33 @@ impl Run<'_> {
         Ok(summary)
     }
 
-    /// Tells the runner about a key and its reference.
-    fn lay_out(&mut self, task: &Task<'_>) -> Result {
-        let Agenda { spec, options, reference, .. } = *self.agenda;
-        (self.observer)(Event::Started { key: &task.problem.key });
-        let oracle = match reference {
-            Some(reference) => {
-                let failed = |rejection| Error::Reference { key: task.problem.key.clone(), rejection };
-                Oracle::Program(self.program(task, &Candidate::default_of(reference))?.map_err(failed)?)
-            }
-            None => Oracle::Files(self.agenda.reference_files().cloned().unwrap_or_default()),
+    /// Tells the runner about a problem, its data and what judges it.
+    fn lay_out(&mut self, problem: &Problem) -> Result {
+        let agenda = self.agenda;
+        if std::mem::replace(&mut self.laid_out, digest_of(problem)) == self.laid_out {
+            return Ok(());
+        }
+        let mut judge = |source: &dyn Source, problem: &Problem| {
+            let program = match Candidate::default_for(source, &problem.scope()) {
+                Some(default) => self.program(problem, &default)?,
+                None => Err(Rejection::new(Reason::Launch, "it is not for this call or this GPU")),
+            };
+            Ok::<_, Error>(program)
         };
-        self.runner.set(Setting::new(task.problem.clone(), oracle, spec.resolve(""), options));
+        let failed = |rejection| Error::Reference { key: problem.key.clone(), rejection };
+        let reference = agenda.reference.map(|source| judge(source, problem)?.map_err(failed)).transpose()?;
+        let checkers = agenda.checkers.iter().map(|(output, &source)| {
+            let failed = |rejection| Error::Setup(format!("the checker of `{output}` failed: {rejection}"));
+            Ok((output.clone(), judge(source, &problem.for_checker(output))?.map_err(failed)?))
+        });
+        let checkers = checkers.collect::<Result<_>>()?;
+        self.runner.set(Setting::new(
+            problem.clone(),
+            agenda.data.files(problem)?,
+            reference,
+            checkers,
+            agenda.options,
+        ));
         Ok(())
     }
 
@@ -169,10 +223,7 @@ impl Run<'_> {
             (self.observer)(Event::Compiled { count, took: started.elapsed() });
             for candidate in batch {
                 let started = Instant::now();
-                let outcome = match self.program(task, candidate)? {
-                    Ok(program) => self.runner.screen(program, best_us)?,
-                    Err(rejection) => Err(rejection),
-                };
+                let outcome = self.trial(&task.problem, candidate, best_us)?;
                 best_us = best_us.into_iter().chain(outcome.as_ref().ok().copied()).reduce(f64::min);
                 self.note(task, candidate, outcome.clone())?;
                 (self.observer)(Event::Screened {
@@ -185,12 +236,28 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn program(&mut self, task: &Task<'_>, candidate: &Candidate<'_>) -> Result<Result<Program, Rejection>> {
-        let bind = |built| task.problem.program(candidate.source.recipe(), &candidate.params, &built);
-        Ok(self
-            .builds
-            .get(candidate)?
-            .and_then(|built| bind(built).map_err(|why| Rejection::new(Reason::Launch, why))))
+    fn trial(
+        &mut self,
+        problem: &Problem,
+        candidate: &Candidate<'_>,
+        best_us: Option<f64>,
+    ) -> Result<Result<f64, Rejection>> {
+        match self.program(problem, candidate)? {
+            Ok(program) => self.runner.screen(program, best_us),
+            Err(rejection) => Ok(Err(rejection)),
+        }
+    }
+
+    fn program(
+        &mut self,
+        problem: &Problem,
+        candidate: &Candidate<'_>,
+    ) -> Result<Result<Program, Rejection>> {
+        let (invocation, params) = (candidate.source.recipe().invocation.clone(), candidate.params.clone());
+        if let Err(why) = problem.launch(&invocation, &params) {
+            return Ok(Err(Rejection::new(Reason::Launch, why)));
+        }
+        Ok(self.builds.get(candidate)?.map(|built| Program { built, invocation, params }))
     }
 
     fn note(
@@ -204,7 +271,7 @@ impl Run<'_> {
             plan: candidate.name(),
             outcome: outcome.map_or_else(Outcome::Rejected, Outcome::TimeUs),
             timeout_s: self.agenda.options.run_timeout().as_secs_f64(),
-            problem: task.problem_id.into(),
+            problem: task.problem_id.clone(),
             candidate: candidate.id.clone(),
         })
     }

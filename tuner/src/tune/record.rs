@@ -1,13 +1,13 @@
 //! Describes the op as it is being tuned, for the results.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use pretune_schema::Text;
-use pretune_schema::results::{self, DeviceResults, Provenance, Reference};
+use pretune_schema::results::{self, DeviceResults, Layout, Provenance, Reference};
 
 use super::Run;
-use crate::builds::Candidate;
+use super::defaults::Reach;
 use crate::error::Result;
 use crate::source::Source;
 
@@ -21,25 +21,41 @@ impl Run<'_> {
     }
 
     /// This device's section, with no entries. `sound` is from [`Run::sound_kernels`].
-    pub(super) fn heading(&mut self, sound: &BTreeSet<Text>) -> Result<DeviceResults> {
+    pub(super) fn heading(
+        &mut self,
+        layout: Option<Layout>,
+        sound: &BTreeSet<Text>,
+    ) -> Result<DeviceResults> {
         let (agenda, hardware) = (self.agenda, self.runner.hardware.clone());
         let reference = match agenda.reference {
-            Some(source) => Reference::Kernel(Box::new(self.describe(source, sound)?)),
-            None => Reference::Npy(agenda.reference_files().cloned().unwrap_or_default()),
+            Some(source) => {
+                Reference::Kernel(Box::new(self.describe(source, Reach::WherePossible, sound)?))
+            }
+            None => super::agenda::outputs_in_files(agenda.spec).unwrap_or(Reference::Data),
         };
+        let checkers = agenda
+            .checkers
+            .iter()
+            .map(|(output, &source)| Ok((output.clone(), self.describe(source, Reach::Here, sound)?)));
+        let checkers = checkers.collect::<Result<_>>()?;
         Ok(DeviceResults {
             name: hardware.name.into(),
             device: hardware.device,
             driver: hardware.cuda.map(|(major, minor)| format!("CUDA {major}.{minor}")),
             spec: self.store.relative(agenda.spec.path())?,
             key: agenda.spec.signature.key.clone(),
+            kinds: agenda.spec.signature.kinds.clone(),
+            layout,
             args: agenda.spec.signature.args.clone(),
             sources: agenda
                 .sources
                 .iter()
-                .map(|&source| self.describe(source, sound))
+                .map(|&source| self.describe(source, Reach::Fleet, sound))
                 .collect::<Result<_>>()?,
             reference,
+            checkers,
+            data: agenda.spec.data.clone(),
+            archs: agenda.spec.archs.clone(),
             entries: Vec::new(),
             failures: Vec::new(),
             outdated: Vec::new(),
@@ -47,29 +63,35 @@ impl Run<'_> {
         })
     }
 
-    fn describe(&mut self, source: &dyn Source, sound: &BTreeSet<Text>) -> Result<results::Source> {
+    /// A file below the spec's folder keeps any link on its way, since that may lead elsewhere on another machine.
+    fn relative(&self, path: &Path) -> Result<Text> {
+        let spec = self.agenda.spec;
+        let below = path.strip_prefix(spec.resolve("")).ok();
+        match below.filter(|rest| rest.components().all(|part| matches!(part, Component::Normal(_)))) {
+            Some(rest) => Ok(Path::new(self.store.relative(spec.path())?.as_str())
+                .with_file_name("")
+                .join(rest)
+                .to_string_lossy()
+                .as_ref()
+                .into()),
+            None => self.store.relative(path),
+        }
+    }
+
+    fn describe(
+        &mut self,
+        source: &dyn Source,
+        reach: Reach,
+        sound: &BTreeSet<Text>,
+    ) -> Result<results::Source> {
         let relative =
-            |(path, hash): (&Text, &Text)| Ok((self.store.relative(Path::new(path.as_str()))?, hash.clone()));
+            |(path, hash): (&Text, &Text)| Ok((self.relative(Path::new(path.as_str()))?, hash.clone()));
         let files = source.provenance().files.iter().map(relative).collect::<Result<_>>()?;
         let built_from = Provenance { files, ..source.provenance().clone() };
-        let default_kernels = match self.saved_default_kernels(source, sound) {
-            Some(names) => names,
-            None => self.build_default(source)?,
-        };
-        Ok(results::Source { recipe: source.recipe().clone(), built_from, default_kernels })
-    }
-
-    fn saved_default_kernels(&self, source: &dyn Source, sound: &BTreeSet<Text>) -> Option<Vec<Text>> {
-        let is_same = |saved: &&results::Source| {
-            saved.recipe == *source.recipe() && saved.built_from.hash == source.provenance().hash
-        };
-        let names = &self.saved.as_ref()?.sources_and_reference().find(is_same)?.default_kernels;
-        (!self.agenda.options.refresh && names.iter().all(|name| sound.contains(name))).then(|| names.clone())
-    }
-
-    fn build_default(&mut self, source: &dyn Source) -> Result<Vec<Text>> {
-        let Ok(own) = self.builds.get(&Candidate::default_of(source))? else { return Ok(Vec::new()) };
-        let builds = [own].into_iter().chain(self.builds.portable(source)?);
-        builds.map(|built| self.store.stage(&built, source.compiler())).collect()
+        Ok(results::Source {
+            recipe: source.recipe().clone(),
+            built_from,
+            defaults: self.build_defaults(source, reach, sound)?,
+        })
     }
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use pretune::measure::{Method, Reason, Rejection};
-use pretune_schema::Key;
-use pretune_schema::results::{Entry, Measured};
+use pretune_schema::results::{Entry, Layout, Measured};
+use pretune_schema::{Key, Params};
 
 use super::{Run, Task};
 use crate::Hardware;
@@ -19,6 +19,8 @@ use crate::error::Result;
 pub enum Event<'a> {
     /// What is left to do: keys to confirm, candidates to compile, and pairs of the two to screen.
     Planned { hardware: &'a Hardware, keys: usize, builds: usize, trials: usize },
+    /// Every key is about to be searched under this layout.
+    Layout { layout: &'a Params },
     /// Work on a key begins.
     Started { key: &'a Key },
     /// A batch was compiled.
@@ -36,6 +38,8 @@ pub struct Summary {
     /// The entries of the spec's keys, in its order, whether this run or an earlier one made them.
     pub entries: Vec<Entry>,
 
+    /// The layout, if the op has parameters that fix one.
+    pub layout: Option<Layout>,
     /// How many saved keys of this device the spec no longer lists.
     pub unlisted: usize,
     /// The keys with no plan, each with the cause.
@@ -57,9 +61,10 @@ impl Run<'_> {
         let kept =
             results.on(device).filter(|_| !self.agenda.options.prune).into_iter().flat_map(|it| &it.entries);
         let unlisted = kept.filter(|entry| !listed.contains(&entry.key)).count();
-        let mut summary = Summary { entries, unlisted, failures, examples, warnings, journal };
+        let layout = results.on(device).and_then(|section| section.layout.clone());
+        let mut summary = Summary { entries, layout, unlisted, failures, examples, warnings, journal };
         for (place, key) in self.agenda.spec.keys.iter().enumerate() {
-            let task = self.agenda.task(place, None);
+            let task = self.agenda.task(place, &self.layout, results.on(device))?;
             let entry = results
                 .on(device)
                 .and_then(|section| section.entry(key))
@@ -90,14 +95,14 @@ impl Run<'_> {
                 "{key} was timed in another mode before: {sampling:?}, {load:?}, cold {cold:?}"
             ));
         }
-        if !task.legal.first().is_some_and(|first| first.is_default()) {
+        if !task.legal.first().is_some_and(|first| first.is_default) {
             summary
                 .warnings
                 .push(format!("no default is legal for {key}, so untuned keys like it get an error"));
         }
         for (candidate, rejection) in self.rejections(task) {
             let case = format!("{} on {key}: {rejection}", candidate.name());
-            if candidate.is_default() {
+            if candidate.is_default {
                 let effect = if rejection.reason.is_defect() {
                     ", so the table will not use it on any key that misses"
                 } else {
@@ -110,7 +115,7 @@ impl Run<'_> {
         }
     }
 
-    fn why_no_plan(&self, task: &Task<'_>) -> String {
+    pub(super) fn why_no_plan(&self, task: &Task<'_>) -> String {
         if task.legal.is_empty() {
             let guards: Vec<String> = self.agenda.guards().map(|guard| format!("`{guard}`")).collect();
             return format!("no candidate meets {}", guards.join(" and "));

@@ -17,11 +17,11 @@ impl Run<'_> {
         let (mut open, mut to_compile, mut trials) = (Vec::new(), BTreeSet::new(), 0);
         for place in 0..self.agenda.spec.keys.len() {
             heed(&self.agenda.options.stop)?;
-            let task = self.agenda.task(place, self.saved.as_ref());
+            let task = self.agenda.task(place, &self.layout, self.saved.as_ref())?;
             if !self.is_done(&task, sound_kernels) {
                 let untried = self.untried(&task);
                 trials += untried.len();
-                to_compile.extend(untried.into_iter().map(|candidate| &candidate.id));
+                to_compile.extend(untried.into_iter().map(|candidate| candidate.id.clone()));
                 open.push(place);
             }
         }
@@ -46,14 +46,14 @@ impl Run<'_> {
         };
         (entry.covers == task.covers || has_seen_all())
             && entry.plans.len() == task.incumbents.len()
-            && !self.journal.awaits_refresh(task.problem_id)
+            && !self.journal.awaits_refresh(&task.problem_id)
             && !task.legal.iter().any(|candidate| self.deserves_more_time(task, candidate))
             && entry.plans.iter().all(|plan| sound_kernels.contains(&plan.kernel))
     }
 
     /// Whether a candidate ran into a shorter time-out than the one that this run asks for.
     fn deserves_more_time(&self, task: &Task<'_>, candidate: &Candidate<'_>) -> bool {
-        let limit = self.journal.exceeded_timeout(task.problem_id, &candidate.id);
+        let limit = self.journal.exceeded_timeout(&task.problem_id, &candidate.id);
         limit.is_some() && self.agenda.options.timeout.map(|timeout| timeout.as_secs_f64()) > limit
     }
 
@@ -64,13 +64,13 @@ impl Run<'_> {
     ) -> impl Iterator<Item = (&'t Candidate<'t>, &Outcome)> {
         task.legal
             .iter()
-            .filter_map(|&candidate| Some((candidate, self.journal.outcome(task.problem_id, &candidate.id)?)))
+            .filter_map(|candidate| Some((candidate, self.journal.outcome(&task.problem_id, &candidate.id)?)))
     }
 
-    pub(super) fn untried<'t>(&self, task: &Task<'t>) -> Vec<&'t Candidate<'t>> {
-        let is_new = task.picks.iter().filter(|it| self.journal.outcome(task.problem_id, &it.id).is_none());
+    pub(super) fn untried<'t>(&self, task: &'t Task<'t>) -> Vec<&'t Candidate<'t>> {
+        let is_new = task.picks.iter().filter(|it| self.journal.outcome(&task.problem_id, &it.id).is_none());
         let is_owed = task.legal.iter().filter(|it| self.deserves_more_time(task, it));
-        is_new.chain(is_owed).copied().collect()
+        is_new.chain(is_owed).collect()
     }
 
     /// The candidates that passed, with their first estimates.

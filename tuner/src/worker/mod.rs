@@ -1,5 +1,6 @@
 //! The worker: this program started again, so that a candidate's crash or hang takes only it down.
 
+mod compile;
 mod link;
 mod process;
 mod protocol;
@@ -7,8 +8,8 @@ mod rig;
 mod serve;
 mod session;
 
-pub use process::{Process, kill_group};
-pub use protocol::{CompileJob, Final, Oracle, Reply, Request, Setting};
+pub use process::Process;
+pub use protocol::{CompileJob, Final, Reply, Request, Setting};
 pub use serve::serve_if_worker;
 
 /// Marks a process as a worker. Its standard input is then a socket to the tuner.

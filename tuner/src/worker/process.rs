@@ -16,6 +16,7 @@ use pretune::measure::{Reason, Rejection};
 
 use super::{FLAG, Reply, Request};
 use crate::Error;
+use crate::child::kill_group;
 use crate::error::{At, Result};
 use crate::options::heed;
 
@@ -122,14 +123,4 @@ impl Drop for Process {
     fn drop(&mut self) {
         kill_group(&mut self.child);
     }
-}
-
-/// Kills a child that leads a process group, with all that it started, and reaps it.
-pub fn kill_group(child: &mut Child) -> Option<ExitStatus> {
-    // Once it is reaped its id may be another's.
-    if let Ok(None) = child.try_wait() {
-        // SAFETY: sending a signal touches no memory.
-        unsafe { libc::killpg(child.id().cast_signed(), libc::SIGKILL) };
-    }
-    child.wait().ok()
 }

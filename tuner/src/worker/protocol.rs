@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use pretune::cuda::Target;
 use pretune::measure::{Disturbance, Rejection};
-use pretune_schema::{Map, Text, with};
+use pretune_schema::spec::Compiler;
+use pretune_schema::{Map, with};
 use serde::{Deserialize, Serialize};
 
+use crate::data::Files;
 use crate::problem::{Problem, Program};
 use crate::{Error, Hardware, Options};
 
@@ -28,31 +30,42 @@ pub enum Request {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setting {
     pub problem: Problem,
-    pub oracle: Oracle,
-    /// What the paths of data files are relative to.
-    pub folder: PathBuf,
+    pub files: Files,
+    /// None where files hold the right outputs.
+    pub reference: Option<Program>,
+    /// By the names of their outputs.
+    pub checkers: Map<Program>,
     pub seed: u64,
     pub cold_copies: usize,
     pub cold_bytes: usize,
 }
 
 impl Setting {
-    pub fn new(problem: Problem, oracle: Oracle, folder: PathBuf, options: &Options) -> Self {
+    pub fn new(
+        problem: Problem,
+        files: Files,
+        reference: Option<Program>,
+        checkers: Map<Program>,
+        options: &Options,
+    ) -> Self {
         let Options { seed, cold_limits, .. } = *options;
-        Self { problem, oracle, folder, seed, cold_copies: cold_limits.copies, cold_bytes: cold_limits.bytes }
+        Self {
+            problem,
+            files,
+            reference,
+            checkers,
+            seed,
+            cold_copies: cold_limits.copies,
+            cold_bytes: cold_limits.bytes,
+        }
     }
-}
-
-/// Where the right outputs come from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Oracle {
-    Program(Program),
-    Files(Map<Text>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CompileJob {
-    pub nvrtc: PathBuf,
+    pub compiler: Compiler,
+    /// Its library or program.
+    pub path: PathBuf,
     pub name: String,
     pub text: String,
     pub options: Vec<String>,

@@ -1,11 +1,12 @@
 //! The two devices as a worker sees them: a backend, and a way to load a program onto it.
 
-use pretune::cuda::Kernel;
+use pretune::cuda::{Kernel, Parameter};
 use pretune::driver::Argument;
-use pretune::measure::{Backend, Bench, Contestant, HostBackend};
+use pretune::measure::{Backend, HostBackend};
 use pretune::signature::MAX_ARGS;
 use pretune::{Cpu, Device, DriverError, DriverErrorKind, Geometry};
 use pretune_cuda::{Gpu, GpuBackend, LoadedKernel};
+use pretune_schema::Signature;
 use pretune_schema::results::Format;
 
 use crate::Hardware;
@@ -14,19 +15,18 @@ use crate::source::rust::ENTRY;
 
 type Result<T> = std::result::Result<T, DriverError>;
 
+/// Queues one launch of a program.
+pub type Launcher<'a> = Box<dyn Fn(&[Argument<'_>]) -> Result<()> + 'a>;
+
 pub trait Rig {
     type Backend: Backend;
 
     fn backend(&self) -> &Self::Backend;
     fn hardware(&self) -> Result<Hardware>;
-    fn enter<'a>(
-        &'a self,
-        bench: &Bench<'_, Self::Backend>,
-        program: &Program,
-    ) -> Result<Contestant<'a, Self::Backend>>;
+    fn load(&self, program: &Program, signature: &Signature, geometry: Geometry) -> Result<Launcher<'_>>;
 }
 
-fn unloadable(cause: impl std::fmt::Display) -> DriverError {
+pub fn unloadable(cause: impl std::fmt::Display) -> DriverError {
     DriverError::new(DriverErrorKind::Other, format!("it cannot be loaded: {cause}"))
 }
 
@@ -47,29 +47,29 @@ impl Rig for CpuRig {
         Ok(Hardware { name, device: Device::Cpu(Cpu::current()), cuda: None })
     }
 
-    fn enter<'a>(
-        &'a self,
-        bench: &Bench<'_, HostBackend>,
-        program: &Program,
-    ) -> Result<Contestant<'a, HostBackend>> {
-        // SAFETY: running the user's code is this process's purpose, and the symbol is the one
-        // that the Rust source writes, with this signature.
-        let (library, entry) = unsafe {
-            let library = libloading::Library::new(&program.built.runnable).map_err(unloadable)?;
-            let entry = *library.get::<unsafe extern "C" fn(*const [u64; 2])>(ENTRY).map_err(unloadable)?;
-            (library, entry)
-        };
-        bench.enter(&program.scratch_bytes, move |args: &[Argument<'_>]| {
-            let _kept_open = &library;
-            let mut words = [const { std::mem::MaybeUninit::uninit() }; MAX_ARGS];
-            for (word, arg) in words.iter_mut().zip(args) {
-                word.write([*arg.bits(), arg.elements() as u64]);
-            }
-            // SAFETY: the entry was written for these arguments, and reads only their words.
-            unsafe { entry(words.as_ptr().cast()) };
-            Ok(())
-        })
+    fn load(&self, program: &Program, _: &Signature, _: Geometry) -> Result<Launcher<'_>> {
+        load_on_host(program)
     }
+}
+
+pub fn load_on_host(program: &Program) -> Result<Launcher<'static>> {
+    // SAFETY: running the user's code is this process's purpose, and the symbol is the one
+    // that the Rust source writes, with this signature.
+    let (library, entry) = unsafe {
+        let library = libloading::Library::new(&program.built.runnable).map_err(unloadable)?;
+        let entry = *library.get::<unsafe extern "C" fn(*const [u64; 2])>(ENTRY).map_err(unloadable)?;
+        (library, entry)
+    };
+    Ok(Box::new(move |args: &[Argument<'_>]| {
+        let _kept_open = &library;
+        let mut words = [const { std::mem::MaybeUninit::uninit() }; MAX_ARGS + Signature::CHECKER_ARGS.len()];
+        for (word, arg) in words.iter_mut().zip(args) {
+            word.write([*arg.bits(), arg.elements() as u64]);
+        }
+        // SAFETY: the entry was written for these arguments, and reads only their words.
+        unsafe { entry(words.as_ptr().cast()) };
+        Ok(())
+    }))
 }
 
 pub struct GpuRig {
@@ -99,24 +99,27 @@ impl Rig for GpuRig {
         })
     }
 
-    fn enter<'a>(
-        &'a self,
-        bench: &Bench<'_, GpuBackend>,
-        program: &Program,
-    ) -> Result<Contestant<'a, GpuBackend>> {
-        let Program { built, parameters, constant_places, grid, block, shared_bytes, scratch_bytes } =
-            program;
+    fn load(&self, program: &Program, signature: &Signature, geometry: Geometry) -> Result<Launcher<'_>> {
+        let Program { built, invocation, params } = program;
         let Format::Cuda(target) = built.format else { return Err(unloadable("it is not for a GPU")) };
         let image = std::fs::read(&built.runnable).map_err(unloadable)?;
-        let constants: Vec<_> =
-            built.constants.iter().map(String::as_str).zip(constant_places.iter().copied()).collect();
-        let kernel =
-            Kernel { image: &image, target, symbol: &built.symbol, parameters, constants: &constants };
+        let packed = invocation.packed(signature, params).map_err(unloadable)?;
+        let kernel = Kernel {
+            image: &image,
+            target,
+            oldest_driver: built.oldest_driver.unwrap_or_default(),
+            symbol: &built.symbol,
+            parameters: &Vec::from_iter(
+                packed.iter().map(|it| Parameter { bytes: it.bytes, fields: &it.fields }),
+            ),
+            constants: &Vec::from_iter(
+                built.constants.iter().map(String::as_str).zip(invocation.constant_places(signature)),
+            ),
+        };
         let loaded = LoadedKernel::new(&self.gpu, &kernel)?;
-        let geometry = Geometry { grid: *grid, block: *block, shared_bytes: *shared_bytes };
         // SAFETY: whether it stays within its buffers is what this process is here to find out.
-        bench.enter(scratch_bytes, move |args: &[Argument<'_>]| unsafe {
+        Ok(Box::new(move |args: &[Argument<'_>]| unsafe {
             loaded.launch(geometry, args, self.backend.stream())
-        })
+        }))
     }
 }

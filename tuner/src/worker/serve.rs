@@ -2,12 +2,11 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use pretune::measure::{Reason, Rejection};
-use pretune_cuda::nvrtc::{Nvrtc, Unit};
+use super::compile::Compilers;
 
 use super::link::{Link, leave};
 use super::rig::{CpuRig, GpuRig, Rig};
-use super::{CompileJob, FLAG, Reply, Request, session};
+use super::{FLAG, Reply, Request, session};
 
 static ASKED: AtomicBool = AtomicBool::new(false);
 
@@ -35,10 +34,10 @@ fn prepare_to_die() {
 }
 
 fn serve(link: &Link) {
-    let mut nvrtc = None;
+    let mut compilers = Compilers::default();
     loop {
         match link.next() {
-            Request::Compile(job) => link.send(&compile(&mut nvrtc, &job)),
+            Request::Compile(job) => link.send(&compilers.compile(&job)),
             Request::Open { gpu: None } => return serve_device(link, &CpuRig::default()),
             Request::Open { gpu: Some(ordinal) } => match GpuRig::new(ordinal) {
                 Ok(rig) => return serve_device(link, &rig),
@@ -54,28 +53,5 @@ fn serve_device(link: &Link, rig: &impl Rig) {
     let mut request = link.next();
     while let Request::Set(setting) = request {
         request = session::run(link, rig, &setting);
-    }
-}
-
-fn compile(nvrtc: &mut Option<Nvrtc>, job: &CompileJob) -> Reply {
-    let nvrtc = match nvrtc.take().map_or_else(|| Nvrtc::open(&job.nvrtc), Ok) {
-        Ok(opened) => nvrtc.insert(opened),
-        Err(error) => return Reply::Failed(error.message),
-    };
-    let CompileJob { name, text, options, symbols, target, output, .. } = job;
-    match nvrtc.compile(&Unit { name, text, options, symbols, target: *target }) {
-        Err(log) => {
-            Reply::Rejected { lane: 0, rejection: Rejection::new(Reason::Compile, log), spoiled: false }
-        }
-        Ok(compiled) => {
-            let mut symbols = compiled.symbols.into_iter();
-            match std::fs::write(output, compiled.image) {
-                Ok(()) => Reply::Compiled {
-                    symbol: symbols.next().unwrap_or_default(),
-                    constants: symbols.collect(),
-                },
-                Err(error) => Reply::Failed(format!("{}: {error}", output.display())),
-            }
-        }
     }
 }

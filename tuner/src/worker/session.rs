@@ -1,12 +1,18 @@
 //! A worker's time with one key: it checks and times what it is sent.
 
+use std::sync::Arc;
+
+use pretune::DriverError;
 use pretune::measure::race::{self, Casualty};
-use pretune::measure::{Backend, Bench, Contestant, Operand, Reason, Reference, Rejection, cold};
+use pretune::measure::{
+    Backend, Bench, Checker, Contents, Contestant, Operand, Reason, Reference, Rejection, cold,
+};
 
 use super::link::Link;
-use super::rig::{CpuRig, Rig};
-use super::{Final, Oracle, Reply, Request, Setting};
-use crate::problem::Program;
+use super::rig::{CpuRig, Rig, load_on_host, unloadable};
+use super::{Final, Reply, Request, Setting};
+use crate::data;
+use crate::problem::{Problem, Program, buffers};
 
 /// Candidates are screened on one set of data, and finalists must pass on another as well.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,10 +53,16 @@ pub fn run(link: &Link, rig: &impl Rig, setting: &Setting) -> Request {
 impl<'a, R: Rig> Session<'a, R> {
     fn new(link: &'a Link, rig: &'a R, setting: &'a Setting) -> Result<Self, String> {
         let mut operands = setting.problem.operands().map_err(|unfit| unfit.message)?;
-        setting.problem.load_inputs(&setting.folder, &mut operands).map_err(|error| error.to_string())?;
+        for buffer in buffers(&mut operands) {
+            if let Some(path) = setting.files.inputs.get(&buffer.name) {
+                let bytes = data::read(path, buffer.of, buffer.len).map_err(|error| error.to_string())?;
+                buffer.contents = Contents::Given(Arc::new(bytes));
+            }
+        }
         let mut bench = Bench::new(rig.backend(), operands.clone(), usize::MAX)
             .map_err(|error| format!("the buffers for {} do not fit: {error}", setting.problem.key))?;
         bench.limit_cold_copies(cold::Limits { copies: setting.cold_copies, bytes: setting.cold_bytes });
+        appoint_checkers(rig, &mut bench, setting)?;
         Ok(Self { link, rig, setting, operands, bench, data: None })
     }
 
@@ -60,28 +72,32 @@ impl<'a, R: Rig> Session<'a, R> {
         }
         self.link.send(&Reply::RunningReference);
         let seed = self.setting.seed << 1 | data as u64;
-        let prepared = match &self.setting.oracle {
-            Oracle::Files(files) => {
-                let outputs =
-                    self.setting.problem.load_outputs(&self.setting.folder, files, &mut self.operands);
-                self.bench.prepare(
-                    &Reference::Outputs(&outputs.map_err(|error| Reply::Failed(error.to_string()))?),
-                    seed,
-                )
+        let outputs = match &self.setting.reference {
+            None => self.outputs_in_files().map_err(|error| Reply::Failed(error.to_string()))?,
+            Some(program) if program.runs_on_host() && !R::Backend::IS_HOST => {
+                self.outputs_on_cpu(program, seed).map_err(Reply::ReferenceFailed)?
             }
-            Oracle::Program(program) if program.runs_on_host() && !R::Backend::IS_HOST => self
-                .outputs_on_cpu(program, seed)
-                .and_then(|outputs| self.bench.prepare(&Reference::Outputs(&outputs), seed)),
-            Oracle::Program(program) => prepare(self.rig, &mut self.bench, program, seed),
+            Some(program) => {
+                return prepare(self.rig, &mut self.bench, &self.setting.problem, program, seed)
+                    .map_err(Reply::ReferenceFailed);
+            }
         };
-        prepared.map_err(Reply::ReferenceFailed)
+        self.bench.prepare(&Reference::Outputs(&outputs), seed).map_err(Reply::ReferenceFailed)
+    }
+
+    fn outputs_in_files(&mut self) -> crate::error::Result<Vec<Vec<u8>>> {
+        let files = &self.setting.files.outputs;
+        buffers(&mut self.operands)
+            .filter_map(|it| Some(data::read(files.get(&it.name)?, it.of, it.len)))
+            .collect()
     }
 
     /// Both devices draw the same inputs from a seed, so only the outputs have to travel.
     fn outputs_on_cpu(&self, reference: &Program, seed: u64) -> Result<Vec<Vec<u8>>, Rejection> {
         let cpu = CpuRig::default();
         let mut bench = Bench::new(cpu.backend(), self.operands.clone(), usize::MAX)?;
-        prepare(&cpu, &mut bench, reference, seed)?;
+
+        prepare(&cpu, &mut bench, &self.setting.problem, reference, seed)?;
         Ok(bench.expected_outputs()?)
     }
 
@@ -99,7 +115,7 @@ impl<'a, R: Rig> Session<'a, R> {
     }
 
     fn enter(&self, lane: usize, program: &Program) -> Result<Contestant<'a, R::Backend>, Reply> {
-        self.as_lane(lane, || Ok(self.rig.enter(&self.bench, program)?))
+        self.as_lane(lane, || Ok(enter(self.rig, &self.bench, &self.setting.problem, program)?))
     }
 
     fn screen(&mut self, program: &Program, best_us: Option<f64>) -> Result<Reply, Reply> {
@@ -154,12 +170,41 @@ impl<'a, R: Rig> Session<'a, R> {
     }
 }
 
+fn enter<'a, R: Rig>(
+    rig: &'a R,
+    bench: &Bench<'_, R::Backend>,
+    problem: &Problem,
+    program: &Program,
+) -> Result<Contestant<'a, R::Backend>, DriverError> {
+    let launch = problem.launch(&program.invocation, &program.params).map_err(unloadable)?;
+    bench.enter(&launch.supplied, rig.load(program, &problem.signature, launch.geometry)?)
+}
+
+fn appoint_checkers<'a, R: Rig>(
+    rig: &'a R,
+    bench: &mut Bench<'a, R::Backend>,
+    setting: &Setting,
+) -> Result<(), String> {
+    for (output, program) in setting.checkers.iter() {
+        let problem = setting.problem.for_checker(output);
+        let launcher = match problem.launch(&program.invocation, &program.params) {
+            Ok(_) if program.runs_on_host() => load_on_host(program),
+            Ok(launch) => rig.load(program, &problem.signature, launch.geometry),
+            Err(why) => Err(unloadable(why)),
+        };
+        let launcher = launcher.map_err(|error| format!("the checker of `{output}` cannot run: {error}"))?;
+        bench.appoint(output, Checker::new(program.runs_on_host(), launcher));
+    }
+    Ok(())
+}
+
 fn prepare<R: Rig>(
     rig: &R,
     bench: &mut Bench<'_, R::Backend>,
+    problem: &Problem,
     reference: &Program,
     seed: u64,
 ) -> Result<(), Rejection> {
-    let reference = rig.enter(bench, reference)?;
+    let reference = enter(rig, bench, problem, reference)?;
     bench.prepare(&Reference::Run(&reference), seed)
 }

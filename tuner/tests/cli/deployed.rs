@@ -5,6 +5,14 @@ use std::process::Command;
 
 use crate::project::{Project, Ran};
 
+/// Builds the project's results into a program with no warning, and runs it.
+#[track_caller]
+pub fn deploy(project: &Project, name: &str, main: &str) {
+    let module = format!("mod op {{ include!(concat!(env!(\"OUT_DIR\"), \"/{name}.rs\")); }}");
+    add_crate(project, name, 2024, &format!("#![deny(warnings)]\n{module}\nfn main() {{ {main} }}"));
+    Ran::of(&mut cargo(project, "run")).succeeds();
+}
+
 fn add_crate(project: &Project, name: &str, edition: u32, main: &str) {
     let home = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let (runtime, codegen) = (home.join("runtime"), home.join("codegen"));

@@ -1,9 +1,16 @@
 //! The `pretune` command, driven as a user would. Case numbers are those of `docs/testing.md`.
 
+mod arguments;
 mod commands;
+mod data;
 mod deployed;
 mod faults;
+mod fleet;
 mod gpu;
+mod judging;
+mod kinds;
+mod launches;
+mod layout;
 mod project;
 mod resuming;
 mod timing;

@@ -123,6 +123,17 @@ fn results_are_stale_until_tuning_an_edited_kernel_has_finished() {
 }
 
 #[test]
+fn a_kernel_behind_a_link_is_named_by_the_link() {
+    let project = Project::probing(&[8], &[100]);
+    project.write("registry/crate-1.0/probe.rs", project.read("probe.rs"));
+    std::os::unix::fs::symlink(project.path("registry/crate-1.0"), project.path("vendor")).unwrap();
+    project.edit("op.ron", "\"probe.rs\"", "\"vendor/probe.rs\"");
+    project.tune("");
+    assert!(!project.read("op.tuned.ron").contains("registry"));
+    project.run("check op.tuned.ron").succeeds();
+}
+
+#[test]
 fn a_link_to_results_stands_for_the_file_itself() {
     let project = Project::probing(&[8], &[100]);
     project.run("tune op.ron -o deep/er/real.tuned.ron").succeeds();

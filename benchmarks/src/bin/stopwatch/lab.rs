@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pretune::cuda::{Kernel, Target};
+use pretune::cuda::{Kernel, Parameter, Target};
 use pretune::driver::{Argument, RawStream};
 use pretune::gpu::GpuDriver;
 use pretune::measure::race::{self, Track};
@@ -40,14 +40,15 @@ impl Lab {
         let unit =
             Unit { name: "probes.cu", text: include_str!("probes.cu"), options: &[], symbols: &[], target };
         let image = &Nvrtc::find(gpu.cuda_version()?.0)?.compile(&unit)?.image;
+        let parameters = &[&[(0, 0)], &[(1, 0)], &[(2, 0)]].map(|fields| Parameter { bytes: 8, fields });
         let load = |symbol| {
-            LoadedKernel::new(gpu, &Kernel { image, target, symbol, parameters: &[0, 1, 2], constants: &[] })
+            LoadedKernel::new(
+                gpu,
+                &Kernel { image, target, oldest_driver: (0, 0), symbol, parameters, constants: &[] },
+            )
         };
-        let geometry = Geometry {
-            grid: [gpu.identity().multiprocessors, 1, 1],
-            block: [THREADS, 1, 1],
-            shared_bytes: 0,
-        };
+        let mut geometry = Geometry::SERIAL;
+        (geometry.grid[0], geometry.block[0]) = (gpu.identity().multiprocessors, THREADS);
         Ok(Self {
             stream,
             backend: GpuBackend::monitored(gpu)?,
@@ -88,6 +89,7 @@ impl Lab {
                 access,
                 contents,
                 tolerance,
+                written: None,
                 cold,
             })
         };

@@ -8,18 +8,29 @@ use pretune::Type;
 use pretune::arith::Number;
 use pretune_schema::Diagnostic;
 
+fn unreadable(path: &Path, cause: std::io::Error) -> Diagnostic {
+    Diagnostic::new(
+        path,
+        format!("cannot be read as a .npy file: {cause}"),
+        "write the file with `numpy.save`",
+    )
+}
+
+/// The number of elements in a file.
+pub fn count(path: &Path) -> Result<u64, Diagnostic> {
+    std::fs::File::open(path)
+        .and_then(NpyHeader::from_reader)
+        .map(|header| header.len())
+        .map_err(|cause| unreadable(path, cause))
+}
+
 /// The elements of a file as bytes of type `of`. Its shape does not matter, only its length.
 ///
 /// Other numeric types are converted. NumPy has no `bfloat16`, so for a 16-bit float a file of
 /// `uint16` or of two-byte voids is taken as its bits.
 pub fn read(path: &Path, of: Type, len: usize) -> Result<Vec<u8>, Diagnostic> {
     let error = |message: String, help: &str| Diagnostic::new(path, message, help);
-    let unreadable = |cause| {
-        error(
-            format!("cannot be read as a .npy file: {cause}"),
-            "paths are relative to the spec; write the file with `numpy.save`",
-        )
-    };
+    let unreadable = |cause| unreadable(path, cause);
     let mut file = std::io::BufReader::new(std::fs::File::open(path).map_err(unreadable)?);
     let header = NpyHeader::from_reader(&mut file).map_err(unreadable)?;
     let Some((stored, big_endian)) = element_type(&header.dtype(), of) else {
@@ -34,7 +45,7 @@ pub fn read(path: &Path, of: Type, len: usize) -> Result<Vec<u8>, Diagnostic> {
             header.len(),
             header.shape()
         );
-        return Err(error(message, "give each key its own file, with `{field}` in the path"));
+        return Err(error(message, "give each key its own data, or a scalar the sample `len(…)`"));
     }
     if header.order() == Order::Fortran && header.shape().iter().filter(|&&size| size > 1).count() > 1 {
         return Err(error(

@@ -1,11 +1,15 @@
-//! Finds NVRTC and the CUDA headers in a toolkit, a conda environment or pip's packages.
+//! Finds NVRTC, nvcc and the CUDA headers in a toolkit, a conda environment or pip's packages.
 
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Names the library or an install, and turns the search off.
-pub const VARIABLE: &str = "PRETUNE_NVRTC";
+/// Each names a compiler or its install, and turns the search off.
+pub const NVRTC_VARIABLE: &str = "PRETUNE_NVRTC";
+pub const NVCC_VARIABLE: &str = "PRETUNE_NVCC";
+
+/// Where an install may keep its programs, below its root.
+const PROGRAM_FOLDERS: [&str; 4] = [".", "bin", "nvidia/*/bin", "lib/python*/site-packages/nvidia/*/bin"];
 
 /// Where an install may keep the library, below its root.
 const LIBRARY_FOLDERS: [&str; 7] = [
@@ -34,13 +38,25 @@ pub fn matches(folder: &Path, pattern: &str) -> impl Iterator<Item = PathBuf> + 
     glob::glob(&pattern).into_iter().flatten().flatten()
 }
 
-/// Every copy of the library, the likeliest first. Python is only asked if the list is read that far.
-pub fn libraries() -> Box<dyn Iterator<Item = PathBuf>> {
-    let within = |root: PathBuf| {
-        let below = LIBRARY_FOLDERS.map(|folder| matches(&root, &format!("{folder}/libnvrtc.so.*")));
-        root.is_file().then_some(root).into_iter().chain(below.into_iter().flatten())
+/// Every copy of NVRTC, the likeliest first.
+pub fn libraries() -> impl Iterator<Item = PathBuf> {
+    search(NVRTC_VARIABLE, &LIBRARY_FOLDERS, "libnvrtc.so.*")
+}
+
+/// Every copy of nvcc, the likeliest first.
+pub fn programs() -> impl Iterator<Item = PathBuf> {
+    search(NVCC_VARIABLE, &PROGRAM_FOLDERS, "nvcc")
+}
+
+/// Python is only asked if the list is read that far.
+fn search(variable: &str, folders: &'static [&str], name: &'static str) -> Box<dyn Iterator<Item = PathBuf>> {
+    let within = move |root: PathBuf| {
+        let itself = root.is_file().then(|| root.clone());
+        itself
+            .into_iter()
+            .chain(folders.iter().flat_map(move |folder| matches(&root, &format!("{folder}/{name}"))))
     };
-    if let Some(root) = env::var_os(VARIABLE) {
+    if let Some(root) = env::var_os(variable) {
         return Box::new(within(root.into()));
     }
     let listed =

@@ -1,0 +1,79 @@
+//! An op's arguments as its table states them.
+
+use pretune_schema::{Arg, Buffer, Expr, Fill, Scalar, Written};
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+
+use crate::formula::float;
+use crate::model::Model;
+use crate::names::type_tag;
+use crate::plans::Shared;
+
+/// A `pretune::signature::Arg`.
+pub fn arg(model: &Model<'_>, arg: &Arg, shared: &mut Shared) -> TokenStream {
+    let (name, compiler) = (arg.name().as_str(), model.call.compiler());
+    let type_of = |of| compiler.typed(of, &(), &type_tag);
+    match arg {
+        Arg::Buffer(buffer @ Buffer { of, len, access, optional, .. }) => {
+            let size = compiler.size(&len.root().specialise(&()));
+            let len = shared.formula(
+                "len",
+                &format!("`{}` elements.", len.root()),
+                quote!(i64),
+                quote!(Some(#size)),
+            );
+            let (of, access) = (type_of(of), format_ident!("{access:?}"));
+            let stand_in = stand_in(model, buffer).map_or(quote!(None), |it| quote!(Some(|call| Some(#it))));
+            quote! {
+                Arg::Buffer(Buffer {
+                    name: #name, of: |call| Some(#of), access: Access::#access, len: #len, optional: #optional, stand_in: #stand_in,
+                })
+            }
+        }
+        Arg::Scalar(Scalar { of, value, .. }) if !model.signature.is_supplied(arg) => {
+            let of = type_of(of);
+            match value.as_ref().map(|value| compiler.number(&value.root().specialise(&()))) {
+                Some(value) => {
+                    quote!(Arg::Derived { name: #name, of: |call| Some(#of), value: |call| Some(#value) })
+                }
+                None => quote!(Arg::Passed { name: #name, of: |call| Some(#of) }),
+            }
+        }
+        _ => quote!(Arg::Supplied { name: #name }),
+    }
+}
+
+/// A `StandIn`, unless the live tuner could not fill or judge one.
+fn stand_in(model: &Model<'_>, buffer: &Buffer) -> Option<TokenStream> {
+    if model.sections.iter().any(|section| section.checkers.get(&buffer.name).is_some()) {
+        return None;
+    }
+    let compiler = model.call.compiler();
+    let number = |expr: &Expr| compiler.number(&expr.root().specialise(&()));
+    let fill = match &buffer.fill {
+        Fill::Random => quote!(Fill::Random),
+        Fill::Constant(value) => Some(number(value)).map(|value| quote!(Fill::Constant(#value)))?,
+        Fill::Range(low, high) => {
+            Some([low, high].map(number)).map(|[low, high]| quote!(Fill::Range(#low, #high)))?
+        }
+        _ => return None,
+    };
+    let written = match &buffer.written {
+        None => quote!(None),
+        Some(Written::Box { shape, from, to }) => {
+            let axes = shape.iter().zip(from).zip(to).map(|((size, from), to)| {
+                let bounds = [size, from, to].map(|expr| compiler.size(&expr.root().specialise(&())));
+                quote!([#(#bounds),*])
+            });
+            quote!(Some(Written::within(&[#(#axes),*])?))
+        }
+        Some(_) => quote!(Some(Written::AsReference)),
+    };
+    let tolerance = compiler.typed(&buffer.of, &(), &|of| {
+        let tolerance = buffer.effective_tolerance(of);
+        let (relative, absolute) = (float(tolerance.relative), float(tolerance.absolute));
+        quote!(Tolerance { relative: #relative, absolute: #absolute })
+    });
+    let cold = model.entries.values().any(|(_, entry)| entry.measured.cold.contains(&buffer.name));
+    Some(quote!(StandIn { fill: #fill, tolerance: #tolerance, written: #written, cold: #cold }))
+}

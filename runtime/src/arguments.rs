@@ -1,0 +1,84 @@
+//! Checks the arguments that a caller passes, and fills in those that it does not.
+
+use crate::driver::{Argument, Driver, RawStream};
+use crate::plan::SCRATCH_ALIGNMENT;
+use crate::signature::{Access, Arg, Buffer};
+use crate::{DriverError, Error, Formula, Launch, Op, Supplied, Table, Type};
+
+/// Trims the buffers to the key and works out the derived scalars. Says if any output is left.
+pub fn complete<O: Op>(table: &Table<O>, call: &O::Call, args: &mut [Argument<'_>]) -> Result<bool, Error> {
+    let op = table.name;
+    if args.len() != table.args.len() {
+        return Err(Error::Mismatch { op });
+    }
+    let type_of = |of: Formula<O::Call, Type>| of(call).ok_or(Error::Mismatch { op });
+    let require_type = |argument, of, given: &Argument<'_>| match type_of(of)? {
+        // 16-bit floats may come as their bits.
+        needed if given.of == needed || given.of == needed.on_host() => Ok(()),
+        needed => Err(Error::WrongType { op, argument, needed, given: given.of }),
+    };
+    let mut writes_anything = false;
+    for (arg, given) in table.args.iter().zip(args) {
+        match *arg {
+            Arg::Buffer(Buffer { optional: true, .. }) if !given.is_present() => {}
+            Arg::Buffer(Buffer { name, of, access, len, .. }) => {
+                let written = access != Access::Read;
+                if !given.is_present() || (written && !given.is_writable()) {
+                    return Err(Error::Mismatch { op });
+                }
+                require_type(name, of, given)?;
+                let needed = len(call).and_then(|len| len.try_into().ok());
+                let needed = needed.ok_or(Error::OutOfRange { op, argument: name, of: Type::Usize })?;
+                if given.len < needed {
+                    return Err(Error::BufferTooShort { op, buffer: name, needed, given: given.len });
+                }
+                given.len = needed;
+                writes_anything |= written && needed > 0;
+            }
+            Arg::Passed { name, of } => require_type(name, of, given)?,
+            Arg::Derived { name, of, value } => {
+                let of = type_of(of)?;
+                let bits = value(call).and_then(|value| of.encode(value));
+                *given = Argument::from_bits(of, bits.ok_or(Error::OutOfRange { op, argument: name, of })?);
+            }
+            Arg::Supplied { .. } => {}
+        }
+    }
+    Ok(writes_anything)
+}
+
+/// Gives a plan its own scalars, and its scratch from an aligned workspace that it has admitted.
+pub fn supply<O: Op>(
+    driver: &impl Driver,
+    launch: &Launch<O>,
+    call: &O::Call,
+    args: &mut [Argument<'_>],
+    workspace: &Argument<'_>,
+    stream: RawStream<'_>,
+) -> Result<(), DriverError> {
+    let mut offset = 0;
+    for supply in launch.supplies {
+        let given = &mut args[supply.place];
+        match (supply.value)(call) {
+            Some(Supplied::Scalar { of, bits }) => *given = Argument::from_bits(of, bits),
+            Some(Supplied::Scratch { of, len, zeroed }) => {
+                let address = if len == 0 { of.size() as u64 } else { workspace.bits + offset as u64 };
+                *given = Argument::new(workspace.kind, of, address, len);
+                offset = (offset + given.bytes()).next_multiple_of(SCRATCH_ALIGNMENT);
+                if zeroed && len > 0 {
+                    // SAFETY: this is a part of the caller's workspace.
+                    unsafe { driver.zero(given, stream) }?;
+                }
+            }
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+/// The part of a workspace that starts at an aligned address.
+pub fn aligned(workspace: Argument<'_>) -> Argument<'_> {
+    let skipped = workspace.bits.wrapping_neg() as usize % SCRATCH_ALIGNMENT;
+    let bytes = if workspace.is_writable() { workspace.bytes().saturating_sub(skipped) } else { 0 };
+    Argument::new(workspace.kind, Type::U8, workspace.bits.wrapping_add(skipped as u64), bytes)
+}

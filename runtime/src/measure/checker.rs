@@ -1,0 +1,91 @@
+//! Outputs that code of the user's judges, since they have more than one right value.
+
+use super::backend::download;
+use super::bench::{Launcher, lend};
+use super::{Backend, Bench, HostBackend, Reason, Region, Rejection};
+use crate::driver::Argument;
+use crate::{DriverError, Type};
+
+/// Judges one output.
+///
+/// It is launched with the op's arguments as a contestant left them, then the reference's output,
+/// then one zeroed `u32` to which it adds the number of mistakes that it finds.
+pub struct Checker<'a> {
+    launch: Launcher<'a>,
+    on_host: bool,
+}
+
+impl<'a> Checker<'a> {
+    /// With `on_host` it runs on the CPU, and is given copies of a device's buffers.
+    pub fn new(on_host: bool, launch: impl Fn(&[Argument<'_>]) -> Result<(), DriverError> + 'a) -> Self {
+        Self { launch: Box::new(launch), on_host }
+    }
+}
+
+impl<'b, B: Backend> Bench<'b, B> {
+    /// Has a checker judge the output of this name, in place of the comparison.
+    pub fn appoint(&mut self, output: &str, checker: Checker<'b>) {
+        let slot = self.slots.iter().position(|slot| slot.buffer.name == output);
+        self.checkers.extend(slot.map(|slot| (slot, checker)));
+    }
+
+    /// The verdict on what a slot holds now, if it has a checker.
+    pub(super) fn consult_checker(&self, slot: usize) -> Option<Result<(), Rejection>> {
+        let (_, checker) = self.checkers.iter().find(|(judged, _)| *judged == slot)?;
+        let name = &self.slots[slot].buffer.name;
+        Some(match self.count_mistakes(slot, checker) {
+            Ok(0) => Ok(()),
+            Ok(count) => Err(Rejection::new(
+                Reason::WrongOutput,
+                format!("the checker of `{name}` counts {count} wrong"),
+            )),
+            Err(mut error) => {
+                error.message.insert_str(0, &format!("the checker of `{name}` failed: "));
+                Err(error.into())
+            }
+        })
+    }
+
+    /// A checker that is itself wrong must not get every candidate blamed.
+    pub(super) fn require_checkers_to_pass_the_reference(&self) -> Result<(), Rejection> {
+        for slot in self.slots.iter().filter(|_| !self.checkers.is_empty()) {
+            if let Some(right) = slot.expected.as_ref().or(slot.initial.as_ref()) {
+                self.backend.copy(slot.working.data(), right.all())?;
+            }
+        }
+        self.checkers.iter().filter_map(|&(slot, _)| self.consult_checker(slot)).collect()
+    }
+
+    fn count_mistakes(&self, judged: usize, checker: &Checker<'_>) -> Result<u32, DriverError> {
+        let working = self.slots.iter().map(|slot| slot.working.data());
+        let regions: Vec<_> =
+            working.chain(self.slots[judged].expected.as_ref().map(|it| it.all())).collect();
+        if !checker.on_host || B::IS_HOST {
+            return self.run_checker(self.backend, &regions, judged, checker);
+        }
+        let host = HostBackend::default();
+        let copy = |&region: &Region<'_, B>| {
+            let copy = host.allocate(region.bytes())?;
+            host.write(copy.all(), &download(self.backend, region)?).map(|()| copy)
+        };
+        let copies: Vec<_> = regions.iter().map(copy).collect::<Result<_, _>>()?;
+        self.run_checker(&host, &Vec::from_iter(copies.iter().map(|copy| copy.all())), judged, checker)
+    }
+
+    /// `regions` has each slot's buffer, and then the expected output.
+    fn run_checker<C: Backend>(
+        &self,
+        backend: &C,
+        regions: &[Region<'_, C>],
+        judged: usize,
+        checker: &Checker<'_>,
+    ) -> Result<u32, DriverError> {
+        let (counter, mut count) = (backend.allocate(size_of::<u32>())?, [0; 4]);
+        backend.set(counter.all(), 0)?;
+        let mut args = self.common_arguments(|slot| lend(self.slots[slot].buffer.of, regions[slot]));
+        args.extend(regions.last().map(|&expected| lend(self.slots[judged].buffer.of, expected)));
+        args.push(lend(Type::U32, counter.all()));
+        (checker.launch)(&args)?;
+        backend.read(&mut count, counter.all()).map(|()| u32::from_le_bytes(count))
+    }
+}

@@ -1,0 +1,71 @@
+//! Data sets: inputs, and perhaps right outputs, that random numbers cannot stand for.
+
+use std::io;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Text;
+use crate::expr::Bindings;
+use crate::signature::is_default;
+
+/// Where each key's data set comes from. In every string, `{name}` stands for a field of the key or
+/// a layout parameter.
+///
+/// A data set is a folder with `<buffer>.npy` for an input and `<buffer>.expected.npy` for an
+/// output. `.bin` in place of `.npy` holds the bare elements.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Data {
+    /// A folder that is there already.
+    Folder(Text),
+    /// A program that fills the empty folder [`Data::FOLDER`]. It runs beside the spec, with no shell.
+    Program {
+        /// The program and its arguments.
+        command: Vec<Text>,
+        /// What it depends on, besides the files that the command names.
+        #[serde(default, skip_serializing_if = "is_default")]
+        files: Vec<Text>,
+    },
+}
+
+impl Data {
+    /// Stands for the folder that a program must fill.
+    pub const FOLDER: &str = "{folder}";
+}
+
+/// The names in braces within a pattern.
+pub(crate) fn placeholders(pattern: &str) -> impl Iterator<Item = &str> {
+    let names = pattern.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+    names.filter(|name| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_'))
+}
+
+/// A pattern with each `{name}` that has a value replaced by it.
+pub fn fill_in(pattern: &str, names: &impl Bindings) -> String {
+    let mut pieces = pattern.split('{');
+    let mut filled = pieces.next().unwrap_or("").to_owned();
+    for piece in pieces {
+        match piece.split_once('}').and_then(|(name, rest)| Some((names.lookup(name)?, rest))) {
+            Some((value, rest)) => filled += &format!("{value}{rest}"),
+            None => filled.extend(["{", piece]),
+        }
+    }
+    filled
+}
+
+/// A digest of a data file or of a program's. A script has the same one under any line ends.
+///
+/// # Errors
+/// If the file cannot be read.
+pub fn digest_file(path: &Path) -> io::Result<String> {
+    const LARGEST_SCRIPT: u64 = 1 << 20;
+    let is_data = path.extension().is_some_and(|extension| extension == "npy" || extension == "bin");
+    if !is_data
+        && path.metadata()?.len() <= LARGEST_SCRIPT
+        && let Ok(text) = std::fs::read_to_string(path)
+    {
+        return Ok(crate::digest([text.replace("\r\n", "\n")]));
+    }
+    Ok(blake3::Hasher::new().update_reader(std::fs::File::open(path)?)?.finalize().to_hex()[..16].into())
+}

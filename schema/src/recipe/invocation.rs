@@ -1,0 +1,202 @@
+//! How code is called: its arguments and its geometry.
+
+use pretune::signature::Access;
+use pretune::{Geometry, Supplied};
+use serde::{Deserialize, Serialize};
+
+use crate::document::{Checked, mistake, require_distinct};
+use crate::expr::Bindings;
+use crate::signature::{is_default, size};
+use crate::{Arg, Expr, Map, Scalar, Scratch, Signature, Struct, Text};
+
+/// How code is called. The default passes every argument to one thread.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Invocation {
+    /// The arguments that it takes, if not all of the op's that are neither fields nor `constants`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub args: Option<Vec<Text>>,
+    /// `__constant__` variables, each with the buffer that is copied into it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub constants: Map<Text>,
+    /// Threads of a block along x, y and z.
+    #[serde(skip_serializing_if = "is_default")]
+    pub block: Vec<Expr>,
+    /// Blocks along x, y and z.
+    #[serde(skip_serializing_if = "is_default")]
+    pub grid: Vec<Expr>,
+    /// Bytes of dynamic shared memory.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shared: Option<Expr>,
+    /// Blocks of a cluster along x, y and z.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cluster: Vec<Expr>,
+    /// Whether all blocks must run at once.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cooperative: bool,
+}
+
+/// A kernel's parameter as C lays it out. [`pretune::cuda::Parameter`] borrows the same.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Packed {
+    /// Its size.
+    pub bytes: usize,
+    /// The place of each argument in it, and the byte at which that starts.
+    pub fields: Vec<(usize, usize)>,
+    align: usize,
+}
+
+impl Packed {
+    fn new(signature: &Signature, place: usize, names: &impl Bindings) -> Result<Self, String> {
+        let plain = |bytes| Self { bytes, fields: vec![(place, 0)], align: bytes };
+        let Struct { fields, align, .. } = match &signature.args[place] {
+            Arg::Scalar(scalar) => return Ok(plain(scalar.of.resolve(names)?.size())),
+            Arg::Struct(it) => it,
+            _ => return Ok(plain(size_of::<u64>())),
+        };
+        let mut whole = Self { bytes: 0, fields: Vec::new(), align: align.unwrap_or(1) };
+        for member in fields.iter().filter_map(|field| signature.place_of(field)) {
+            let member = Self::new(signature, member, names)?;
+            let start = whole.bytes.next_multiple_of(member.align);
+            whole.fields.extend(member.fields.iter().map(|&(place, offset)| (place, start + offset)));
+            (whole.bytes, whole.align) = (start + member.bytes, whole.align.max(member.align));
+        }
+        whole.bytes = whole.bytes.next_multiple_of(whole.align);
+        Ok(whole)
+    }
+}
+
+impl Invocation {
+    /// For each of the code's parameters, the place of an argument of the op.
+    pub fn parameters(&self, signature: &Signature) -> Vec<usize> {
+        if let Some(names) = &self.args {
+            return names.iter().filter_map(|name| signature.place_of(name)).collect();
+        }
+        let fields = signature
+            .args
+            .iter()
+            .flat_map(|arg| if let Arg::Struct(it) = arg { &it.fields[..] } else { &[] });
+        let elsewhere: Vec<&Text> = fields.chain(self.constants.values()).collect();
+        (0..signature.args.len())
+            .filter(|&place| !elsewhere.contains(&signature.args[place].name()))
+            .collect()
+    }
+
+    /// The same with each struct's fields in its stead, which is what a Rust function takes.
+    pub fn leaves(&self, signature: &Signature) -> Vec<usize> {
+        self.parameters(signature).into_iter().flat_map(|place| signature.leaves(place)).collect()
+    }
+
+    /// The parameters of a CUDA kernel.
+    ///
+    /// # Errors
+    /// Says which type has no value.
+    pub fn packed(&self, signature: &Signature, names: &impl Bindings) -> Result<Vec<Packed>, String> {
+        self.parameters(signature).into_iter().map(|place| Packed::new(signature, place, names)).collect()
+    }
+
+    /// For each of `constants`, the place of its buffer.
+    pub fn constant_places(&self, signature: &Signature) -> Vec<usize> {
+        self.constants.values().filter_map(|name| signature.place_of(name)).collect()
+    }
+
+    /// The arguments that it takes and that [each plan works out](Signature::is_supplied), with their places.
+    pub fn supplies<'a>(&self, signature: &'a Signature) -> impl Iterator<Item = (usize, &'a Arg)> + use<'a> {
+        let taken = self.leaves(signature);
+        signature
+            .args
+            .iter()
+            .enumerate()
+            .filter(move |(place, arg)| taken.contains(place) && signature.is_supplied(arg))
+    }
+
+    /// The values of [`Invocation::supplies`].
+    ///
+    /// # Errors
+    /// Says which has no value, or does not fit its type.
+    pub fn supplied(
+        &self,
+        signature: &Signature,
+        names: &impl Bindings,
+    ) -> Result<Vec<(usize, Supplied)>, String> {
+        let evaluate = |arg: &Arg| match arg {
+            Arg::Scratch(Scratch { name, of, len, zeroed }) => {
+                Supplied::scratch(of.resolve(names)?, size(len, names)?, *zeroed)
+                    .ok_or(format!("`{name}` is too long"))
+            }
+            Arg::Scalar(Scalar { name, of, value: Some(expr), .. }) => {
+                let (of, value) = (
+                    of.resolve(names)?,
+                    expr.eval(names).map_err(|error| format!("`{expr}` has no value: {error}"))?,
+                );
+                let scalar = value.number().and_then(|number| Supplied::scalar(of, number));
+                scalar.ok_or(format!("`{name}` is {value}, which does not fit {of:?}"))
+            }
+            other => Err(format!("`{}` is not a plan's own", other.name())),
+        };
+        self.supplies(signature).map(|(place, arg)| Ok((place, evaluate(arg)?))).collect()
+    }
+
+    /// The expressions of its geometry.
+    pub fn sizes(&self) -> impl Iterator<Item = &Expr> {
+        self.block.iter().chain(&self.grid).chain(&self.shared).chain(&self.cluster)
+    }
+
+    /// The geometry of a launch.
+    ///
+    /// # Errors
+    /// Says which size has no value, or which limit is passed.
+    pub fn geometry(&self, names: &impl Bindings) -> Result<Geometry, String> {
+        let sizes = |exprs: &[Expr]| {
+            let along = |axis: usize| exprs.get(axis).map_or(Ok(1), |expr| size(expr, names));
+            Ok::<_, String>([along(0)?, along(1)?, along(2)?])
+        };
+        let (grid, block, cluster) = (sizes(&self.grid)?, sizes(&self.block)?, sizes(&self.cluster)?);
+        let shared = self.shared.as_ref().map_or(Ok(0), |expr| size(expr, names))?;
+        match Geometry::new(grid, block, shared).and_then(|geometry| geometry.in_clusters(cluster)) {
+            Some(geometry) => Ok(if self.cooperative { geometry.cooperatively() } else { geometry }),
+            None => {
+                let clusters =
+                    if self.cluster.is_empty() { String::new() } else { format!(" and cluster {cluster:?}") };
+                Err(format!("grid {grid:?} with block {block:?}{clusters}, but {}", Geometry::LIMITS))
+            }
+        }
+    }
+
+    pub(crate) fn validate(&self, signature: &Signature) -> Checked {
+        if let Some(extra) =
+            [&self.block, &self.grid, &self.cluster].into_iter().find_map(|sizes| sizes.get(3))
+        {
+            return mistake(
+                extra.text(),
+                "a block, a grid or a cluster has at most three sizes",
+                "give x, y and z",
+            );
+        }
+        let mut named = self.args.iter().flatten().chain(self.constants.values());
+        if let Some(name) = named.find(|name| signature.place_of(name).is_none()) {
+            return signature.unknown_argument(name);
+        }
+        require_distinct("argument", self.args.iter().flatten())?;
+        if self.block.is_empty() {
+            // A Rust function could not borrow one buffer twice.
+            let leaves = self.leaves(signature).into_iter().map(|place| &signature.args[place]);
+            require_distinct("buffer", leaves.filter(|arg| !matches!(arg, Arg::Scalar(_))).map(Arg::name))?;
+        }
+        let is_input = |name: &Text| {
+            signature
+                .buffers()
+                .any(|buffer| buffer.name == *name && buffer.access == Access::Read && !buffer.optional)
+        };
+        match self.constants.values().find(|name| !is_input(name)) {
+            Some(name) => mistake(
+                name,
+                format!("`{name}` cannot be a constant"),
+                "name a buffer with `access: Read` that is not optional",
+            ),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! How a source's candidates are called, and when they may be.
+
+mod invocation;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::invocation::{Invocation, Packed};
+use crate::document::{Checked, mistake};
+use crate::expr::{Bindings, Node};
+use crate::signature::{check_names, is_default};
+use crate::{Expr, Map, Params, Scope, Signature, Text, Value};
+
+/// All that selecting and launching need to know of a source. It goes into the results.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Recipe {
+    /// The source's name within its op.
+    pub name: Text,
+    /// The parameters that run without tuning.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default: Params,
+    /// Defaults that come before that, each for the calls that meet its condition.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default_if: Vec<(Expr, Params)>,
+    /// The conditions on parameters and calls.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub require: Vec<Expr>,
+    /// Parameters that are not searched, but follow from the call and the other parameters.
+    ///
+    /// A plan holds their values among its own, and serves only calls that give the same.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub specialise: Map<Expr>,
+    /// How its code is called.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub invocation: Invocation,
+}
+
+/// A condition that is left for the call, once a plan's parameters are known.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Guard {
+    /// The condition.
+    pub node: Node,
+    /// As [`pretune::Guard::selects`].
+    pub selects: bool,
+}
+
+impl Guard {
+    /// None if it always holds.
+    pub(crate) fn new(node: Node, selects: bool) -> Option<Self> {
+        (!matches!(&node, Node::Value(value) if value.is_true())).then_some(Self { node, selects })
+    }
+
+    /// Whether a call meets it.
+    pub fn holds(&self, call: &impl Bindings) -> bool {
+        self.node.eval(call).is_ok_and(|value| value.is_true())
+    }
+}
+
+impl Recipe {
+    /// All of its expressions.
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        let conditions = self.require.iter().chain(self.default_if.iter().map(|(condition, _)| condition));
+        conditions.chain(self.specialise.values()).chain(self.invocation.sizes())
+    }
+
+    /// The searched ones among a plan's parameters.
+    pub fn searched(&self, params: &Params) -> Params {
+        params.only(|name| self.specialise.get(name).is_none())
+    }
+
+    /// A plan's parameters for a call, given the searched ones.
+    ///
+    /// # Errors
+    /// Says which of the others has no value.
+    pub fn complete(&self, searched: &Params, call: &impl Bindings) -> Result<Params, String> {
+        let mut params = searched.clone();
+        for (name, expr) in self.specialise.iter() {
+            let value =
+                expr.eval(&(searched, call)).map_err(|error| format!("`{expr}` has no value: {error}"))?;
+            params.set(name.clone(), value);
+        }
+        Ok(params.sorted())
+    }
+
+    /// Whether these are the names of a plan's parameters.
+    pub fn takes(&self, params: &Params) -> bool {
+        let mut names = Vec::from_iter(self.default.names().chain(self.specialise.names()));
+        names.sort_unstable();
+        params.names().eq(names)
+    }
+
+    /// Its defaults in order, each with its condition.
+    pub fn defaults(&self) -> impl Iterator<Item = (Option<&Expr>, &Params)> {
+        self.default_if
+            .iter()
+            .map(|(condition, params)| (Some(condition), params))
+            .chain([(None, &self.default)])
+    }
+
+    /// The first default whose condition and requirements a call meets.
+    pub fn default_for(&self, call: &Scope) -> Option<Params> {
+        let due = self.defaults().filter(|(condition, _)| condition.is_none_or(|it| it.holds(call)));
+        due.filter_map(|(_, searched)| self.complete(searched, call).ok())
+            .find(|params| self.allows(params, call))
+    }
+
+    /// Whether a plan's parameters meet `require` on a call for which they were completed.
+    pub fn allows(&self, params: &Params, call: &Scope) -> bool {
+        self.require.iter().all(|condition| condition.holds(&(params, call)))
+    }
+
+    fn specialisations(&self, params: &Params) -> impl Iterator<Item = Guard> {
+        let searched = self.searched(params);
+        let guard = move |(name, expr): (&Text, &Expr)| {
+            Guard::new(expr.root().clone().equals(params.get(name)?).specialise(&searched), true)
+        };
+        self.specialise.iter().filter_map(guard)
+    }
+
+    /// What a call must meet for a plan with these parameters.
+    pub fn guards(&self, params: &Params) -> impl Iterator<Item = Guard> {
+        let required = self.require.iter().filter_map(|it| Guard::new(it.root().specialise(params), false));
+        self.specialisations(params).chain(required)
+    }
+
+    /// Whether a plan may serve a call, by the same tests as [`pretune::Plan::admit`].
+    pub fn admits(&self, signature: &Signature, params: &Params, call: &Scope) -> bool {
+        let names = (params, call);
+        self.specialisations(params).all(|guard| guard.holds(call))
+            && self.allows(params, call)
+            && self.invocation.supplied(signature, &names).is_ok()
+            && self.invocation.geometry(&names).is_ok()
+    }
+
+    /// The kinds and layout parameters on which its code depends, whatever its file says.
+    ///
+    /// Code is compiled for the types of its arguments, and is verified under one layout.
+    pub(crate) fn presupposes(&self, signature: &Signature) -> Vec<Text> {
+        let taken = [self.invocation.leaves(signature), self.invocation.constant_places(signature)].concat();
+        let types = taken.into_iter().filter_map(|place| signature.args[place].of()?.expr());
+        let names: Vec<&str> =
+            types.flat_map(|expr| expr.root().names()).chain(signature.layout.names()).collect();
+        signature.enumerated(&names).iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    pub(crate) fn validate(&self, signature: &Signature) -> Checked {
+        self.invocation.validate(signature)?;
+        let mut names = signature.names();
+        self.validate_names(signature, &names)?;
+        let alignments: Vec<String> =
+            signature.buffers().map(|buffer| format!("alignment({})", buffer.name)).collect();
+        for (condition, params) in &self.default_if {
+            check_names(condition, &[&names[..], &alignments].concat())?;
+            signature.require_numbers(condition, condition.root(), &())?;
+            if !params.names().eq(self.default.names()) {
+                return mistake(
+                    condition.text(),
+                    "this default has other parameters than the source",
+                    "give it the same",
+                );
+            }
+        }
+        names.extend(self.default.names().map(String::from));
+        self.specialise.values().try_for_each(|expr| check_names(expr, &names))?;
+        names.extend(self.specialise.names().map(String::from));
+
+        let params = self.sample_params(signature);
+        for (name, expr) in self.specialise.iter() {
+            let value = params.get(name).cloned().unwrap_or(Value::Int(0));
+            signature.require_numbers(expr, &expr.root().clone().equals(&value), &self.default)?;
+        }
+        let own = Vec::from_iter(self.default.names().chain(self.specialise.names()).map(String::from));
+        let supplies = || self.invocation.supplies(signature).map(|(_, arg)| arg);
+        supplies()
+            .filter_map(|arg| arg.of())
+            .try_for_each(|of| signature.validate_type(of, &own, &params))?;
+        let sizes: Vec<&Expr> =
+            self.invocation.sizes().chain(supplies().flat_map(|arg| arg.expressions())).collect();
+        sizes.iter().try_for_each(|size| check_names(size, &names))?;
+        names.extend(alignments);
+        self.require.iter().try_for_each(|condition| check_names(condition, &names))?;
+        self.require
+            .iter()
+            .chain(sizes)
+            .try_for_each(|expr| signature.require_numbers(expr, expr.root(), &params))
+    }
+
+    fn validate_names(&self, signature: &Signature, of_the_call: &[String]) -> Checked {
+        // A value of the call may be specialised on under its own name.
+        let renaming =
+            self.specialise.iter().filter(|(name, expr)| **expr != Expr::name(name)).map(|(name, _)| name);
+        let mut own = self.default.iter().map(|(name, _)| name).chain(renaming);
+        if let Some(name) = own.find(|name| of_the_call.iter().any(|taken| taken == name.as_str())) {
+            return mistake(
+                name,
+                format!("`{name}` is both a parameter and a value of the call"),
+                "rename the parameter",
+            );
+        }
+        if let Some((name, _)) = self.specialise.iter().find(|(name, _)| self.default.get(name).is_some()) {
+            return mistake(
+                name,
+                format!("`{name}` is both searched and specialised"),
+                "remove it from `params`",
+            );
+        }
+        match self.presupposes(signature).into_iter().find(|name| self.specialise.get(name).is_none()) {
+            Some(name) => mistake(
+                &self.name,
+                format!("`{}` must be specialised on `{name}`", self.name),
+                "add that to `specialise`",
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// The default for some call, which tells words from numbers among the specialised parameters.
+    fn sample_params(&self, signature: &Signature) -> Params {
+        let first =
+            |name: &str| signature.enumerated(&[name]).get(name).and_then(|values| values.first().cloned());
+        let call: Params = signature
+            .names()
+            .iter()
+            .map(|name| (name.as_str(), first(name).unwrap_or(Value::Int(1))))
+            .collect();
+        let mut params = self.default.clone();
+        for (name, expr) in self.specialise.iter() {
+            params.set(name.clone(), expr.eval(&(&self.default, &call)).unwrap_or(Value::Int(1)));
+        }
+        params
+    }
+}

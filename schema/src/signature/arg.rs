@@ -1,0 +1,236 @@
+//! The arguments of an op.
+
+use pretune::Type;
+use pretune::signature::Access;
+use serde::{Deserialize, Serialize};
+
+use super::{is_default, size};
+use crate::expr::Bindings;
+use crate::mirror::AccessDef;
+use crate::{Expr, Text, TypeSpec};
+
+/// One argument of an op.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, clippy::large_enum_variant)]
+#[non_exhaustive]
+pub enum Arg {
+    Buffer(Buffer),
+    Scalar(Scalar),
+    Scratch(Scratch),
+    Struct(Struct),
+}
+
+/// An array that the caller passes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Buffer {
+    /// Its name.
+    pub name: Text,
+    /// The type of its elements.
+    pub of: TypeSpec,
+    /// The number of elements.
+    pub len: Expr,
+    /// What the op does with it.
+    #[serde(with = "AccessDef")]
+    pub access: Access,
+    /// What it holds while tuning.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fill: Fill,
+    /// Overrides of the type's tolerance.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tolerance: Tolerance,
+    /// Whether it stands for weights, which a real model does not find in the cache.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub weights: bool,
+    /// The part that the op writes, if that is not all of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub written: Option<Written>,
+    /// Whether the caller may leave it out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: bool,
+    /// For which keys an optional buffer is there while timing, if not for all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub present: Option<Expr>,
+}
+
+/// The part of an output that an op writes. The rest must keep what it held.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Written {
+    /// A box within the buffer, seen as an array whose last axis is contiguous.
+    Box {
+        /// The array's size along each axis.
+        shape: Vec<Expr>,
+        /// The first index that is written.
+        from: Vec<Expr>,
+        /// The first index after those.
+        to: Vec<Expr>,
+    },
+    /// The elements that the reference changes.
+    AsReference,
+}
+
+/// A C struct that a CUDA kernel takes by value. The caller passes its fields one by one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Struct {
+    /// Its name.
+    pub name: Text,
+    /// Other arguments, in the order of its members. A buffer is a pointer.
+    pub fields: Vec<Text>,
+    /// Its `alignas`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub align: Option<usize>,
+}
+
+/// What an input holds while tuning.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Fill {
+    /// Seeded values.
+    #[default]
+    Random,
+    /// One value throughout.
+    Constant(Expr),
+    /// Seeded values from the first bound up to, but not including, the second.
+    Range(Expr, Expr),
+    /// A `.npy` file. `{field}` in its path stands for that field of the key.
+    Npy(Text),
+    /// The key's [data set](crate::Data).
+    Data,
+}
+
+/// The parts of a [`pretune::signature::Tolerance`] that a spec sets.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct Tolerance {
+    #[serde(skip_serializing_if = "is_default")]
+    pub relative: Option<f64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub absolute: Option<f64>,
+}
+
+/// A number that is passed by value. It has either a `value` or a `sample`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Scalar {
+    /// Its name.
+    pub name: Text,
+    /// Its type.
+    pub of: TypeSpec,
+    /// How it follows from the call, or from a plan's parameters.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub value: Option<Expr>,
+    /// What it is while tuning, for one that the caller passes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sample: Option<Expr>,
+}
+
+/// Working memory of a plan, taken from the caller's workspace and never compared.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Scratch {
+    /// Its name.
+    pub name: Text,
+    /// The type of its elements.
+    pub of: TypeSpec,
+    /// The number of elements, which may depend on parameters.
+    pub len: Expr,
+    /// Whether each launch zeroes it first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub zeroed: bool,
+}
+
+impl Arg {
+    /// Its name.
+    pub fn name(&self) -> &Text {
+        match self {
+            Self::Buffer(Buffer { name, .. })
+            | Self::Scalar(Scalar { name, .. })
+            | Self::Scratch(Scratch { name, .. })
+            | Self::Struct(Struct { name, .. }) => name,
+        }
+    }
+
+    /// Its type, or that of its elements. A struct has none.
+    pub fn of(&self) -> Option<&TypeSpec> {
+        match self {
+            Self::Buffer(Buffer { of, .. })
+            | Self::Scalar(Scalar { of, .. })
+            | Self::Scratch(Scratch { of, .. }) => Some(of),
+            Self::Struct(_) => None,
+        }
+    }
+
+    /// The numbers that a table works out for it.
+    pub fn expressions(&self) -> Vec<&Expr> {
+        match self {
+            Self::Buffer(buffer) => {
+                let mut all = vec![&buffer.len];
+                match &buffer.fill {
+                    Fill::Constant(value) => all.push(value),
+                    Fill::Range(low, high) => all.extend([low, high]),
+                    _ => {}
+                }
+                if let Some(Written::Box { shape, from, to }) = &buffer.written {
+                    all.extend([shape, from, to].into_iter().flatten());
+                }
+                all.into_iter().chain(&buffer.present).collect()
+            }
+            Self::Scalar(scalar) => scalar.value.iter().collect(),
+            Self::Scratch(scratch) => vec![&scratch.len],
+            Self::Struct(_) => Vec::new(),
+        }
+    }
+}
+
+impl Buffer {
+    /// A type's tolerance with this buffer's overrides.
+    pub fn effective_tolerance(&self, of: Type) -> pretune::signature::Tolerance {
+        let usual = pretune::signature::Tolerance::of(of);
+        pretune::signature::Tolerance {
+            relative: self.tolerance.relative.unwrap_or(usual.relative),
+            absolute: self.tolerance.absolute.unwrap_or(usual.absolute),
+        }
+    }
+
+    /// Whether what it holds before a run plays a part.
+    pub fn is_filled(&self) -> bool {
+        self.access != Access::Write || self.written.is_some()
+    }
+
+    /// Whether a file fills it.
+    pub fn is_from_a_file(&self) -> bool {
+        matches!(self.fill, Fill::Npy(_) | Fill::Data)
+    }
+}
+
+impl Written {
+    /// The region for a call.
+    ///
+    /// # Errors
+    /// Says why there is none within a buffer of this length.
+    pub fn resolve(&self, len: usize, call: &impl Bindings) -> Result<pretune::signature::Written, String> {
+        let Self::Box { shape, from, to } = self else { return Ok(pretune::signature::Written::AsReference) };
+        let axis = |((whole, from), to)| Ok([size(whole, call)?, size(from, call)?, size(to, call)?]);
+        let axes: Vec<[i64; 3]> = shape.iter().zip(from).zip(to).map(axis).collect::<Result<_, String>>()?;
+        let elements = axes.iter().fold(1_usize, |count, &[size, ..]| count.saturating_mul(size as usize));
+        let region = pretune::signature::Written::within(&axes).filter(|_| elements <= len);
+        region.ok_or_else(|| {
+            format!("the box leaves its array or the buffer's {len} elements: [size, from, to] is {axes:?}")
+        })
+    }
+}
+
+impl Scalar {
+    /// The expression that gives its value while tuning.
+    pub fn expr(&self) -> Option<&Expr> {
+        self.value.as_ref().or(self.sample.as_ref())
+    }
+}

@@ -1,0 +1,149 @@
+//! An op's key and arguments.
+
+mod arg;
+mod scope;
+mod validate;
+
+use pretune::Type;
+use pretune::signature::Access;
+use serde::{Deserialize, Serialize};
+
+pub use self::arg::{Arg, Buffer, Fill, Scalar, Scratch, Struct, Tolerance, Written};
+pub use self::scope::Scope;
+pub(crate) use self::validate::check_names;
+use crate::expr::Bindings;
+use crate::{Expr, Key, Map, Params, Text, TypeSpec, Value};
+
+/// What all sources of an op have in common.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Signature {
+    /// The names of the key's fields.
+    pub key: Vec<Text>,
+    /// The words of each field that is a kind, and not a size.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kinds: Map<Vec<Value>>,
+    /// The values of each parameter that fixes a data layout. The first is its default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub layout: Map<Vec<Value>>,
+    /// The arguments, in the order in which a kernel takes them unless it says otherwise.
+    pub args: Vec<Arg>,
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+pub(crate) fn size(expr: &Expr, names: &impl Bindings) -> Result<i64, String> {
+    expr.size(names).map_err(|error| format!("`{expr}` has no size: {error}"))
+}
+
+impl Signature {
+    /// What a checker takes after the op's own arguments.
+    pub const CHECKER_ARGS: [&str; 2] = ["expected", "wrong"];
+
+    /// The buffers that the caller passes.
+    pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
+        self.args.iter().filter_map(|arg| if let Arg::Buffer(buffer) = arg { Some(buffer) } else { None })
+    }
+
+    /// The buffers that the op writes.
+    pub fn outputs(&self) -> impl Iterator<Item = &Buffer> {
+        self.buffers().filter(|buffer| buffer.access != Access::Read)
+    }
+
+    /// The scalars that the caller passes.
+    pub fn passed_scalars(&self) -> impl Iterator<Item = &Scalar> {
+        self.args.iter().filter_map(|arg| match arg {
+            Arg::Scalar(scalar) if scalar.sample.is_some() => Some(scalar),
+            _ => None,
+        })
+    }
+
+    /// The place of an argument.
+    pub fn place_of(&self, name: &str) -> Option<usize> {
+        self.args.iter().position(|arg| arg.name().as_str() == name)
+    }
+
+    /// Whether each plan works an argument out for itself: scratch, or a scalar that names parameters.
+    pub fn is_supplied(&self, arg: &Arg) -> bool {
+        match arg {
+            Arg::Scratch(_) => true,
+            Arg::Scalar(Scalar { value: Some(value), of, .. }) => {
+                let mut names = [value].into_iter().chain(of.expr()).flat_map(|expr| expr.root().names());
+                names.any(|name| !self.is_of_the_call(name))
+            }
+            _ => false,
+        }
+    }
+
+    /// The place of an argument or, for a struct, those of all that it holds.
+    pub fn leaves(&self, place: usize) -> Vec<usize> {
+        match &self.args[place] {
+            Arg::Struct(Struct { fields, .. }) => fields
+                .iter()
+                .filter_map(|field| self.place_of(field))
+                .flat_map(|field| self.leaves(field))
+                .collect(),
+            _ => vec![place],
+        }
+    }
+
+    /// The kinds and layout parameters among some names, each with all its values.
+    pub fn enumerated(&self, names: &[&str]) -> Map<Vec<Value>> {
+        self.kinds.with(&self.layout).only(|name| names.contains(&name))
+    }
+
+    /// The parameters that a kernel's text gets as macros or constants.
+    ///
+    /// Values of the call are not among them, since the kernel's own arguments often have their names.
+    pub fn defined(&self, params: &Params) -> Params {
+        params.only(|name| !self.is_of_the_call(name) || self.layout.get(name).is_some())
+    }
+
+    /// The layout that is used where none is chosen.
+    pub fn default_layout(&self) -> Params {
+        self.layout
+            .iter()
+            .filter_map(|(name, values)| Some((name.clone(), values.first()?.clone())))
+            .collect()
+    }
+
+    /// Whether a value is a size for a field that is one, or else one of its words.
+    pub fn may_hold(&self, field: &str, value: &Value) -> bool {
+        self.kinds.get(field).map_or(matches!(value, Value::Int(0..)), |words| words.contains(value))
+    }
+
+    /// Whether a key has these fields, and a value that each may hold.
+    pub fn fits(&self, key: &Key) -> bool {
+        key.names().eq(self.key.iter().map(Text::as_str))
+            && key.iter().all(|(field, value)| self.may_hold(field, value))
+    }
+
+    /// All but the lists of words and layouts, a new one of which changes nothing that was measured.
+    #[must_use]
+    pub fn essence(&self) -> Self {
+        let emptied = |lists: &Map<_>| Map::from_iter(lists.names().map(|name| (name, Vec::new()))).sorted();
+        Self { kinds: emptied(&self.kinds), layout: emptied(&self.layout), ..self.clone() }
+    }
+
+    /// What the checker of an output takes: these arguments to read, then [`Self::CHECKER_ARGS`].
+    #[must_use]
+    pub fn for_checker(&self, output: &str) -> Self {
+        let mut all = self.clone();
+        for arg in &mut all.args {
+            if let Arg::Buffer(buffer) = arg {
+                buffer.access = Access::Read;
+            }
+        }
+        if let Some(judged) = self.buffers().find(|buffer| buffer.name.as_str() == output) {
+            let [expected, wrong] = Self::CHECKER_ARGS.map(Text::from);
+            let expected = Buffer { name: expected, access: Access::Read, optional: false, ..judged.clone() };
+            let (of, len) = (TypeSpec::Fixed(Type::U32), Value::Int(1).into());
+            let wrong = Buffer { name: wrong, of, len, access: Access::ReadWrite, ..expected.clone() };
+            all.args.extend([expected, wrong].map(Arg::Buffer));
+        }
+        all
+    }
+}

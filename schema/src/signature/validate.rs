@@ -1,0 +1,273 @@
+//! Checks an op's key and arguments.
+
+use std::collections::BTreeSet;
+
+use pretune::signature::{Access, MAX_ARGS};
+
+use super::{Arg, Buffer, Fill, Scalar, Signature, Struct, Written};
+use crate::diagnostic::suggest;
+use crate::document::{Checked, mistake, require_distinct};
+use crate::expr::{Bindings, Node};
+use crate::spec::Language;
+use crate::spec::kernel::parameter;
+use crate::{Expr, Text, TypeSpec, Value};
+
+const MAX_KEY_FIELDS: usize = 32;
+const MAX_WORDS: usize = 1024;
+const MAX_LAYOUTS: usize = 256;
+
+impl Signature {
+    /// `op` is where mistakes go that have no string of their own.
+    pub(crate) fn validate(&self, op: &Text) -> Checked {
+        if self.key.len() > MAX_KEY_FIELDS || self.args.len() > MAX_ARGS {
+            let help = format!("keep to {MAX_KEY_FIELDS} key fields and {MAX_ARGS} arguments");
+            return mistake(op, "the op has too many key fields or arguments", help);
+        }
+        let arg_names = self.args.iter().map(Arg::name);
+        let is_unfit = |name: &&Text| name.trim().is_empty() || name.contains(char::is_control);
+        if let Some(name) = self.key.iter().chain(arg_names.clone()).find(is_unfit) {
+            return mistake(
+                name,
+                "this name is empty or has a control character",
+                "use letters, digits and `_`",
+            );
+        }
+        require_distinct("key field", &self.key)?;
+        require_distinct("argument", arg_names)?;
+        if self.outputs().next().is_none() {
+            return mistake(
+                op,
+                "the op writes no buffer, so nothing can be verified",
+                "give its output `access: Write`",
+            );
+        }
+        self.kinds.iter().try_for_each(|(name, words)| self.validate_kind(name, words))?;
+        self.validate_layout()?;
+        for arg in &self.args {
+            match arg {
+                Arg::Buffer(buffer) => self.validate_buffer(buffer)?,
+                Arg::Scalar(scalar) => self.validate_scalar(scalar)?,
+                Arg::Struct(it) => self.validate_struct(it)?,
+                Arg::Scratch(_) => {}
+            }
+            // The others are checked with each source that takes them.
+            if !self.is_supplied(arg) {
+                arg.of().into_iter().try_for_each(|of| self.validate_type(of, &[], &()))?;
+                for expr in arg.expressions() {
+                    check_names(expr, &self.names())?;
+                    self.require_numbers(expr, expr.root(), &())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn validate_kind(&self, name: &Text, words: &[Value]) -> Checked {
+        if !self.key.contains(name) {
+            return mistake(
+                name,
+                format!("the key has no field `{name}`"),
+                suggest(name, self.key.iter().map(Text::as_str)),
+            );
+        }
+        if !(1..=MAX_WORDS).contains(&words.len()) {
+            return mistake(
+                name,
+                format!("the kind `{name}` has {} words", words.len()),
+                format!("list 1 to {MAX_WORDS}"),
+            );
+        }
+        // A word goes into paths, commands and kernels.
+        let is_plain = |word: &str| {
+            word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+                && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-.+".contains(c))
+        };
+        let mut seen = BTreeSet::new();
+        match words
+            .iter()
+            .find(|&value| !(matches!(value, Value::Word(word) if is_plain(word)) && seen.insert(value)))
+        {
+            Some(value) => mistake(
+                name,
+                format!("`{value}` cannot be a word of `{name}`"),
+                "list each once, in double quotes, with letters, digits, `_`, and after the first also `-`, `.` and `+`",
+            ),
+            None => Ok(()),
+        }
+    }
+
+    fn validate_layout(&self) -> Checked {
+        for (name, values) in self.layout.iter() {
+            parameter(Language::Cuda, name, values)?;
+            if self.key.contains(name) || self.passed_scalars().any(|scalar| scalar.name == *name) {
+                return mistake(
+                    name,
+                    format!("`{name}` is both a layout parameter and a value of the call"),
+                    "rename one",
+                );
+            }
+            if self.layout.count_combinations() > MAX_LAYOUTS {
+                return mistake(
+                    name,
+                    format!("there are over {MAX_LAYOUTS} layouts"),
+                    "list fewer values: every key is tuned under each",
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn validate_buffer(&self, buffer: &Buffer) -> Checked {
+        let Buffer { name, tolerance, .. } = buffer;
+        let refuse = |message: &str, help: &str| mistake(name, format!("`{name}` {message}"), help);
+        if buffer.fill != Fill::Random && !buffer.is_filled() {
+            return refuse(
+                "is only written, so a fill has no effect",
+                "remove `fill`, or make it `ReadWrite`",
+            );
+        }
+        if [tolerance.relative, tolerance.absolute]
+            .into_iter()
+            .flatten()
+            .any(|x| !(0.0..f64::MAX).contains(&x))
+        {
+            return refuse("has a tolerance that is negative or not finite", "use a number from 0 up");
+        }
+        match &buffer.present {
+            Some(_) if !buffer.optional => {
+                return refuse("has `present`, but is always there", "add `optional: true`");
+            }
+            Some(present) => check_names(present, &self.key_names())?,
+            None => {}
+        }
+        let most = pretune::signature::Written::MAX_AXES;
+        match &buffer.written {
+            Some(_) if buffer.access == Access::Read => refuse("is only read", "remove `written`"),
+            Some(Written::Box { shape, from, to })
+                if !(1..=most).contains(&shape.len()) || [from.len(), to.len()] != [shape.len(); 2] =>
+            {
+                refuse(
+                    "has a box whose lists do not agree",
+                    &format!("give `shape`, `from` and `to` the same 1 to {most} axes"),
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn validate_scalar(&self, Scalar { name, value, sample, .. }: &Scalar) -> Checked {
+        match (value, sample) {
+            (Some(_), None) => Ok(()),
+            (None, Some(_)) if self.key.contains(name) => mistake(
+                name,
+                format!("`{name}` is in the key, so the caller does not pass it"),
+                format!("write `value: \"{name}\"`"),
+            ),
+            (None, Some(sample)) => {
+                let lens = self.buffers().filter(|buffer| buffer.is_from_a_file()).map(Buffer::file_len);
+                check_names(sample, &Vec::from_iter(self.key_names().into_iter().chain(lens)))
+            }
+            _ => mistake(
+                name,
+                format!("the scalar `{name}` needs either `value` or `sample`"),
+                "use `value` if it follows from the key, and `sample` if the caller passes it",
+            ),
+        }
+    }
+
+    fn validate_struct(&self, Struct { name, fields, align }: &Struct) -> Checked {
+        if fields.is_empty() || align.is_some_and(|align| !align.is_power_of_two() || align > 256) {
+            return mistake(
+                name,
+                format!("`{name}` has no fields, or a wrong `align`"),
+                "list its fields, and align it to a power of two up to 256",
+            );
+        }
+        let (mut left, mut seen) = (Vec::from_iter(fields), 0);
+        while let Some(field) = left.pop() {
+            seen += 1;
+            match self.place_of(field).map(|place| &self.args[place]) {
+                None => return self.unknown_argument(field),
+                Some(_) if field == name || seen > 2 * MAX_ARGS => {
+                    return mistake(
+                        name,
+                        format!("`{name}` holds itself, or over {} fields", 2 * MAX_ARGS),
+                        "check its `fields`",
+                    );
+                }
+                Some(Arg::Struct(inner)) => left.extend(&inner.fields),
+                Some(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn unknown_argument(&self, name: &Text) -> Checked {
+        let known = self.args.iter().map(|arg| arg.name().as_str());
+        mistake(name, format!("the op has no argument `{name}`"), suggest(name, known))
+    }
+
+    /// Every choice of the kinds and layout parameters that an expression names.
+    fn cases(&self, at: &Expr, node: &Node) -> Checked<Vec<crate::Params>> {
+        let enumerated = self.enumerated(&node.names());
+        if enumerated.count_combinations() > MAX_WORDS {
+            return mistake(
+                at.text(),
+                format!("`{at}` has over {MAX_WORDS} combinations of kinds"),
+                "split it",
+            );
+        }
+        Ok(enumerated.combinations())
+    }
+
+    /// A type may name kinds, layout parameters and these parameters, which have these values.
+    pub(crate) fn validate_type(&self, of: &TypeSpec, params: &[String], values: &impl Bindings) -> Checked {
+        let Some(expr) = of.expr() else { return Ok(()) };
+        let known =
+            self.kinds.names().chain(self.layout.names()).map(String::from).chain(params.iter().cloned());
+        if let Err(mut unknown) = check_names(expr, &Vec::from_iter(known)) {
+            unknown.help = "the type of what a caller passes follows from `kinds` or `layout`; \
+                that of scratch may also follow from `params`"
+                .into();
+            return Err(unknown);
+        }
+        match self.cases(expr, expr.root())?.iter().find_map(|case| of.resolve(&(case, values)).err()) {
+            Some(message) => {
+                mistake(expr.text(), message, "use words such as `f32`, `bf16`, `u8` or `float`")
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// A table computes with numbers only, so words must be gone once parameters and kinds are known.
+    pub(crate) fn require_numbers(&self, at: &Expr, node: &Node, params: &impl Bindings) -> Checked {
+        let mut word_is_left = false;
+        for case in self.cases(at, node)? {
+            node.specialise(&(&case, params))
+                .walk(&mut |node| word_is_left |= matches!(node, Node::Value(Value::Word(_))));
+        }
+        if word_is_left {
+            let help =
+                "only compare a word with a parameter or a kind, as in `T == 'half'`, or take its `sizeof`";
+            return mistake(at.text(), format!("`{at}` computes with a word"), help);
+        }
+        Ok(())
+    }
+}
+
+/// Refuses an expression that uses a name other than these.
+pub(crate) fn check_names(expr: &Expr, known: &[String]) -> Checked {
+    let Some(name) = expr.root().names().into_iter().find(|name| known.iter().all(|known| known != name))
+    else {
+        return Ok(());
+    };
+    let booleans = ["True", "False"].into_iter().filter(|literal| literal.eq_ignore_ascii_case(name));
+    let help = match name.split_once('(') {
+        Some(("len", _)) => {
+            "`len(…)` belongs in a scalar's `sample`, and names a buffer that a file fills".into()
+        }
+        Some(("present", _)) => "`present(…)` names a buffer with `optional: true`".into(),
+        _ => suggest(name, known.iter().map(String::as_str).chain(booleans)),
+    };
+    mistake(expr.text(), format!("unknown name `{name}` in `{expr}`"), help)
+}

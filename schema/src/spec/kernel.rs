@@ -1,0 +1,290 @@
+//! Checks a kernel of a spec: a source, a reference or a checker.
+
+use std::collections::BTreeSet;
+
+use pretune::cuda::Target;
+
+use super::{KernelSpec, Language, syntax};
+use crate::data::placeholders;
+use crate::diagnostic::suggest;
+use crate::document::{Checked, mistake};
+use crate::{Arg, Expr, Invocation, Map, Params, Recipe, Signature, Text, Value};
+
+const MAX_PARAMS: usize = 64;
+
+pub fn source(language: Language, syntax: syntax::Kernel, signature: &Signature) -> Checked<KernelSpec> {
+    require_fields_of(language, &syntax)?;
+    let syntax::Kernel { file, entry, params, options, include, .. } = &syntax;
+    if params.iter().len() + syntax.specialise.iter().len() > MAX_PARAMS {
+        return mistake(
+            entry,
+            format!("`{entry}` has over {MAX_PARAMS} parameters"),
+            "fix some of them in the file",
+        );
+    }
+    params.iter().try_for_each(|(name, values)| parameter(language, name, values))?;
+    syntax.specialise.iter().try_for_each(|(name, _)| parameter(language, name, &[Value::Int(0)]))?;
+    signature.layout.iter().try_for_each(|(name, values)| parameter(language, name, values))?;
+    let archs: Vec<Target> = syntax.archs.iter().map(architecture).collect::<Checked<_>>()?;
+
+    let default = default_of(params, &syntax.default, entry)?;
+    let conditional = |(condition, changes): (&Text, &Params)| {
+        Ok((
+            expression(condition)?,
+            default_of(params, &changes.with(&default.only(|name| changes.get(name).is_none())), condition)?,
+        ))
+    };
+    let mut recipe = Recipe {
+        name: name_of(&syntax)?,
+        default_if: syntax.default_if.iter().map(conditional).collect::<Checked<_>>()?,
+        default,
+        require: syntax
+            .require
+            .iter()
+            .cloned()
+            .map(Ok)
+            .chain(only_on(&syntax.archs, &archs))
+            .collect::<Checked<_>>()?,
+        specialise: syntax.specialise.clone(),
+        invocation: Invocation {
+            args: syntax.args.clone(),
+            constants: syntax.constants.clone(),
+            block: syntax.block.clone(),
+            grid: syntax.grid.clone(),
+            shared: syntax.shared.clone(),
+            cluster: syntax.cluster.clone(),
+            cooperative: syntax.cooperative,
+        },
+    };
+    recipe.invocation.validate(signature)?;
+    specialise_implicitly(&mut recipe, entry, signature)?;
+    recipe.validate(signature)?;
+    require_legal_defaults(&recipe)?;
+    let (file, entry, params) = (file.clone(), entry.clone(), params.clone());
+    let compiler = syntax.compiler.unwrap_or_default();
+    Ok(KernelSpec {
+        language,
+        file,
+        entry,
+        options: options.clone(),
+        include: include.clone(),
+        compiler,
+        archs,
+        params,
+        recipe,
+    })
+}
+
+/// A reference or a checker, which `role` names.
+pub fn untuned(
+    role: &str,
+    language: Language,
+    mut syntax: syntax::Kernel,
+    signature: &Signature,
+) -> Checked<KernelSpec> {
+    if syntax.params.count_combinations() != 1 || !syntax.require.is_empty() || !syntax.default_if.is_empty()
+    {
+        return mistake(
+            &syntax.entry,
+            format!("a {role} is not tuned"),
+            "remove `require`, and give each parameter one value",
+        );
+    }
+    // What plans work out is a means of the tuned kernels, so others take it only by asking.
+    if syntax.args.is_none() && signature.args.iter().any(|arg| signature.is_supplied(arg)) {
+        let usual = Invocation { constants: syntax.constants.clone(), ..Invocation::default() };
+        let places =
+            if language == Language::Rust { usual.leaves(signature) } else { usual.parameters(signature) };
+        let args = places.into_iter().map(|place| &signature.args[place]);
+        syntax.args = Some(args.filter(|arg| !signature.is_supplied(arg)).map(Arg::name).cloned().collect());
+    }
+    source(language, syntax, signature)
+}
+
+fn require_fields_of(language: Language, syntax: &syntax::Kernel) -> Checked {
+    let syntax::Kernel { entry, block, grid, .. } = syntax;
+    if language == Language::Cuda {
+        if block.is_empty() || grid.is_empty() {
+            let help = "add, say, `block: [\"256\"], grid: [\"ceil_div(n, 256)\"]`";
+            return mistake(entry, format!("`{entry}` needs a `block` and a `grid`"), help);
+        }
+        return Ok(());
+    }
+    let for_cuda = [
+        ("block", !block.is_empty()),
+        ("grid", !grid.is_empty()),
+        ("shared", syntax.shared.is_some()),
+        ("cluster", !syntax.cluster.is_empty()),
+        ("cooperative", syntax.cooperative),
+        ("constants", !syntax.constants.is_empty()),
+        ("include", !syntax.include.is_empty()),
+        ("compiler", syntax.compiler.is_some()),
+        ("archs", !syntax.archs.is_empty()),
+    ];
+    if let Some((field, _)) = for_cuda.into_iter().find(|&(_, is_given)| is_given) {
+        return mistake(entry, format!("`{field}` is for CUDA"), "remove it from `Rust(…)`");
+    }
+    match syntax.options.iter().find(|option| !option.starts_with("--edition=")) {
+        Some(option) => mistake(
+            option,
+            "a table is compiled with your crate's options, so it would not be the code that was tuned",
+            "remove it; only `--edition=2024` is allowed here",
+        ),
+        None => Ok(()),
+    }
+}
+
+fn name_of(syntax::Kernel { entry, name, .. }: &syntax::Kernel) -> Checked<Text> {
+    let function = entry.split('<').next().unwrap_or("").trim();
+    let without = |text: &str, stand_in| {
+        placeholders(entry).fold(text.to_owned(), |text, name| text.replace(&format!("{{{name}}}"), stand_in))
+    };
+    if !without(function, "_").split("::").all(is_identifier)
+        || without(entry, "").contains(|c: char| c.is_control() || matches!(c, ';' | '{' | '}'))
+    {
+        let help = "write it as the file does, without its parameter list";
+        return mistake(entry, format!("`{entry}` is not the name of a function"), help);
+    }
+    let unfilled = without(function, "");
+    let name = name.clone().unwrap_or_else(|| {
+        entry.reworded(if unfilled == function { function } else { unfilled.trim_matches('_') })
+    });
+    if name.is_empty() || name.contains(|c: char| c.is_whitespace() || c.is_control()) {
+        return mistake(
+            &name,
+            "a source's name cannot be empty or hold a space",
+            "give it a `name` of letters, digits and `_`",
+        );
+    }
+    Ok(name)
+}
+
+fn expression(text: &Text) -> Checked<Expr> {
+    Expr::parse(text.clone()).or_else(|error| mistake(text, error.message, error.help))
+}
+
+/// `sm_90`, or `sm_90a` for code that runs on no other.
+pub fn architecture(name: &Text) -> Checked<Target> {
+    let lowercase = name.to_lowercase();
+    let digits = lowercase.trim_start_matches("sm_");
+    match digits.strip_suffix('a').unwrap_or(digits).parse() {
+        Ok(arch @ 30..1000) if digits.ends_with('a') => Ok(Target::Specific(arch)),
+        Ok(arch @ 30..1000) => Ok(Target::Cubin(arch)),
+        _ => mistake(name, format!("`{name}` is not an architecture"), "write it as in `sm_80` or `sm_90a`"),
+    }
+}
+
+/// The condition that keeps a source to its architectures, if it lists any.
+fn only_on(names: &[Text], archs: &[Target]) -> Option<Checked<Expr>> {
+    let numbers = Vec::from_iter(archs.iter().map(|target| target.arch()));
+    Some(expression(&names.first()?.reworded(format!("device.arch in {numbers:?}"))))
+}
+
+/// Specialises on the values of the call that the entry names, or that the code presupposes.
+fn specialise_implicitly(recipe: &mut Recipe, entry: &Text, signature: &Signature) -> Checked {
+    let of_the_call = signature.names();
+    let own = || recipe.default.names().chain(recipe.specialise.names());
+    let known = || of_the_call.iter().map(String::as_str).chain(own());
+    if let Some(name) = placeholders(entry).find(|name| known().all(|known| known != *name)) {
+        return mistake(entry, format!("unknown name `{name}` in `{entry}`"), suggest(name, known()));
+    }
+    let arguments = entry.split_once('<').map_or("", |(_, arguments)| arguments);
+    let named = arguments.split(|c: char| !(c.is_alphanumeric() || c == '_')).chain(placeholders(entry));
+    let named =
+        named.filter(|name| of_the_call.iter().any(|known| known == name)).map(|name| entry.reworded(name));
+    for name in Vec::from_iter(named.chain(recipe.presupposes(signature))) {
+        if !is_identifier(&name) {
+            return mistake(
+                &name,
+                format!("code cannot be specialised on `{name}`"),
+                "rename it with ASCII letters, digits and `_`",
+            );
+        }
+        if recipe.specialise.get(&name).is_none() && recipe.default.get(&name).is_none() {
+            recipe.specialise.set(name.clone(), Expr::name(&name));
+        }
+    }
+    Ok(())
+}
+
+fn require_legal_defaults(recipe: &Recipe) -> Checked {
+    for ((_, default), condition) in
+        recipe.defaults().flat_map(|it| recipe.require.iter().map(move |condition| (it, condition)))
+    {
+        if condition.root().specialise(default).names().is_empty() && !condition.holds(default) {
+            let message = format!("the default ({default}) does not meet `{condition}`");
+            return mistake(condition.text(), message, "choose a default that does");
+        }
+    }
+    Ok(())
+}
+
+fn is_identifier(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+pub fn parameter(language: Language, name: &Text, values: &[Value]) -> Checked {
+    let reserved =
+        language == Language::Rust && ["_", "self", "Self", "super", "crate"].contains(&name.as_str());
+    if reserved || !is_identifier(name) {
+        return mistake(
+            name,
+            format!("`{name}` cannot name a constant of the kernel"),
+            "use ASCII letters, digits and `_`, with no digit first",
+        );
+    }
+    if values.is_empty() {
+        return mistake(name, format!("`{name}` has no values"), "list at least one");
+    }
+    let mut seen = BTreeSet::new();
+    for value in values {
+        let help = match (language, value) {
+            _ if !seen.insert(value) => "list each value once",
+            (_, Value::Word(word))
+                if word.contains(|c: char| c.is_control() || c == '\\') || word.contains("/*") =>
+            {
+                "keep a word on one line, with no backslash or comment"
+            }
+            (Language::Rust, Value::Int(..0)) => {
+                "a Rust source's whole numbers are `usize`; use ones from 0 up"
+            }
+            _ => continue,
+        };
+        return mistake(name, format!("`{name}` cannot have the value {value} here"), help);
+    }
+    Ok(())
+}
+
+/// A parameter with one value needs no default.
+fn default_of(params: &Map<Vec<Value>>, given: &Map<Value>, entry: &Text) -> Checked<Params> {
+    for (name, value) in given.iter() {
+        match params.get(name) {
+            None => {
+                return mistake(
+                    name,
+                    format!("there is no parameter `{name}`"),
+                    suggest(name, params.names()),
+                );
+            }
+            Some(values) if !values.contains(value) => {
+                return mistake(
+                    name,
+                    format!("the default of `{name}`, {value}, is not among its values"),
+                    "add it to `params`, or choose a listed value",
+                );
+            }
+            Some(_) => {}
+        }
+    }
+    let anchor = given.iter().next().map_or(entry, |(name, _)| name);
+    let choose = |(name, values): (&Text, &Vec<Value>)| match (given.get(name), values.as_slice()) {
+        (Some(value), _) | (None, [value]) => Ok((name.clone(), value.clone())),
+        _ => mistake(
+            anchor,
+            format!("`default` lacks the parameter `{name}`"),
+            format!("add `\"{name}\": {}` to `default: {{…}}`", values[0]),
+        ),
+    };
+    params.iter().map(choose).collect::<Checked<Params>>().map(Map::sorted)
+}

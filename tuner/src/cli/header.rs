@@ -1,0 +1,127 @@
+//! `pretune header`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use pretune_schema::results::{self, Choice};
+use pretune_schema::{Key, Results, Signature, Value, plan_id};
+
+use crate::explain::Which;
+use crate::{Outcome, output};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example: pretune header stencil.tuned.ron --key n=256,dtype=f64 -o tuned.h")]
+pub struct Args {
+    /// The results
+    results: PathBuf,
+    /// The key, as field=value with commas; a field may be left out if all tuned keys agree on it
+    #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
+    key: Vec<String>,
+    #[command(flatten)]
+    device: Which,
+    /// What every macro's name starts with
+    #[arg(long, default_value = "", value_parser = prefix)]
+    prefix: String,
+    /// The file to write [default: standard output]
+    #[arg(short, long, value_name = "FILE.h")]
+    output: Option<PathBuf>,
+}
+
+fn prefix(text: &str) -> Result<String, &'static str> {
+    let is_name = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && !text.starts_with(|c: char| c.is_ascii_digit());
+    if is_name { Ok(text.into()) } else { Err("use letters, digits and `_`, with no digit first") }
+}
+
+fn key<'a>(
+    given: &[String],
+    signature: &Signature,
+    tuned: impl Iterator<Item = &'a Key> + Clone,
+) -> Result<Key, String> {
+    let fields = || Vec::from_iter(signature.key.iter().map(|field| format!("{field}=…"))).join(",");
+    let mut named = Key::default();
+    for pair in given {
+        let (field, text) =
+            pair.split_once('=').map_or(("", ""), |(field, text)| (field.trim(), text.trim()));
+        let value = if signature.kinds.get(field).is_some() {
+            Some(Value::Word(text.into()))
+        } else {
+            text.parse().ok().map(Value::Int)
+        };
+        match value.filter(|value| {
+            signature.key.iter().any(|known| known.as_str() == field) && signature.may_hold(field, value)
+        }) {
+            Some(value) => named.set(field, value),
+            None => {
+                return Err(format!(
+                    "`{pair}` does not fit the key\n  help: write `--key {}`; `pretune show` lists the tuned keys",
+                    fields()
+                ));
+            }
+        }
+    }
+    let value = |field: &pretune_schema::Text| {
+        let mut values = tuned.clone().filter_map(|key| key.get(field));
+        let shared = values.next().filter(|&first| values.all(|value| value == first));
+        let value = named
+            .get(field)
+            .or(shared)
+            .ok_or_else(|| format!("`--key` lacks `{field}`\n  help: write `--key {}`", fields()))?;
+        Ok((field.clone(), value.clone()))
+    };
+    signature.key.iter().map(value).collect()
+}
+
+/// A comment that C, C++ and Fortran's preprocessors all take, and that its text cannot end.
+fn comment(text: &str) -> String {
+    format!(
+        "/* {} */",
+        text.replace("*/", "* /").replace("/*", "/ *").replace(|c: char| c.is_control() || c == '\\', " ")
+    )
+}
+
+/// `true` is not a value in C before C23, nor in Fortran.
+fn spelled(value: &Value) -> String {
+    if let Value::Bool(flag) = value { u8::from(*flag).to_string() } else { value.to_string() }
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let results = Results::load(&args.results)?;
+    let section = args.device.among(&results, &args.results)?;
+    let signature = section.signature();
+    let key = key(&args.key, &signature, section.entries.iter().map(|entry| &entry.key))?;
+    let defaults = results::defaults(&Vec::from_iter(&results.devices));
+    let (choice, origin) = results::choose(section, &defaults, &key)
+        .ok_or(format!("no plan is legal for {key}; tune this shape"))?;
+    let Choice { source, params, .. } = choice;
+    for warning in results.staleness(&args.results) {
+        output::say(format_args!("warning: {warning}"));
+    }
+    if origin != pretune::Origin::Exact {
+        output::say(format_args!("warning: {key} was not tuned, so this plan is the {}", origin.name()));
+    }
+
+    let mut lines = vec![
+        comment(&format!("Written by pretune for {} with {key}, on {}.", results.op, section.name)),
+        comment(&format!("The plan is {} ({}).", plan_id(&source.recipe.name, params), origin.name())),
+    ];
+    lines.extend(choice.guards().map(|guard| comment(&format!("It requires that {}.", guard.node))));
+    let define = |name: &str, value: String| format!("#define {}{name} {value}", args.prefix);
+    lines.extend(signature.defined(params).iter().map(|(name, value)| define(name, spelled(value))));
+    let invocation = &source.recipe.invocation;
+    if !invocation.block.is_empty() {
+        let geometry = invocation.geometry(&(params, &section.scope(&signature, &key)))?;
+        let shapes = [("GRID", geometry.grid), ("BLOCK", geometry.block), ("CLUSTER", geometry.cluster)];
+        for (shape, sizes) in &shapes[..if invocation.cluster.is_empty() { 2 } else { 3 }] {
+            lines.extend(
+                ["X", "Y", "Z"]
+                    .iter()
+                    .zip(sizes)
+                    .map(|(axis, size)| define(&format!("LAUNCH_{shape}_{axis}"), size.to_string())),
+            );
+        }
+        lines.push(define("LAUNCH_SHARED_BYTES", geometry.shared_bytes.to_string()));
+    }
+    output::deliver(args.output.as_deref(), (lines.join("\n") + "\n").as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,86 @@
+//! Chooses the one layout that all keys share.
+
+use pretune_schema::Params;
+use pretune_schema::results::Layout;
+
+use super::{Event, Run};
+use crate::Error;
+use crate::error::Result;
+
+/// A layout must cost less than this share of the standing one, since a change means repacking data.
+const MARGIN: f64 = 0.98;
+
+impl Run<'_> {
+    /// Searches every key under every layout, and takes the least time on average by frequency.
+    pub(super) fn choose_layout(&mut self) -> Result<Option<Layout>> {
+        let (spec, refresh) = (self.agenda.spec, self.agenda.options.refresh);
+        if spec.signature.layout.is_empty() {
+            return Ok(None);
+        }
+        let (layouts, covers) = (spec.signature.layout.combinations(), self.agenda.layout_covers()?);
+        let saved = self.saved.as_ref().and_then(|saved| saved.layout.clone());
+        if saved.as_ref().is_some_and(|saved| saved.covers == covers && !refresh) {
+            return Ok(saved);
+        }
+        if let [only] = &layouts[..] {
+            return Ok(Some(Layout { chosen: only.clone(), costs: Vec::new(), covers }));
+        }
+        let (mut costs, mut causes) = (Vec::new(), String::new());
+        for layout in &layouts {
+            (self.observer)(Event::Layout { layout });
+            match self.cost_of(layout)? {
+                Ok(cost) => costs.push((layout.clone(), super::confirm::four_digits(cost))),
+                Err(cause) => causes += &format!("\n{layout}: {cause}"),
+            }
+        }
+        let standing = saved.map_or_else(|| spec.signature.default_layout(), |saved| saved.chosen);
+        let chosen = cheapest(&costs, &standing)
+            .ok_or_else(|| Error::Setup(format!("no layout serves every key{causes}")))?;
+        Ok(Some(Layout { chosen: chosen.clone(), costs, covers }))
+    }
+
+    /// The mean of the keys' best times, or why a key has none.
+    fn cost_of(&mut self, layout: &Params) -> Result<Result<f64, String>> {
+        let (agenda, mut total) = (self.agenda, 0.0);
+        for (place, frequency) in agenda.spec.frequencies.iter().enumerate() {
+            let task = agenda.task(place, layout, self.saved.as_ref())?;
+            if !self.untried(&task).is_empty() {
+                self.lay_out(&task.problem)?;
+                self.screen(&task)?;
+            }
+            match self.times(&task).map(|(_, time)| time).reduce(f64::min) {
+                Some(best) => total += frequency * best,
+                None => {
+                    return Ok(Err(format!("{} has no plan: {}", task.problem.key, self.why_no_plan(&task))));
+                }
+            }
+        }
+        Ok(Ok(total / agenda.spec.frequencies.iter().sum::<f64>().max(f64::MIN_POSITIVE)))
+    }
+}
+
+fn cheapest<'a>(costs: &'a [(Params, f64)], standing: &Params) -> Option<&'a Params> {
+    let handicapped = |(layout, cost): &(Params, f64)| {
+        (if layout == standing { cost * MARGIN } else { *cost }, layout != standing)
+    };
+    let order =
+        |a: &&_, b: &&_| handicapped(a).partial_cmp(&handicapped(b)).unwrap_or(std::cmp::Ordering::Equal);
+    costs.iter().min_by(order).map(|(layout, _)| layout)
+}
+
+#[cfg(test)]
+mod tests {
+    use pretune_schema::Value;
+
+    use super::*;
+
+    #[test]
+    fn the_standing_layout_yields_only_to_one_that_is_clearly_cheaper() {
+        let page = |size| Params::from_iter([("PAGE", Value::Int(size))]);
+        let costs = [(page(16), 10.0), (page(32), 9.9), (page(64), 11.0)];
+        assert_eq!(
+            [16, 64, 128].map(|standing| cheapest(&costs, &page(standing)).cloned()),
+            [16, 32, 32].map(|size| Some(page(size)))
+        );
+    }
+}
