@@ -146,6 +146,17 @@ impl CallType {
         }
     }
 
+    /// The passed scalars that expressions name, and that may be too large for one.
+    pub fn whole_scalars(&self) -> impl Iterator<Item = (&str, &Ident)> {
+        let is_wide =
+            |scalar: &Scalar| matches!(scalar.of, TypeSpec::Fixed(pretune::Type::U64 | pretune::Type::Usize));
+        let named = self
+            .passed
+            .iter()
+            .filter(move |(scalar, _)| is_wide(scalar) && self.fields.contains_key(scalar.name.as_str()));
+        named.map(|(scalar, parameter)| (scalar.name.as_str(), parameter))
+    }
+
     /// The passed scalars as a function declares them, and as it hands them on.
     pub fn passed(&self, on_gpu: bool) -> (Vec<TokenStream>, Vec<&Ident>) {
         let declare = |(scalar, parameter): &(Scalar, Ident)| {

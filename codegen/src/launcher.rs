@@ -172,12 +172,44 @@ fn gpu_methods(model: &Model<'_>) -> TokenStream {
     }
 }
 
+/// The end of `workspace_bytes`: the most that is `needed` under any presence of the optional buffers.
+fn most_needed(model: &Model<'_>) -> TokenStream {
+    let named = model.signature.buffers().filter_map(|buffer| model.call.fields.get(&buffer.presence()));
+    let fields = Vec::from_iter(named.map(|(field, _)| field).take(pretune_schema::Signature::MAX_FLIPPED));
+    let (cases, bits) = (number(1_u64 << fields.len()), (0..fields.len()).map(number));
+    if fields.is_empty() {
+        return quote!(needed(&call));
+    }
+    quote! {
+        let mut most = needed(&call)?;
+        for case in 0..#cases {
+            #(call.#fields = case >> #bits & 1 == 1;)*
+            most = most.max(needed(&call).unwrap_or(0));
+        }
+        Ok(most)
+    }
+}
+
 pub fn launcher(model: &Model<'_>) -> TokenStream {
     let (imports, generics, table, driver, methods) = if model.on_gpu {
         let imports = quote!(
             use ::pretune::gpu::{DeviceSlice, DeviceSliceMut, GpuDriver, Input, Output};
         );
         (imports, quote!(<D: GpuDriver>), quote!(Table<D>), quote!(D), gpu_methods(model))
+    } else if model.is_imported {
+        let methods = quote! {
+            /// The table for one of `DEVICES`, or for `Device::named`. It only selects, since it has no code.
+            pub fn new(device: ::pretune::Device) -> Self { Self(Handle::new(&TABLE, Selector(device))) }
+        };
+        (
+            quote!(
+                use ::pretune::driver::Selector;
+            ),
+            quote!(),
+            quote!(Table),
+            quote!(Selector),
+            methods,
+        )
     } else {
         (
             quote!(
@@ -190,6 +222,10 @@ pub fn launcher(model: &Model<'_>) -> TokenStream {
         )
     };
     let ((declared, scalars), allow) = (model.call.passed(model.on_gpu), allowances());
+    let workspace = most_needed(model);
+    let ranges = model.call.whole_scalars().map(|(name, parameter)| {
+    quote!(i64::try_from(#parameter).map_err(|_| Error::OutOfRange { op, argument: #name, of: Type::I64 })?;)
+});
     let layout = model.call.layouts.as_ref().map(|_| {
         quote! {
             /// How the caller must lay its data out on this device.
@@ -221,15 +257,16 @@ pub fn launcher(model: &Model<'_>) -> TokenStream {
                     self.0.select(&key.fields(), &self.call(key, #(#scalars),*)?)
                 }
 
-                /// The workspace that this plan needs. With less, another plan answers.
+                /// The workspace that this plan needs, whichever optional buffers are passed. With less, another plan answers.
                 pub fn workspace_bytes(&self, key: Key, #(#declared),*) -> Result<usize, Error> {
-                    let call = self.call(key, #(#scalars),*)?;
-                    let (plan, _) = self.0.select(&key.fields(), &call)?;
-                    Ok(plan.workspace_bytes(&call).unwrap_or(usize::MAX))
+                    let mut call = self.call(key, #(#scalars),*)?;
+                    let needed = |call: &Call| self.0.select(&key.fields(), call).map(|(plan, _)| plan.workspace_bytes(call).unwrap_or(usize::MAX));
+                    #workspace
                 }
 
                 fn call(&self, key: Key, #(#declared),*) -> Result<Call, Error> {
                     let op = TABLE.name;
+                    #(#ranges)*
                     Call::new(&self.0.device(), key, #(#scalars),*).ok_or(Error::OutOfRange { op, argument: "key", of: Type::I64 })
                 }
             }

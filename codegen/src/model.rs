@@ -27,6 +27,8 @@ pub struct Model<'a> {
     /// The first results file, for errors.
     pub path: &'a Path,
     pub on_gpu: bool,
+    /// Whether its plans are only parameters, with no code.
+    pub is_imported: bool,
     pub signature: Signature,
     pub call: CallType,
     pub sections: Vec<&'a DeviceResults>,
@@ -60,14 +62,25 @@ impl<'a> Model<'a> {
         let (on_gpu, signature) = (matches!(first.device, Device::Cuda(_)), joined_signature(&sections));
         let (op, call) = (inputs[0].results.op.as_str(), CallType::new(&signature, &sections));
         let (entries, kernels, copies) = Default::default();
-        let mut model =
-            Self { op, path, on_gpu, signature, call, sections, devices, entries, kernels, copies };
+        let mut model = Self {
+            op,
+            path,
+            on_gpu,
+            is_imported: first.is_imported(),
+            signature,
+            call,
+            sections,
+            devices,
+            entries,
+            kernels,
+            copies,
+        };
 
         for (path, section) in located {
-            if matches!(section.device, Device::Cuda(_)) != on_gpu {
+            if std::mem::discriminant(&section.device) != std::mem::discriminant(&first.device) {
                 return Err(Diagnostic::new(
                     path,
-                    format!("`{op}` has results for both CPUs and GPUs"),
+                    format!("`{op}` mixes results for CPUs, for GPUs or from imports"),
                     "give the two ops different names",
                 ));
             }

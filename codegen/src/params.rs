@@ -109,7 +109,8 @@ impl ParamsType {
             .map(|plan| (&plan.source, &plan.params));
         let (mut variants, mut names) = (BTreeMap::new(), Names::default());
         for (source, params) in defaults.chain(kept) {
-            let new = || (names.camel_case(source), Fields::new(params, !model.on_gpu));
+            let new =
+                || (names.camel_case(source), Fields::new(params, !(model.on_gpu || model.is_imported)));
             variants.entry(variant_key(source, params)).or_insert_with(new).1.widen(params);
         }
         Self { variants }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use pretune::cuda::Target;
 use pretune::signature::Access;
 use pretune_schema::expr::Node;
-use pretune_schema::results::{Choice, Format};
+use pretune_schema::results::{Choice, Format, Kernel};
 use pretune_schema::{Arg, Buffer, Expr, Guard, Packed, Params, Scalar, Scratch, Value, plan_id, rust_item};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
@@ -83,7 +83,11 @@ impl Writer<'_> {
     }
 
     fn launch(&mut self, choice: Choice<'_>) -> syn::Result<TokenStream> {
-        let code = if self.model.on_gpu { self.cuda_kernel(choice)? } else { self.rust_kernel(choice)? };
+        let code = match choice.kernel {
+            Some(kernel) if self.model.on_gpu => self.cuda_kernel(choice, kernel)?,
+            Some(kernel) => self.rust_kernel(choice, kernel)?,
+            None => format_ident!("Elsewhere"),
+        };
         let geometry = self.geometry(choice);
         let supplies = choice.source.recipe.invocation.supplies(&self.model.signature);
         let supplies: Vec<Ident> =
@@ -149,7 +153,11 @@ impl Writer<'_> {
         )
     }
 
-    fn cuda_kernel(&mut self, Choice { source, params, kernel, .. }: Choice<'_>) -> syn::Result<Ident> {
+    fn cuda_kernel(
+        &mut self,
+        Choice { source, params, .. }: Choice<'_>,
+        kernel: &Kernel,
+    ) -> syn::Result<Ident> {
         let (invocation, signature) = (&source.recipe.invocation, &self.model.signature);
         let Embedded::Path(path) = &self.model.kernels[kernel.file.as_str()] else {
             return Err(wrong_kind());
@@ -197,7 +205,11 @@ impl Writer<'_> {
     }
 
     /// A copy of the kernel's file with the plan's constants in scope, and a function that calls it.
-    fn rust_kernel(&mut self, Choice { source, params, kernel, .. }: Choice<'_>) -> syn::Result<Ident> {
+    fn rust_kernel(
+        &mut self,
+        Choice { source, params, .. }: Choice<'_>,
+        kernel: &Kernel,
+    ) -> syn::Result<Ident> {
         let Embedded::Text(text) = &self.model.kernels[kernel.file.as_str()] else {
             return Err(wrong_kind());
         };

@@ -65,6 +65,13 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
                 use ::pretune::cuda::{Kernel, Parameter, Target};
             ),
         )
+    } else if model.is_imported {
+        (
+            quote!(Elsewhere),
+            quote!(
+                use ::pretune::Elsewhere;
+            ),
+        )
     } else {
         (
             quote!(Function),
@@ -209,7 +216,7 @@ impl Plans<'_> {
     fn place(&mut self, choice: Choice<'_>) -> syn::Result<usize> {
         let identity = (
             std::ptr::from_ref(choice.source).addr(),
-            std::ptr::from_ref(choice.kernel).addr(),
+            choice.kernel.map_or(0, |kernel| std::ptr::from_ref(kernel).addr()),
             format!("{} {:?}", choice.params, choice.when.map(pretune_schema::Expr::text)),
         );
         if let Some(&place) = self.places.get(&identity) {
@@ -288,8 +295,9 @@ fn references<'a>(model: &'a Model<'a>) -> impl Iterator<Item = Choice<'a>> {
     });
     let mut seen = BTreeSet::new();
     kernels.flatten().filter(move |choice| {
-        (choice.kernel.format != Format::Rust) == model.on_gpu
-            && seen.insert((&choice.kernel.file, choice.params))
+        choice.kernel.is_some_and(|it| {
+            (it.format != Format::Rust) == model.on_gpu && seen.insert((&it.file, choice.params))
+        })
     })
 }
 
@@ -303,6 +311,9 @@ fn device(device: &Device) -> TokenStream {
         Device::Cpu(cpu) => {
             let (arch, features) = (format_ident!("{}", format!("{:?}", cpu.arch)), number(cpu.features));
             quote!(Device::Cpu(Cpu { arch: CpuArch::#arch, features: #features }))
+        }
+        Device::Named(digest) => {
+            Some(number(digest)).map(|digest| quote!(Device::Named(#digest))).unwrap_or_default()
         }
         _ => quote!(compile_error!("this device needs a newer pretune-codegen")),
     }

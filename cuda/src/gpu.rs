@@ -25,6 +25,17 @@ pub fn open_context(ordinal: usize) -> Result<Arc<CudaContext>> {
     CudaContext::new(ordinal).map_err(|error| library::error(error.0, &format!("opening GPU {ordinal}")))
 }
 
+/// The number of GPUs that this process may use.
+///
+/// # Errors
+/// Of the kind [`DriverErrorKind::Unavailable`], if there is no driver.
+pub fn count_gpus() -> Result<usize> {
+    library::driver()?;
+    CudaContext::device_count()
+        .map(|count| count as usize)
+        .map_err(|error| library::error(error.0, "counting GPUs"))
+}
+
 /// The driver for a table on one GPU.
 ///
 /// It never creates a context or makes one current. A thread must have the context current before

@@ -29,5 +29,5 @@ pub use backend::GpuBackend;
 pub use buffers::Holds;
 /// The version of `cudarc` whose contexts, streams and buffers [`Gpu`] works with.
 pub use cudarc;
-pub use gpu::{Gpu, open_context};
+pub use gpu::{Gpu, count_gpus, open_context};
 pub use module::LoadedKernel;

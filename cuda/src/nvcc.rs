@@ -115,7 +115,12 @@ fn marked(unit: &Unit<'_>) -> String {
 /// PTX less its markers, and the name that each points at.
 fn unmarked(ptx: &str, wanted: &[String]) -> Result<(String, Vec<String>), String> {
     let (markers, rest): (Vec<&str>, Vec<&str>) =
-        ptx.split_inclusive('\n').partition(|line| line.contains(MARKER));
+        ptx.split_inclusive('\n').partition(|line| line.starts_with(".global") && line.contains(MARKER));
+    // Debug information may still point at them.
+    let rest = Vec::from_iter(
+        rest.into_iter()
+            .map(|line| if line.starts_with(".b64") && line.contains(MARKER) { ".b64 0\n" } else { line }),
+    );
     let name = |(place, symbol): (usize, &String)| {
         let value = markers.iter().find_map(|line| line.split_once(&format!("{MARKER}{place} = ")));
         let (_, value) =

@@ -65,6 +65,8 @@ fn nvcc_takes_host_headers_and_gives_only_the_wanted_kernel() {
     );
     let ptx = String::from_utf8(compile(text, Target::Ptx(80)).unwrap().image).unwrap();
     assert!(ptx.contains(".target sm_80") && !ptx.contains("pretune"));
+    let debug = Unit { name: "k.cu", text, options: &["-G".into()], symbols, target: Target::Cubin(80) };
+    assert_eq!(nvcc.compile(&debug, folder.path()).unwrap().symbols, cubin.symbols);
     let log = compile("\nint x = y;", Target::Cubin(80)).unwrap_err();
     assert!(log.starts_with("k.cu(2): error"), "{log}");
 }

@@ -1191,11 +1191,16 @@ mod pretune_launcher {
             self.0.select(&key.fields(), &self.call(key)?)
         }
 
-        /// The workspace that this plan needs. With less, another plan answers.
+        /// The workspace that this plan needs, whichever optional buffers are passed. With less, another plan answers.
         pub fn workspace_bytes(&self, key: Key) -> Result<usize, Error> {
-            let call = self.call(key)?;
-            let (plan, _) = self.0.select(&key.fields(), &call)?;
-            Ok(plan.workspace_bytes(&call).unwrap_or(usize::MAX))
+            let mut call = self.call(key)?;
+            let needed = |call: &Call| {
+                self
+                    .0
+                    .select(&key.fields(), call)
+                    .map(|(plan, _)| plan.workspace_bytes(call).unwrap_or(usize::MAX))
+            };
+            needed(&call)
         }
 
         fn call(&self, key: Key) -> Result<Call, Error> {

@@ -175,7 +175,7 @@ fn bad_calls_are_errors_and_an_empty_one_launches_nothing() {
     let table = transpose::Table::new(on(transpose::DEVICES[0]));
     let error = |rows, cols, len| run(&table, transpose::Key { rows, cols }, 0, len).unwrap_err().to_string();
     assert_eq!(error(4, 4, 15), "transpose: `out` has 15 elements, but this key needs 16");
-    assert_eq!(error(1 << 31, 1, 1 << 31), "transpose: for this key, `rows` is out of range for I32");
+    assert_eq!(error(1 << 31, 1, 1 << 31), "transpose: for this call, `rows` is out of range for I32");
     assert!(
         error(1 << 40, 1 << 40, 0).contains("out of range")
             && error(usize::MAX, 1, 0).contains("out of range")

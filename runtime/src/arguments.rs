@@ -47,6 +47,24 @@ pub fn complete<O: Op>(table: &Table<O>, call: &O::Call, args: &mut [Argument<'_
     Ok(writes_anything)
 }
 
+/// Fails as [`complete`] would for a call whose lengths or derived scalars overflow.
+pub fn require_in_range<O: Op>(table: &Table<O>, call: &O::Call) -> Result<(), Error> {
+    let overflow = |arg: &Arg<O::Call>| match *arg {
+        Arg::Buffer(Buffer { name, len, optional: false, .. }) => {
+            len(call).is_none_or(|len| len < 0).then_some((name, Type::Usize))
+        }
+        Arg::Derived { name, of, value } => {
+            of(call).filter(|of| value(call).and_then(|it| of.encode(it)).is_none()).map(|of| (name, of))
+        }
+        _ => None,
+    };
+    table
+        .args
+        .iter()
+        .find_map(overflow)
+        .map_or(Ok(()), |(argument, of)| Err(Error::OutOfRange { op: table.name, argument, of }))
+}
+
 /// Gives a plan its own scalars, and its scratch from an aligned workspace that it has admitted.
 pub fn supply<O: Op>(
     driver: &impl Driver,

@@ -152,7 +152,10 @@ impl Number {
 
     /// `self / other`, always a float.
     pub fn divide(self, other: Self) -> Option<Self> {
-        finite(self.to_f64() / other.to_f64())
+        match (self, other) {
+            (Int(a), Int(b)) if a != 0 && b != 0 => Some(Float(rounded_quotient(a, b))),
+            _ => finite(self.to_f64() / other.to_f64()),
+        }
     }
 
     /// `self // other`.
@@ -216,6 +219,16 @@ impl Number {
     }
 }
 
+/// The float nearest to `a / b`, neither being zero. Converting each side first would round twice.
+fn rounded_quotient(a: i64, b: i64) -> f64 {
+    let (top, bottom) = (u128::from(a.unsigned_abs()), u128::from(b.unsigned_abs()));
+    let shift = top.leading_zeros();
+    // The quotient has at least 64 bits, so its lowest can stand for any remainder.
+    let quotient = ((top << shift) / bottom) | u128::from((top << shift) % bottom != 0);
+    let magnitude = quotient as f64 / (1u128 << shift) as f64;
+    if (a < 0) == (b < 0) { magnitude } else { -magnitude }
+}
+
 /// `divmod(a, b)`. Flooring `a / b` would not do: `1 // 0.1` is 9, though `1 / 0.1` rounds to 10.
 fn float_div_mod(a: f64, b: f64) -> (f64, f64) {
     let rest = a % b;
@@ -263,6 +276,9 @@ mod tests {
         assert_eq!(all(ceil_div), [4, -3, -3, 4]);
         assert_eq!(all(modulo), [1, 1, -1, -1]);
         assert_eq!(Int(1).floor_div(Float(0.1)), Some(Float(9.0)));
+        assert_eq!(Int((1 << 53) + 1).divide(Int(-3)), Some(Float(-3002399751580331.0)));
+        assert_eq!(Int(1).divide(Int(3)), Some(Float(1.0 / 3.0)));
+        assert_eq!(Int(i64::MIN).divide(Int(-1)), Some(Float(INT_LIMIT)));
     }
 
     #[test]

@@ -10,6 +10,8 @@ pub enum Device {
     Cuda(Gpu),
     /// A CPU.
     Cpu(Cpu),
+    /// One that is known only by a name, as in imported timings. See [`Device::named`].
+    Named(u64),
 }
 
 /// The identity of a GPU.
@@ -84,6 +86,17 @@ impl Cpu {
 }
 
 impl Device {
+    /// The device that imported timings call by this name.
+    pub const fn named(name: &str) -> Self {
+        // FNV-1a. Stored results hold its value.
+        let (mut digest, mut place) = (0xcbf2_9ce4_8422_2325_u64, 0);
+        while place < name.len() {
+            digest = (digest ^ name.as_bytes()[place] as u64).wrapping_mul(0x100_0000_01b3);
+            place += 1;
+        }
+        Self::Named(digest)
+    }
+
     /// Equality, for a `const`.
     pub const fn is(&self, other: &Self) -> bool {
         match (self, other) {
@@ -94,6 +107,7 @@ impl Device {
                     && a.memory_class_gib == b.memory_class_gib
             }
             (Self::Cpu(a), Self::Cpu(b)) => a.arch as u8 == b.arch as u8 && a.features == b.features,
+            (Self::Named(a), Self::Named(b)) => *a == *b,
             _ => false,
         }
     }
@@ -101,7 +115,7 @@ impl Device {
     const fn gpu(&self) -> Gpu {
         match self {
             Self::Cuda(gpu) => *gpu,
-            Self::Cpu(_) => Gpu { arch: 0, multiprocessors: 0, cache_kib: 0, memory_class_gib: 0 },
+            _ => Gpu { arch: 0, multiprocessors: 0, cache_kib: 0, memory_class_gib: 0 },
         }
     }
 
@@ -129,6 +143,7 @@ impl fmt::Display for Device {
                 "sm_{arch}, {multiprocessors} SMs, {} MiB L2, up to {memory_class_gib} GiB",
                 f64::from(*cache_kib) / 1024.0
             ),
+            Self::Named(_) => f.write_str("imported"),
             Self::Cpu(cpu) => {
                 f.write_str(match cpu.arch {
                     CpuArch::X86_64 => "x86_64",

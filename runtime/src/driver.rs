@@ -1,9 +1,10 @@
 //! The little that a handle asks of a device.
 
+use std::convert::Infallible;
 use std::ffi::c_void;
 use std::marker::PhantomData;
 
-use crate::{Code, Device, DriverError, Element, Geometry, Type};
+use crate::{Code, Device, DriverError, DriverErrorKind, Element, Elsewhere, Geometry, Type};
 
 /// Loads and launches code on one device. Implement it to use your own CUDA bindings.
 pub trait Driver: Send + Sync {
@@ -44,6 +45,37 @@ pub trait Driver: Send + Sync {
     /// # Errors
     /// The driver's own.
     unsafe fn zero(&self, buffer: &Argument<'_>, stream: RawStream<'_>) -> Result<(), DriverError>;
+}
+
+/// The driver of a table of imported plans, which only selects.
+#[derive(Clone, Copy, Debug)]
+pub struct Selector(pub Device);
+
+impl Driver for Selector {
+    type Code = Elsewhere;
+    type Loaded = Infallible;
+
+    fn device(&self) -> Device {
+        self.0
+    }
+
+    fn load(&self, _: &Elsewhere) -> Result<Infallible, DriverError> {
+        Err(DriverError::new(DriverErrorKind::Other, "an imported plan has no code"))
+    }
+
+    unsafe fn launch(
+        &self,
+        code: &Infallible,
+        _: Geometry,
+        _: &[Argument<'_>],
+        _: RawStream<'_>,
+    ) -> Result<(), DriverError> {
+        match *code {}
+    }
+
+    unsafe fn zero(&self, _: &Argument<'_>, _: RawStream<'_>) -> Result<(), DriverError> {
+        self.load(&Elsewhere).map(drop)
+    }
 }
 
 /// A stream's raw handle, such as a `CUstream`.

@@ -35,7 +35,7 @@ impl fmt::Display for Error {
                 write!(f, "{op}: `{argument}` is of {given:?}, but this key needs {needed:?}")
             }
             Self::OutOfRange { op, argument, of } => {
-                write!(f, "{op}: for this key, `{argument}` is out of range for {of:?}")
+                write!(f, "{op}: for this call, `{argument}` is out of range for {of:?}")
             }
             Self::NoLegalPlan { op, plan, guard } => {
                 write!(f, "{op}: no plan is legal for this call; {plan} requires that {guard}")

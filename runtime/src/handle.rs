@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::arguments::{aligned, complete, supply};
+use crate::arguments::{aligned, complete, require_in_range, supply};
 use crate::driver::{Argument, Driver, RawStream};
 use crate::{Code, Device, DriverError, DriverErrorKind, Error, Op, Origin, Plan, Table, Unmet, ladder};
 
@@ -118,6 +118,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     /// # Errors
     /// If no plan is legal for the call.
     pub fn select(&self, key: &[usize], call: &O::Call) -> Result<(&'static Plan<O>, Origin), Error> {
+        require_in_range(self.table, call)?;
         // Asking the live tuner takes a lock, so that waits until the exact plans are used up.
         let recall = || self.fallback.as_ref().map(|live| live.recall(key)).unwrap_or_default();
         let later_rungs = std::iter::once_with(recall).flat_map(|found| self.after_a_miss(found));

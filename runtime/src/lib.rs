@@ -54,5 +54,5 @@ pub use handle::Handle;
 pub use live::LiveTuner;
 #[doc(hidden)]
 pub use phf;
-pub use plan::{Code, Formula, Guard, Launch, Op, Plan, Supplied, Supply, Unmet, workspace_bytes};
+pub use plan::{Code, Elsewhere, Formula, Guard, Launch, Op, Plan, Supplied, Supply, Unmet, workspace_bytes};
 pub use table::{Entry, Origin, Reference, Table, fingerprint, ladder};

@@ -23,6 +23,16 @@ pub trait Code {
     fn runs_on(&self, device: &Device) -> bool;
 }
 
+/// The code of an imported plan, which the program has and the table does not.
+#[derive(Clone, Copy, Debug)]
+pub struct Elsewhere;
+
+impl Code for Elsewhere {
+    fn runs_on(&self, _: &Device) -> bool {
+        true
+    }
+}
+
 /// An expression of the spec, compiled. `None` means that it overflows or divides by zero.
 pub type Formula<C, T> = fn(&C) -> Option<T>;
 

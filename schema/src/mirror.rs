@@ -124,6 +124,7 @@ pub enum DeviceDef {
         arch: CpuArch,
         features: Vec<String>,
     },
+    Named(u64),
 }
 
 #[allow(missing_docs)]
@@ -133,6 +134,7 @@ impl DeviceDef {
             Device::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib }) => {
                 Self::Cuda { arch, multiprocessors, cache_kib, memory_class_gib }
             }
+            Device::Named(digest) => Self::Named(digest),
             Device::Cpu(cpu) => {
                 Self::Cpu { arch: cpu.arch, features: cpu.feature_names().map(Into::into).collect() }
             }
@@ -146,6 +148,7 @@ impl DeviceDef {
             Self::Cuda { arch, multiprocessors, cache_kib, memory_class_gib } => {
                 Device::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib })
             }
+            Self::Named(digest) => Device::Named(digest),
             Self::Cpu { arch, features } => {
                 let features = features.iter().try_fold(0, |bits, name| {
                     let bit = Cpu::FEATURES.iter().position(|known| known == name);

@@ -50,6 +50,11 @@ impl Value {
         }
     }
 
+    /// A total order in which words come first, and numbers go by their size.
+    pub fn by_size(&self, other: &Self) -> Ordering {
+        self.number().partial_cmp(&other.number()).unwrap_or(Ordering::Equal).then(self.cmp(other))
+    }
+
     fn sort_key(&self) -> (u8, i64, &str) {
         match self {
             Self::Bool(flag) => (0, (*flag).into(), ""),

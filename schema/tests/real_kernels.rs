@@ -79,6 +79,10 @@ fn each_mistake_has_its_line_and_its_fix() {
         ("align: 8", "align: 3", 8, "power of two"),
         (r#"of: From("dtype"), len"#, r#"of: From("BLOCK"), len"#, 9, "follows from `kinds` or `layout`"),
         (r#"len: "n + 2""#, r#"len: "n + dtype""#, 9, "computes with a word"),
+        (r#"len: "n + 2""#, r#"len: "n + (dtype == 'f23')""#, 9, "did you mean `f32`?"),
+        ("archs:", r#"frequency: "dtype in ['f46']", archs:"#, 21, "did you mean `f64`?"),
+        ("archs:", "frequency: 0, archs:", 0, "no key ever occurs"),
+        ("[32, 64]", r#"[32, 64, "a//b"]"#, 16, "no backslash, comment"),
         ("from: [1]", "from: [1, 1]", 9, "do not agree"),
         ("optional: true", r#"present: "n > 1""#, 10, "add `optional: true`"),
         ("optional: true", "fill: Data", 10, "has no data set"),
@@ -102,6 +106,6 @@ fn each_mistake_has_its_line_and_its_fix() {
         ("archs:", r#"data: Folder("d"), archs:"#, 2, "nothing uses the data set"),
     ] {
         let error = edited(from, to).unwrap_err();
-        assert!(error.line() == Some(line) && error.to_string().contains(expected), "{to}: {error}");
+        assert!(error.line().unwrap_or(0) == line && error.to_string().contains(expected), "{to}: {error}");
     }
 }

@@ -9,8 +9,9 @@
 //! fn main() -> Result<(), pretune_tuner::Error> {
 //!     pretune_tuner::serve_if_worker();
 //!     let spec = pretune_schema::Spec::load(Path::new("transpose.ron"))?;
-//!     let summary = pretune_tuner::Tuner::new(&spec).run(Path::new("transpose.tuned.ron"))?;
-//!     println!("{} keys are tuned", summary.entries.len());
+//!     for summary in pretune_tuner::Tuner::new(&spec).run(Path::new("transpose.tuned.ron"))? {
+//!         println!("{} keys are tuned on {}", summary.entries.len(), summary.hardware.name);
+//!     }
 //!     Ok(())
 //! }
 //! ```
@@ -19,14 +20,16 @@
 compile_error!("the tuner runs on Linux; the tables that it makes build on any system");
 
 mod builds;
+mod candidate;
 mod child;
 mod data;
 mod error;
+pub mod exchange;
 mod options;
 mod problem;
 mod runner;
 pub mod source;
-mod space;
+
 mod store;
 mod tune;
 mod verify;
@@ -34,6 +37,7 @@ mod worker;
 
 pub use error::Error;
 pub use options::Options;
+pub use pretune_search::Strategy;
 pub use runner::Hardware;
 pub use source::Source;
 pub use tune::{Event, Summary, Tuner};

@@ -1,21 +1,35 @@
 //! The settings of a run.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use pretune::measure::{Method, cold};
+use pretune_search::{Search, Strategy};
 
 use crate::error::{Error, Result};
 
 /// How to tune. What to tune is in the spec.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// The most candidates a key, the default among them. With none, all are tried.
+    /// How candidates are chosen.
+    pub strategy: Strategy,
+    /// The most candidates a key, the default among them.
+    ///
+    /// With no limit of any kind it is [`Options::USUAL_BUDGET`], unless the search is exhaustive.
     pub budget: Option<NonZeroUsize>,
-    /// Decides the test data, and which candidates a budget buys.
+    /// The time after which a key's search tries no further candidate.
+    pub time_per_key: Option<Duration>,
+    /// The same for the whole run. The keys share it, and those that are not begun by then wait for the next run.
+    pub time_limit: Option<Duration>,
+    /// Whether the search learns of outcomes in the order in which it proposed them, as it always does on a CPU.
+    ///
+    /// It then repeats whatever the compilers' pace, but they idle behind a slow build.
+    pub in_order: bool,
+    /// Decides the test data, and the search's random choices.
     pub seed: u64,
     /// The limit on one run of a candidate; 10 s if not set. The reference gets ten times as long.
     ///
@@ -29,15 +43,69 @@ pub struct Options {
     pub method: Method,
     /// The bounds on copies of cold buffers.
     pub cold_limits: cold::Limits,
-    /// The ordinal of the GPU.
-    pub gpu: usize,
+    /// The ordinals of the GPUs, each of which gets a worker. An empty list stands for all.
+    pub gpus: Vec<usize>,
+    /// How many workers share the keys of an op for the CPU.
+    pub cpu_workers: NonZeroUsize,
+    /// Where compiled candidates are kept, if not beside the results.
+    pub cache_folder: Option<PathBuf>,
+    /// The most that they may take there.
+    pub cache_bytes: u64,
     /// How many compilers run at once; one for each CPU if not set.
     pub jobs: Option<NonZeroUsize>,
     /// Set this, from any thread or a signal handler, to end the run early.
     pub stop: Arc<AtomicBool>,
 }
 
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            strategy: Strategy::default(),
+            budget: None,
+            time_per_key: None,
+            time_limit: None,
+            in_order: false,
+            seed: 0,
+            timeout: None,
+            refresh: false,
+            prune: false,
+            method: Method::default(),
+            cold_limits: cold::Limits::default(),
+            gpus: vec![0],
+            cpu_workers: NonZeroUsize::MIN,
+            cache_folder: None,
+            cache_bytes: 2 << 30,
+            jobs: None,
+            stop: Arc::default(),
+        }
+    }
+}
+
 impl Options {
+    /// The budget where none is given. A space of up to this size is therefore tried in full.
+    pub const USUAL_BUDGET: usize = 500;
+
+    /// The budget that applies.
+    pub fn candidates(&self) -> usize {
+        let has_other_limit =
+            self.strategy == Strategy::Exhaustive || self.time_per_key.or(self.time_limit).is_some();
+        self.budget.map_or(if has_other_limit { usize::MAX } else { Self::USUAL_BUDGET }, usize::from)
+    }
+
+    pub(crate) fn compilers(&self) -> usize {
+        self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from)
+    }
+
+    /// How many candidates may be on their way at once. A search that `learns` wants few, and compilers many.
+    pub(crate) fn lookahead(&self, learns: bool, on_cpu: bool) -> usize {
+        match self.compilers() {
+            compilers if !learns => 8 * compilers,
+            compilers if on_cpu => compilers.next_multiple_of(Search::BATCH),
+            compilers if self.in_order => 2 * compilers + Search::BATCH,
+            compilers => compilers + Search::BATCH,
+        }
+    }
+
     /// The limit on compiling one candidate.
     pub(crate) const COMPILE_TIMEOUT: Duration = Duration::from_secs(300);
 

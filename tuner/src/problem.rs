@@ -82,7 +82,11 @@ impl Problem {
 
     /// For each optional buffer, this problem with that one's presence the other way, and how to say so.
     pub fn variants(&self) -> impl Iterator<Item = (Self, String)> {
-        self.signature.buffers().filter(|buffer| buffer.optional).map(|buffer| {
+        // A key that does without a buffer need have no file for it.
+        let can_flip = |buffer: &&schema::Buffer| {
+            buffer.optional && (!buffer.is_from_a_file() || buffer.is_present(&self.scope()))
+        };
+        self.signature.buffers().filter(can_flip).map(|buffer| {
             let (mut variant, was_present) = (self.clone(), buffer.is_present(&self.scope()));
             variant.given.set(buffer.presence(), Value::Bool(!was_present));
             (variant, format!("with `{}` {}", buffer.name, if was_present { "left out" } else { "passed" }))
@@ -103,6 +107,12 @@ impl Problem {
             }
             _ => Ok(Operand::Supplied { name: arg.name().to_string() }),
         };
+        // A sample that does not fit is the cause of whatever else fails for want of it.
+        self.signature
+            .args
+            .iter()
+            .filter(|arg| matches!(arg, Arg::Scalar(_)))
+            .try_for_each(|arg| operand(arg).map(drop))?;
         self.signature.args.iter().map(operand).collect()
     }
 

@@ -48,6 +48,13 @@ fn open(gpu: Option<usize>, options: &Options) -> Result<(Process, Hardware)> {
     }
 }
 
+fn count_gpus(options: &Options) -> Result<usize> {
+    match Process::spawn(&options.stop)?.ask(&Request::CountGpus, HOUSEKEEPING)?.map_err(died_alone)? {
+        Reply::Gpus(count) => Ok(count),
+        other => Err(other.unexpected()),
+    }
+}
+
 fn died_alone(death: Rejection) -> Error {
     Error::Setup(format!("a worker {} with no candidate running", death.detail))
 }
@@ -73,8 +80,22 @@ enum Ending {
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(on_gpu: bool, options: &'a Options) -> Result<Self> {
-        let gpu = on_gpu.then_some(options.gpu);
+    /// One for each device that the options name. There is at least one.
+    pub fn all(on_gpu: bool, options: &'a Options) -> Result<Vec<Self>> {
+        let gpus = match &options.gpus[..] {
+            _ if !on_gpu => vec![None; options.cpu_workers.get()],
+            [] => (0..count_gpus(options)?.max(1)).map(Some).collect(),
+            listed => listed.iter().copied().map(Some).collect(),
+        };
+        // Making a context takes a while, and each worker can do so by itself.
+        std::thread::scope(|scope| {
+            let threads =
+                Vec::from_iter(gpus.into_iter().map(|gpu| scope.spawn(move || Self::new(gpu, options))));
+            threads.into_iter().map(|thread| thread.join().unwrap_or(Err(Error::Interrupted))).collect()
+        })
+    }
+
+    pub fn new(gpu: Option<usize>, options: &'a Options) -> Result<Self> {
         let (process, hardware) = open(gpu, options)?;
         Ok(Self { hardware, gpu, options, process: Some(process), setting: None, slack: Duration::ZERO })
     }
@@ -143,7 +164,12 @@ impl<'a> Runner<'a> {
         }
 
         let timeout = self.options.run_timeout();
-        let reference_failed = |rejection| Error::Reference { key: setting.problem.key.clone(), rejection };
+        let reference_failed = |mut rejection: Rejection| {
+            if !setting.checkers.is_empty() && rejection.reason == Reason::Crash {
+                rejection.detail += "\n  help: the checkers first run on the reference's output, so one of them may be the cause";
+            }
+            Error::Reference { key: setting.problem.key.clone(), rejection }
+        };
         // `None` while the reference runs. Before anything runs, the first lane answers for the request.
         let mut culprit = Some(0);
         let mut reply = process.ask(request, HOUSEKEEPING)?;

@@ -52,10 +52,11 @@ pub enum Verdict {
 /// If the results are invalid or have nothing for this machine, or the reference fails.
 pub fn verify(path: &Path, threshold: f64, options: &Options) -> Result<Vec<Finding>> {
     let results = Results::load(path)?;
-    let runner = Runner::new(
-        results.devices.iter().any(|section| matches!(section.device, Device::Cuda(_))),
-        options,
-    )?;
+    if results.devices.iter().any(DeviceResults::is_imported) {
+        return Err(Diagnostic::new(path, "holds imported timings, and no kernels to run", "").into());
+    }
+    let on_gpu = results.devices.iter().any(|section| matches!(section.device, Device::Cuda(_)));
+    let runner = Runner::new(on_gpu.then(|| options.gpus.first().copied().unwrap_or(0)), options)?;
     let Some(section) = results.on(&runner.hardware.device).filter(|section| !section.entries.is_empty())
     else {
         let message = format!("has no results for {} ({})", runner.hardware.name, runner.hardware.device);
@@ -170,9 +171,11 @@ impl Verifier<'_> {
 
     fn program(&mut self, problem: &Problem, choice: Choice<'_>) -> Result<Program> {
         let recipe = &choice.source.recipe;
-        let name = (choice.kernel.file.to_string(), plan_id(&recipe.name, choice.params));
+        let kernel =
+            choice.kernel.ok_or_else(|| Diagnostic::new(self.path, "has a plan with no kernel", ""))?;
+        let name = (kernel.file.to_string(), plan_id(&recipe.name, choice.params));
         if !self.built.contains_key(&name) {
-            self.built.insert(name.clone(), self.build(choice, &problem.signature)?);
+            self.built.insert(name.clone(), self.build(choice, kernel, &problem.signature)?);
         }
         Ok(Program {
             built: self.built[&name].clone(),
@@ -183,7 +186,8 @@ impl Verifier<'_> {
 
     fn build(
         &self,
-        Choice { section, source, params, kernel, .. }: Choice<'_>,
+        Choice { section, source, params, .. }: Choice<'_>,
+        kernel: &results::Kernel,
         signature: &Signature,
     ) -> Result<Built> {
         let content = section.read_kernel(self.path, kernel)?;

@@ -131,3 +131,11 @@ extern "C" __global__ void digest(u64* totals, const void* data, u64 bytes) {
     EACH(i, words + bytes % 8) sum += mix(i < words ? ((const u64*)data)[i] : load(data, 7 * words + i, 1), i);
     accumulate(totals, sum);
 }
+
+// `totals` gets the complement of the lowest index of a marked element whose bits differ.
+extern "C" __global__ void first_change(u64* totals, const void* got, const void* initial, const unsigned char* marks,
+                                        u64 len, u64 size) {
+    u64 first = ~0ull;
+    EACH(i, len) if (marks[i] && load(got, i, size) != load(initial, i, size)) first = min(first, i);
+    if (~first) atomicMax(totals, ~first);
+}

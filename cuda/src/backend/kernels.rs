@@ -17,6 +17,7 @@ pub struct Kernels {
     pub survey: Kernel,
     pub compare: Kernel,
     pub digest: Kernel,
+    pub first_change: Kernel,
 }
 
 pub struct Kernel {
@@ -40,6 +41,7 @@ impl Kernels {
             survey: kernel("survey", 5)?,
             compare: kernel("compare", 9)?,
             digest: kernel("digest", 3)?,
+            first_change: kernel("first_change", 6)?,
         })
     }
 }

@@ -179,6 +179,13 @@ impl Backend for GpuBackend {
         Ok((count > 0).then_some(Mismatches { first: !not_first as usize, count: count as usize }))
     }
 
+    fn first_change(&self, [got, initial, marks]: [Region<'_, Self>; 3], of: Type) -> Result<Option<usize>> {
+        let len = marks.bytes().min(got.bytes().min(initial.bytes()) / of.size());
+        let words = [got.address(), initial.address(), marks.address(), len as u64, of.size() as u64];
+        let [not_first] = self.total(&self.kernels.first_change, len, &words)?;
+        Ok((not_first != 0).then_some(!not_first as usize))
+    }
+
     fn digest(&self, region: Region<'_, Self>) -> Result<u64> {
         Ok(self.total::<1>(
             &self.kernels.digest,

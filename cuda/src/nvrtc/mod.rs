@@ -131,7 +131,9 @@ impl Nvrtc {
             other => return Err(format!("NVRTC cannot build {other:?}")),
         };
         // Helpers that carry no `__device__` would otherwise be refused as host functions.
-        let fixed = [architecture, "-default-device".into()];
+        let mut fixed = vec![architecture, "-default-device".into()];
+        // Its own cache would only fill the user's home with what the tuner keeps anyway.
+        fixed.extend((self.version >= (12, 9)).then(|| "--no-cache".into()));
         let headers = self.headers.iter().map(|folder| format!("-I{}", folder.display()));
         let options: Vec<String> =
             fixed.into_iter().chain(unit.options.iter().cloned()).chain(headers).collect();

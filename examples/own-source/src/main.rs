@@ -37,6 +37,10 @@ impl Source for Between {
         self.compiler.compiler()
     }
 
+    fn fingerprint(&self, params: &Params) -> Option<String> {
+        self.compiler.fingerprint(params)
+    }
+
     /// Any compiler or code generator can stand here. For a GPU, it only has to leave a cubin.
     fn build(
         &self,
@@ -68,7 +72,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         compiler: RustSource::new(&spec, kernel, &Options::default())?,
     };
 
-    for entry in Tuner::new(&spec).source(&own).run(&results)?.entries {
+    for entry in Tuner::new(&spec).source(&own).run(&results)?.into_iter().flat_map(|summary| summary.entries)
+    {
         let winner = &entry.plans[0];
         println!("{}: {} {} wins among {} candidates", entry.key, winner.source, winner.params, entry.tried);
     }

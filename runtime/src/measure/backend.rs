@@ -49,6 +49,12 @@ pub trait Backend: Sized {
         of: Type,
         allowance: Allowance,
     ) -> Result<Option<Mismatches>>;
+    /// The first element whose bits differ in two regions, of those whose byte in the third is not zero.
+    fn first_change(&self, regions: [Region<'_, Self>; 3], of: Type) -> Result<Option<usize>> {
+        let [got, initial, marks] = regions.map(|region| download(self, region));
+        Ok(super::written::first_change(&got?, &initial?, &marks?, of))
+    }
+
     /// A checksum of the bytes. It reads them all, and so brings them into the cache.
     fn digest(&self, region: Region<'_, Self>) -> Result<u64>;
 

@@ -36,6 +36,8 @@ pub(super) struct Slot<B> {
     pub initial: Option<Allocation<B>>,
     /// What it should hold afterwards, unless it is only read.
     pub expected: Option<Allocation<B>>,
+    /// For an output with a written region, a byte for each element, which is 1 if that must not change.
+    pub kept: Option<Allocation<B>>,
     pub allowance: Allowance,
 }
 
@@ -78,6 +80,7 @@ impl<'b, B: Backend> Bench<'b, B> {
             let copy_if = |needed: bool| needed.then(|| bench.allocate(bytes)).transpose();
             let initial = copy_if(buffer.access != Access::Write || buffer.written.is_some())?;
             let expected = copy_if(buffer.access != Access::Read)?;
+            let kept = buffer.written.map(|_| bench.allocate(buffer.len)).transpose()?;
             // Reading past an input yields NaN, which then shows in the output.
             let pattern =
                 if buffer.access == Access::Read { 0xff } else { 0x41 + bench.slots.len() as u8 % 16 };
@@ -87,6 +90,7 @@ impl<'b, B: Backend> Bench<'b, B> {
                 working,
                 initial,
                 expected,
+                kept,
                 allowance: Allowance::EXACT,
             });
         }

@@ -2,11 +2,12 @@
 
 use super::backend::download;
 use super::bench::Slot;
+use super::written::Census;
 use super::{
     Allocation, Allowance, Backend, Bench, Buffer, Contents, Contestant, Distribution, Mismatches, Reason,
     Region, Rejection, mix, written,
 };
-use crate::signature::Access;
+use crate::signature::{Access, Written};
 use crate::{DriverError, Type};
 
 /// Where the right outputs come from.
@@ -15,6 +16,19 @@ pub enum Reference<'a, B> {
     Run(&'a Contestant<'a, B>),
     /// These bytes, for each written buffer in order.
     Outputs(&'a [Vec<u8>]),
+}
+
+/// What outputs hold when a run starts.
+#[derive(Clone, Copy, PartialEq)]
+enum Start {
+    Usual,
+    OtherPoison,
+    /// As usual, but for the outputs whose region only the reference knows.
+    Traced,
+}
+
+fn is_traceable<B>(slot: &Slot<B>) -> bool {
+    slot.buffer.access == Access::Write && slot.buffer.written == Some(Written::AsReference)
 }
 
 impl<B: Backend> Bench<'_, B> {
@@ -29,7 +43,7 @@ impl<B: Backend> Bench<'_, B> {
         }
         match reference {
             Reference::Run(reference) => {
-                self.run_clean(reference, self.poison)?;
+                self.run_clean(reference, Start::Usual)?;
                 self.outputs()
                     .try_for_each(|(slot, expected)| self.backend.copy(expected, slot.working.data()))?;
             }
@@ -40,22 +54,32 @@ impl<B: Backend> Bench<'_, B> {
             }
         }
 
+        let traced = match reference {
+            Reference::Run(reference) if self.slots.iter().any(is_traceable) => {
+                self.run_clean(reference, Start::Traced).map(|()| true)?
+            }
+            _ => false,
+        };
         // A float output that is finite throughout has no NaN poison left in it.
-        let mut may_hold_poison = self.poison != 0;
+        let (mut may_hold_poison, mut never_finite) = (self.poison != 0, None);
         for slot in &mut self.slots {
             let Some(expected) = &slot.expected else { continue };
-            let survey = match slot.buffer.written.zip(slot.initial.as_ref()) {
-                Some((region, initial)) => {
-                    written::confine(self.backend, region, slot.buffer.of, initial.all(), expected.all())?
-                }
-                None => self.backend.survey(expected.all(), slot.buffer.of)?,
-            };
+            let Census { survey, written } =
+                match written::confine(self.backend, slot, traced && is_traceable(slot))? {
+                    Some(census) => census,
+                    None => Census {
+                        survey: self.backend.survey(expected.all(), slot.buffer.of)?,
+                        written: slot.buffer.len as u64,
+                    },
+                };
             slot.allowance = Allowance { tolerance: slot.buffer.tolerance, typical: survey.typical() };
             may_hold_poison |= survey.non_finite() > 0 || !slot.buffer.of.is_float();
+            never_finite = never_finite
+                .or((written > 0 && survey.non_finite() == written).then(|| slot.buffer.name.clone()));
         }
         self.require_checkers_to_pass_the_reference()?;
         if let (Reference::Run(reference), true) = (reference, may_hold_poison) {
-            self.run_clean(reference, 1 - self.poison)?;
+            self.run_clean(reference, Start::OtherPoison)?;
             self.compare_outputs(false).map_err(|rejection| {
                 let advice =
                     "a `Write` buffer must be written in full and never read, or else have `written` or be `ReadWrite`; \
@@ -65,7 +89,12 @@ impl<B: Backend> Bench<'_, B> {
             })?;
         }
 
-        self.require_a_finite_output()?;
+        if let Some(name) = never_finite {
+            let detail = format!(
+                "all of `{name}` is NaN or infinite, which would let any candidate pass; give the inputs a `fill` that suits the op"
+            );
+            return Err(Rejection::new(Reason::WrongOutput, detail));
+        }
         self.seal = self.current_seal()?;
         Ok(())
     }
@@ -88,28 +117,12 @@ impl<B: Backend> Bench<'_, B> {
         Ok(())
     }
 
-    fn require_a_finite_output(&self) -> Result<(), Rejection> {
-        for (slot, expected) in
-            self.outputs().filter(|(slot, _)| slot.buffer.len > 0 && slot.allowance.typical == 0.0)
-        {
-            if self.backend.survey(expected, slot.buffer.of)?.non_finite() == slot.buffer.len as u64 {
-                let detail = format!(
-                    "all of `{}` is NaN or infinite, which would let any candidate pass; \
-                     give the inputs a `fill` that suits the op",
-                    slot.buffer.name
-                );
-                return Err(Rejection::new(Reason::WrongOutput, detail));
-            }
-        }
-        Ok(())
-    }
-
     /// Runs a contestant once and judges all that it did. Gives a checksum of its outputs.
     ///
     /// # Errors
     /// If it fails, writes where it should not, or gives a wrong output.
     pub fn check(&self, contestant: &Contestant<'_, B>) -> Result<u64, Rejection> {
-        self.run_clean(contestant, self.poison)?;
+        self.run_clean(contestant, Start::Usual)?;
         self.compare_outputs(true)?;
         let digest = self.digest(self.outputs().map(|(slot, _)| slot.working.data()))?;
         Ok(digest)
@@ -132,7 +145,11 @@ impl<B: Backend> Bench<'_, B> {
 
     fn current_seal(&self) -> Result<u64, DriverError> {
         self.digest(
-            self.slots.iter().flat_map(|slot| [&slot.initial, &slot.expected]).flatten().map(Allocation::all),
+            self.slots
+                .iter()
+                .flat_map(|slot| [&slot.initial, &slot.expected, &slot.kept])
+                .flatten()
+                .map(Allocation::all),
         )
     }
 
@@ -145,8 +162,8 @@ impl<B: Backend> Bench<'_, B> {
     }
 
     /// Runs a contestant on restored inputs and poisoned outputs, and looks for stray writes.
-    fn run_clean(&self, contestant: &Contestant<'_, B>, poison: usize) -> Result<(), Rejection> {
-        let backend = self.backend;
+    fn run_clean(&self, contestant: &Contestant<'_, B>, start: Start) -> Result<(), Rejection> {
+        let (backend, poison) = (self.backend, self.poison ^ usize::from(start == Start::OtherPoison));
         let pattern = |of: Type| if of.is_float() { [0xff, 0x7b][poison] } else { [0xa5, 0x5a][poison] };
         let buffers =
             self.slots.iter().map(|slot| (&slot.working, &slot.buffer.name, slot.buffer.of, &slot.initial));
@@ -159,6 +176,9 @@ impl<B: Backend> Bench<'_, B> {
                 Some(initial) => backend.copy(memory.data(), initial.all())?,
                 None => backend.set(memory.data(), pattern(of))?,
             }
+        }
+        for slot in self.slots.iter().filter(|slot| start == Start::Traced && is_traceable(slot)) {
+            backend.set(slot.working.data(), written::TRACER)?;
         }
         self.launch(contestant, &self.arguments(contestant, |place| self.slots[place].working.data()))?;
         guarded.iter().try_for_each(|&(memory, name, of, _)| memory.inspect(backend, name, of))?;
@@ -187,17 +207,21 @@ impl<B: Backend> Bench<'_, B> {
             if !is_candidate && written.is_some() {
                 continue;
             }
+            if let Some((initial, kept)) = slot.initial.as_ref().zip(slot.kept.as_ref())
+                && let Some(first) =
+                    self.backend.first_change([slot.working.data(), initial.all(), kept.all()], *of)?
+            {
+                return Err(Rejection::new(
+                    Reason::StrayWrite,
+                    format!("wrote `{name}[{first}]`, outside its `written` region"),
+                ));
+            }
             if let Some(verdict) = self.consult_checker(place) {
                 verdict?;
             } else if let Some(wrong) =
                 self.backend.compare(slot.working.data(), expected.all(), *of, slot.allowance)?
             {
-                return Err(if written.is_some_and(|region| !region.may_hold(wrong.first)) {
-                    let detail = format!("wrote `{name}[{}]`, outside its `written` region", wrong.first);
-                    Rejection::new(Reason::StrayWrite, detail)
-                } else {
-                    Rejection::new(Reason::WrongOutput, self.describe(slot, expected.all(), wrong)?)
-                });
+                return Err(Rejection::new(Reason::WrongOutput, self.describe(slot, expected.all(), wrong)?));
             }
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Outputs of which only a region is written.
 
 use super::backend::download;
+use super::bench::Slot;
 use super::host::bits;
 use super::{Backend, Region, Survey};
 use crate::signature::Written;
@@ -9,49 +10,72 @@ use crate::{DriverError, Type};
 /// How many bytes visit the host at a time.
 const CHUNK: usize = 16 << 20;
 
-/// Makes `expected` hold `initial` outside the region, and surveys what the reference wrote within.
-///
-/// What is only kept must stay out of the survey, or it would set the scale of the tolerance.
-pub fn confine<B: Backend>(
-    backend: &B,
-    region: Written,
-    of: Type,
-    initial: Region<'_, B>,
-    expected: Region<'_, B>,
-) -> Result<Survey, DriverError> {
-    let (mut survey, mut cursor) = (Survey::default(), Cursor::new(region));
-    for start in (0..expected.bytes()).step_by(CHUNK) {
-        let before = download(backend, initial.part(start, CHUNK))?;
-        let mut after = download(backend, expected.part(start, CHUNK))?;
-        if confine_chunk(&mut cursor, start / of.size(), of, &before, &mut after, &mut survey) {
-            backend.write(expected.part(start, CHUNK), &after)?;
-        }
-    }
-    Ok(survey)
+/// Fills an output for a second run of the reference, which then shows what that leaves alone.
+pub const TRACER: u8 = 0x6d;
+
+/// What the reference wrote of an output.
+pub struct Census {
+    /// What is only kept stays out of this, or it would set the scale of the tolerance.
+    pub survey: Survey,
+    pub written: u64,
 }
 
-/// The same for the elements from `first` on. Says whether it changed any.
-fn confine_chunk(
-    cursor: &mut Cursor,
-    first: usize,
-    of: Type,
-    before: &[u8],
-    after: &mut [u8],
-    survey: &mut Survey,
-) -> bool {
-    let mut restored = false;
-    let pairs = before.chunks_exact(of.size()).zip(after.chunks_exact_mut(of.size()));
-    for (index, (before, after)) in
-        (first..).zip(pairs).filter(|(_, (before, after))| bits(before) != bits(after))
-    {
-        if cursor.holds(index) {
-            survey.add(of.to_f64(bits(after)));
-        } else {
-            after.copy_from_slice(before);
-            restored = true;
-        }
+/// Marks the elements that must be kept, and makes the expected output keep them.
+///
+/// With `traced`, the working buffer holds a run of the reference that started from [`TRACER`].
+/// Without that or a box nothing is marked, since a written value may equal the old one by chance.
+pub fn confine<B: Backend>(backend: &B, slot: &Slot<B>, traced: bool) -> Result<Option<Census>, DriverError> {
+    let (Some(region), Some(initial), Some(expected), Some(kept)) =
+        (slot.buffer.written, &slot.initial, &slot.expected, &slot.kept)
+    else {
+        return Ok(None);
+    };
+    let (of, census) = (slot.buffer.of, Census { survey: Survey::default(), written: 0 });
+    let mut pass = Pass { cursor: Cursor::new(region), of, index: 0, census };
+    for start in (0..expected.all().bytes()).step_by(CHUNK) {
+        let chunk = |region: Region<'_, B>| download(backend, region.part(start, CHUNK));
+        let trace =
+            if traced && region == Written::AsReference { chunk(slot.working.data())? } else { Vec::new() };
+        let mut after = chunk(expected.all())?;
+        let marks = pass.over(&chunk(initial.all())?, &mut after, &trace);
+        backend.write(expected.all().part(start, CHUNK), &after)?;
+        backend.write(kept.all().part(start / of.size(), marks.len()), &marks)?;
     }
-    restored
+    Ok(Some(pass.census))
+}
+
+struct Pass {
+    cursor: Cursor,
+    of: Type,
+    index: usize,
+    census: Census,
+}
+
+impl Pass {
+    /// Takes the next elements, and gives a mark for each.
+    fn over(&mut self, before: &[u8], after: &mut [u8], trace: &[u8]) -> Vec<u8> {
+        let (size, mut trace) = (self.of.size(), trace.chunks_exact(self.of.size()));
+        let mark = |(before, after): (&[u8], &mut [u8])| {
+            let is_untouched = trace.next().is_some_and(|element| element.iter().all(|&byte| byte == TRACER));
+            let is_changed = bits(before) != bits(after);
+            let is_kept = !self.cursor.holds(self.index) || (is_untouched && !is_changed);
+            self.index += 1;
+            if is_changed && is_kept {
+                after.copy_from_slice(before);
+            } else if is_changed {
+                self.census.survey.add(self.of.to_f64(bits(after)));
+                self.census.written += 1;
+            }
+            u8::from(is_kept)
+        };
+        before.chunks_exact(size).zip(after.chunks_exact_mut(size)).map(mark).collect()
+    }
+}
+
+/// The first marked element whose bits differ.
+pub fn first_change(got: &[u8], initial: &[u8], marks: &[u8], of: Type) -> Option<usize> {
+    let pairs = got.chunks_exact(of.size()).zip(initial.chunks_exact(of.size()));
+    pairs.zip(marks).position(|((got, initial), &mark)| mark != 0 && bits(got) != bits(initial))
 }
 
 /// Answers [`Written::may_hold`] for rising indices, with its divisions done once a row.

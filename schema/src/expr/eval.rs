@@ -180,31 +180,50 @@ impl Node {
         }
     }
 
+    /// The same expression with each name that has a `meaning` replaced by that.
+    #[must_use]
+    pub fn replace(&self, meaning: &impl Fn(&str) -> Option<Self>) -> Self {
+        match self {
+            Self::Name(name) => meaning(name).unwrap_or_else(|| self.clone()),
+            _ => self.map(&|node| node.replace(meaning)),
+        }
+    }
+
+    /// The same node over other operands.
+    fn map(&self, change: &dyn Fn(&Self) -> Self) -> Self {
+        let one = |node: &Self| Box::new(change(node));
+        let many = |nodes: &[Self]| nodes.iter().map(change).collect();
+        match self {
+            Self::Value(_) | Self::Name(_) => self.clone(),
+            Self::Unary(operator, a) => Self::Unary(*operator, one(a)),
+            Self::Binary(operator, a, b) => Self::Binary(*operator, one(a), one(b)),
+            Self::Compare(first, links) => {
+                Self::Compare(one(first), links.iter().map(|(link, node)| (*link, change(node))).collect())
+            }
+            Self::In(needle, items) => Self::In(one(needle), many(items)),
+            Self::And(a, b) => Self::And(one(a), one(b)),
+            Self::Or(a, b) => Self::Or(one(a), one(b)),
+            Self::If { condition, then, otherwise } => {
+                Self::If { condition: one(condition), then: one(then), otherwise: one(otherwise) }
+            }
+            Self::Call(function, args) => Self::Call(*function, many(args)),
+        }
+    }
+
     /// The same expression with these names filled in, and all that then follows worked out.
     #[must_use]
     pub fn specialise(&self, names: &impl Bindings) -> Self {
         if let Ok(value) = self.eval(names) {
             return Self::Value(value);
         }
-        let one = |node: &Self| Box::new(node.specialise(names));
-        let many = |nodes: &[Self]| nodes.iter().map(|node| node.specialise(names)).collect();
         match self {
-            Self::Value(_) | Self::Name(_) => self.clone(),
-            Self::Unary(operator, a) => Self::Unary(*operator, one(a)),
-            Self::Binary(operator, a, b) => Self::Binary(*operator, one(a), one(b)),
-            Self::Compare(first, links) => {
-                Self::Compare(one(first), links.iter().map(|(link, node)| (*link, *one(node))).collect())
-            }
-            Self::In(needle, items) => Self::In(one(needle), many(items)),
             // Had a known left side decided these, the evaluation above would have succeeded.
-            Self::And(a, b) | Self::Or(a, b) if a.eval(names).is_ok() => *one(b),
-            Self::And(a, b) => Self::And(one(a), one(b)),
-            Self::Or(a, b) => Self::Or(one(a), one(b)),
-            Self::If { condition, then, otherwise } => match condition.eval(names) {
-                Ok(known) => *one(if known.is_true() { then } else { otherwise }),
-                Err(_) => Self::If { condition: one(condition), then: one(then), otherwise: one(otherwise) },
-            },
-            Self::Call(function, args) => Self::Call(*function, many(args)),
+            Self::And(a, b) | Self::Or(a, b) if a.eval(names).is_ok() => b.specialise(names),
+            Self::If { condition, then, otherwise } if condition.eval(names).is_ok() => {
+                if condition.eval(names).is_ok_and(|known| known.is_true()) { then } else { otherwise }
+                    .specialise(names)
+            }
+            _ => self.map(&|node| node.specialise(names)),
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod eval;
 mod lex;
+mod list;
 mod parse;
 mod print;
 mod tree;
@@ -16,6 +17,7 @@ use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use eval::{Bindings, EvalError};
+pub use list::{MAX_VALUES, values};
 pub use parse::{MAX_DEPTH, MAX_LENGTH, ParseError};
 pub use tree::{Binary, Comparison, Function, Node, Unary};
 

@@ -37,40 +37,51 @@ impl fmt::Display for ParseError {
 
 impl std::error::Error for ParseError {}
 
-type Parsed<T = Node> = Result<T, ParseError>;
+pub(super) type Parsed<T = Node> = Result<T, ParseError>;
 
 pub(super) fn parse(text: &str) -> Parsed {
-    if text.len() > MAX_LENGTH {
-        return Err(ParseError::new(format!("the expression is over {MAX_LENGTH} bytes long"), "split it"));
+    let tokens = lex(text)?;
+    let mut parser = Parser::new(text, &tokens)?;
+    parser.expression(level::IF).and_then(|root| parser.end().map(|()| root))
+}
+
+pub(super) struct Parser<'a> {
+    pub tokens: &'a [(Token<'a>, &'a str)],
+    pub depth: usize,
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(text: &str, tokens: &'a [(Token<'a>, &'a str)]) -> Parsed<Self> {
+        if text.len() > MAX_LENGTH {
+            return Err(ParseError::new(
+                format!("the expression is over {MAX_LENGTH} bytes long"),
+                "split it",
+            ));
+        }
+        Ok(Self { tokens, depth: 0 })
     }
-    let mut parser = Parser { tokens: &lex(text)?, depth: 0 };
-    let root = parser.expression(level::IF)?;
-    if parser.tokens.is_empty() { Ok(root) } else { Err(parser.expected("an operator")) }
-}
 
-struct Parser<'a> {
-    tokens: &'a [(Token<'a>, &'a str)],
-    depth: usize,
-}
+    pub fn end(&self) -> Parsed<()> {
+        if self.tokens.is_empty() { Ok(()) } else { Err(self.expected("an operator")) }
+    }
 
-impl Parser<'_> {
     /// Takes the next token if it is this keyword or symbol.
-    fn eat(&mut self, wanted: &str) -> bool {
+    pub fn eat(&mut self, wanted: &str) -> bool {
         let found = self.tokens.first().is_some_and(|(_, text)| *text == wanted);
         self.tokens = &self.tokens[usize::from(found)..];
         found
     }
 
-    fn require(&mut self, wanted: &str) -> Parsed<()> {
+    pub fn require(&mut self, wanted: &str) -> Parsed<()> {
         if self.eat(wanted) { Ok(()) } else { Err(self.expected(&format!("`{wanted}`"))) }
     }
 
-    fn expected(&self, what: &str) -> ParseError {
+    pub fn expected(&self, what: &str) -> ParseError {
         let place = self.tokens.first().map_or("at its end".into(), |(_, text)| format!("before `{text}`"));
         ParseError::new(format!("the expression lacks {what} {place}"), "write it as in Python")
     }
 
-    fn descend(&mut self) -> Parsed<()> {
+    pub fn descend(&mut self) -> Parsed<()> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
             return Err(ParseError::new(format!("the expression nests over {MAX_DEPTH} deep"), "split it"));
@@ -79,7 +90,7 @@ impl Parser<'_> {
     }
 
     /// An expression whose operators all bind at least as tightly as `floor`.
-    fn expression(&mut self, floor: u8) -> Parsed {
+    pub fn expression(&mut self, floor: u8) -> Parsed {
         let outer = self.depth;
         self.descend()?;
         let mut node = self.prefixed(floor)?;
@@ -180,7 +191,7 @@ impl Parser<'_> {
         }
     }
 
-    fn list(&mut self, close: &str) -> Parsed<Vec<Node>> {
+    pub fn list(&mut self, close: &str) -> Parsed<Vec<Node>> {
         let mut items = Vec::new();
         while !self.eat(close) {
             items.push(self.expression(level::IF)?);

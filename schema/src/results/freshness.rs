@@ -29,12 +29,16 @@ impl Results {
             let files = files.chain([section.spec.as_str()]).map(|file| beside(path, file));
             files.chain(section.data_files(path).into_iter().map(|(file, _)| file)).collect::<Vec<_>>()
         };
-        self.devices.iter().flat_map(of_device).collect()
+        self.devices.iter().filter(|section| !section.is_imported()).flat_map(of_device).collect()
     }
 
     /// What changed since tuning, each with the command that mends it. `path` is this file's own.
     pub fn staleness(&self, path: &Path) -> Vec<Diagnostic> {
-        self.devices.iter().flat_map(|section| section.staleness(path)).collect()
+        self.devices
+            .iter()
+            .filter(|section| !section.is_imported())
+            .flat_map(|section| section.staleness(path))
+            .collect()
     }
 }
 
@@ -98,7 +102,14 @@ impl DeviceResults {
         let mut causes = Vec::new();
         // Data can be large, and a checkout may do without it.
         for (file, hash) in self.data_files(path) {
-            if digest_file(&file).is_ok_and(|now| now != **hash) {
+            let is_shadowed =
+                file.extension().is_some_and(|it| it == "bin") && file.with_extension("npy").exists();
+            if is_shadowed && matches!(self.data, Some(crate::Data::Folder(_))) {
+                causes.push(format!(
+                    "{} now comes before the file that was tuned on",
+                    file.with_extension("npy").display()
+                ));
+            } else if digest_file(&file).is_ok_and(|now| now != **hash) {
                 causes.push(format!("{} changed since tuning", file.display()));
             }
         }

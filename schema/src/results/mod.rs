@@ -57,7 +57,7 @@ pub struct DeviceResults {
     /// The driver's version.
     #[serde(default, skip_serializing_if = "is_default")]
     pub driver: Option<String>,
-    /// The spec that was tuned.
+    /// The spec that was tuned, or the name of the file that was imported.
     pub spec: Text,
     /// The fields of the op's key.
     #[serde(serialize_with = "layout::line")]
@@ -150,6 +150,9 @@ pub struct Provenance {
     /// The compiler's options.
     #[serde(default, skip_serializing_if = "is_default")]
     pub options: Vec<Text>,
+    /// The parameters that only the entry's template arguments carry, since a macro would wreck the template.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub not_macros: Vec<String>,
     /// The kernel's file and then its includes, each with the digest of its text.
     pub files: Map<Text>,
 }
@@ -164,6 +167,8 @@ pub enum Reference {
     Npy(Map<Text>),
     /// The keys' data sets.
     Data,
+    /// Nothing that is known: the timings were imported, and the plans have no kernels.
+    Imported,
 }
 
 /// A compiled kernel.
@@ -221,15 +226,22 @@ pub struct Entry {
     /// The limit on candidates, if there was one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub budget: Option<usize>,
+    /// The time that the search had, if that is what ended it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub seconds: Option<f64>,
     /// How many candidates were tried, the rejected ones included.
     pub tried: usize,
+    /// Whether that is all of them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exhausted: bool,
     /// How many were rejected, by reason.
     #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::line")]
     pub rejected: BTreeMap<String, usize>,
     /// How the times were taken.
-    #[serde(serialize_with = "layout::line")]
+    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::line")]
     pub measured: Measured,
-    /// A digest of the problem and of the candidates tried. While it holds, nothing is left to do.
+    /// A digest of the problem, the sources and their values. Under another, the search may have more to do.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub covers: String,
 }
 
@@ -257,8 +269,9 @@ pub struct Plan {
     pub interval_us: (f64, f64),
     /// Whether it gave the same bits on every check of the same inputs.
     pub repeatable: bool,
-    /// Its name among the device's kernels.
-    pub kernel: Text,
+    /// Its name among the device's kernels. An imported plan has none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kernel: Option<Text>,
 }
 
 /// How an entry's times were taken. Times under another method or other cold buffers differ in kind.
@@ -315,6 +328,18 @@ impl Results {
     /// The first mistake.
     pub fn load(path: &Path) -> Result<Self, Diagnostic> {
         let document = Document::read(path, MAX_MIB)?;
+        Self::within(&document)
+    }
+
+    /// The same for a text that is about to become the file at `path`.
+    ///
+    /// # Errors
+    /// The first mistake.
+    pub fn parse(path: &Path, text: String) -> Result<Self, Diagnostic> {
+        Self::within(&Document { path: path.into(), text })
+    }
+
+    fn within(document: &Document) -> Result<Self, Diagnostic> {
         let results: Self = document.parse()?;
         results.validate().map_err(|mistake| document.locate(mistake))?;
         Ok(results)
@@ -334,6 +359,11 @@ impl DeviceResults {
         Signature { key: self.key.clone(), kinds: self.kinds.clone(), layout, args: self.args.clone() }
     }
 
+    /// Whether its timings were taken elsewhere.
+    pub fn is_imported(&self) -> bool {
+        self.reference == Reference::Imported
+    }
+
     /// The value of each layout parameter.
     pub fn chosen_layout(&self) -> Params {
         self.layout.as_ref().map(|layout| layout.chosen.clone()).unwrap_or_default()
@@ -347,19 +377,38 @@ impl DeviceResults {
         signature.scope(key, lens.unwrap_or(&Map::default()), &self.device)
     }
 
-    /// The most workspace that any kept plan needs for its key.
+    /// The most workspace that any kept plan needs for its key, whichever optional buffers are passed.
     pub fn largest_workspace(&self) -> usize {
-        let signature = &self.signature();
-        let of_entry = |entry: &'_ Entry| {
-            let call = self.scope(signature, &entry.key);
-            let bytes = |plan: &Plan| {
-                let supplied =
-                    self.source(&plan.source)?.recipe.invocation.supplied(signature, &(&plan.params, &call));
-                pretune::workspace_bytes(supplied.ok()?.into_iter().map(|(_, supplied)| Some(supplied)))
-            };
-            entry.plans.iter().filter_map(bytes).max()
-        };
-        self.entries.iter().filter_map(of_entry).max().unwrap_or(0)
+        let (signature, mut most) = (&self.signature(), 0);
+        let optional = signature.buffers().filter(|buffer| buffer.optional).take(Signature::MAX_FLIPPED);
+        let presences =
+            Map::from_iter(optional.map(|it| (it.presence(), vec![Value::Bool(true), Value::Bool(false)])))
+                .combinations();
+        for entry in
+            self.entries.iter().filter(|_| signature.args.iter().any(|arg| matches!(arg, Arg::Scratch(_))))
+        {
+            for call in presences
+                .iter()
+                .map(|presence| signature.scope(&entry.key, &entry.lens.with(presence), &self.device))
+            {
+                let kept = entry
+                    .plans
+                    .iter()
+                    .filter_map(|plan| Some((self.source(&plan.source)?, plan.params.clone())));
+                let defaults = self
+                    .sources
+                    .iter()
+                    .filter_map(|source| Some((source, source.recipe.default_for(&call)?)));
+                for (source, params) in kept.chain(defaults) {
+                    let supplied =
+                        source.recipe.invocation.supplied(signature, &(&params, &call)).unwrap_or_default();
+                    most = most.max(
+                        pretune::workspace_bytes(supplied.into_iter().map(|(_, it)| Some(it))).unwrap_or(0),
+                    );
+                }
+            }
+        }
+        most
     }
 
     /// The source of this name.
@@ -404,7 +453,13 @@ impl Provenance {
         let files: Map<Text> =
             files.into_iter().map(|(path, text)| (path, crate::digest([text.as_ref()]).into())).collect();
         let parts = [&entry].into_iter().chain(&options).chain(files.values());
-        Self { hash: crate::digest(parts.map(Text::as_str)).into(), entry, options, files }
+        Self {
+            hash: crate::digest(parts.map(Text::as_str)).into(),
+            entry,
+            options,
+            not_macros: Vec::new(),
+            files,
+        }
     }
 }
 

@@ -16,7 +16,8 @@ pub struct Choice<'a> {
     pub section: &'a DeviceResults,
     pub source: &'a Source,
     pub params: &'a Params,
-    pub kernel: &'a Kernel,
+    /// An imported plan has none.
+    pub kernel: Option<&'a Kernel>,
     /// The condition of a default that has one.
     pub when: Option<&'a Expr>,
 }
@@ -28,6 +29,11 @@ impl Choice<'_> {
         when.into_iter().chain(self.source.recipe.guards(self.params))
     }
 
+    /// Whether a device can run it.
+    pub fn runs_on(&self, device: &pretune::Device) -> bool {
+        self.kernel.is_none_or(|kernel| kernel.format.runs_on(device))
+    }
+
     /// Whether it may serve a call.
     pub fn admits(&self, signature: &Signature, call: &Scope) -> bool {
         self.when.is_none_or(|when| when.holds(call))
@@ -37,8 +43,10 @@ impl Choice<'_> {
     /// Sorts a source's defaults: by their conditions, machine code before PTX, newer before older.
     fn precedence(&self) -> impl Ord + use<> {
         let condition = self.source.recipe.defaults().position(|(when, _)| when == self.when);
-        match self.kernel.format {
-            Format::Cuda(target) => (condition, matches!(target, Target::Ptx(_)), Reverse(target.arch())),
+        match self.kernel.map(|kernel| kernel.format) {
+            Some(Format::Cuda(target)) => {
+                (condition, matches!(target, Target::Ptx(_)), Reverse(target.arch()))
+            }
             _ => (condition, false, Reverse(0)),
         }
     }
@@ -47,7 +55,8 @@ impl Choice<'_> {
 impl DeviceResults {
     /// Resolves a plan of one of this device's entries.
     pub fn choice<'a>(&'a self, plan: &'a Plan) -> Option<Choice<'a>> {
-        let (source, kernel) = (self.source(&plan.source)?, self.kernels.get(&plan.kernel)?);
+        let (source, kernel) =
+            (self.source(&plan.source)?, plan.kernel.as_ref().and_then(|id| self.kernels.get(id)));
         Some(Choice { section: self, source, params: &plan.params, kernel, when: None })
     }
 
@@ -55,8 +64,14 @@ impl DeviceResults {
     pub fn default_choices<'a>(&'a self, source: &'a Source) -> impl Iterator<Item = Choice<'a>> {
         source.defaults.iter().flat_map(move |default| {
             let (params, when) = (&default.params, default.when.as_ref());
-            let kernels = default.kernels.iter().filter_map(|id| self.kernels.get(id));
-            kernels.map(move |kernel| Choice { section: self, source, params, kernel, when })
+            let kernels = default.kernels.iter().map(|id| self.kernels.get(id));
+            kernels.chain(self.is_imported().then_some(None)).map(move |kernel| Choice {
+                section: self,
+                source,
+                params,
+                kernel,
+                when,
+            })
         })
     }
 }
@@ -91,8 +106,9 @@ pub fn choose<'a>(
 ) -> Option<(Choice<'a>, Origin)> {
     let signature = section.signature();
     let call = section.scope(&signature, key);
+    signature.is_in_range(&call).then_some(())?;
     let exact =
         section.entry(key).into_iter().flat_map(|entry| &entry.plans).filter_map(|plan| section.choice(plan));
-    let defaults = defaults.iter().copied().filter(|choice| choice.kernel.format.runs_on(&section.device));
+    let defaults = defaults.iter().copied().filter(|choice| choice.runs_on(&section.device));
     pretune::ladder(exact, [], defaults).find(|(choice, _)| choice.admits(&signature, &call))
 }

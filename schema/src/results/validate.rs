@@ -34,6 +34,11 @@ impl DeviceResults {
     fn validate(&self) -> Checked {
         let signature = self.signature();
         signature.validate(&self.name)?;
+        let is_bare =
+            self.args.is_empty() && self.kernels.is_empty() && matches!(self.device, Device::Named(_));
+        require(is_bare == self.is_imported(), &self.name, || {
+            "these are neither tuned nor imported results".into()
+        })?;
         require_distinct("source", self.sources.iter().map(|source| &source.recipe.name))?;
         for (id, kernel) in self.kernels.iter() {
             let is_plain = kernel.file.chars().all(|c| c.is_ascii_alphanumeric() || c == '.')
@@ -75,6 +80,9 @@ impl DeviceResults {
 
     fn validate_params(&self, source: &Source, params: &Params, at: &Text) -> Checked {
         require(source.recipe.takes(params), at, || format!("these are not the parameters of `{at}`"))?;
+        if self.is_imported() {
+            return Ok(());
+        }
         let language = if matches!(self.device, Device::Cpu(_)) { Language::Rust } else { Language::Cuda };
         params.iter().try_for_each(|(name, value)| parameter(language, name, std::slice::from_ref(value)))
     }
@@ -87,9 +95,11 @@ impl DeviceResults {
         self.validate_params(source, &plan.params, at)?;
         let times = [plan.time_us, plan.interval_us.0, plan.interval_us.1];
         require(times.into_iter().all(is_time), at, || "a time is not a positive number".into())?;
-        let runs_here =
-            self.kernels.get(&plan.kernel).is_some_and(|kernel| kernel.format.runs_on(&self.device));
-        require(runs_here, &plan.kernel, || format!("there is no kernel `{}` for this device", plan.kernel))?;
+        let kernel = plan.kernel.as_ref().and_then(|id| self.kernels.get(id));
+        let runs_here = kernel.map_or(self.is_imported(), |kernel| kernel.format.runs_on(&self.device));
+        require(runs_here, plan.kernel.as_ref().unwrap_or(at), || {
+            format!("there is no kernel `{}` for this device", plan.kernel.clone().unwrap_or_default())
+        })?;
         let legal = source.recipe.admits(signature, &plan.params, &self.scope(signature, &entry.key));
         require(legal, at, || format!("the plan {} is not legal for its key, {}", plan.params, entry.key))
     }

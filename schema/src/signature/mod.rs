@@ -43,6 +43,9 @@ impl Signature {
     /// What a checker takes after the op's own arguments.
     pub const CHECKER_ARGS: [&str; 2] = ["expected", "wrong"];
 
+    /// How many optional buffers are tried both ways when the most workspace is worked out.
+    pub const MAX_FLIPPED: usize = 8;
+
     /// The buffers that the caller passes.
     pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
         self.args.iter().filter_map(|arg| if let Arg::Buffer(buffer) = arg { Some(buffer) } else { None })
@@ -88,6 +91,18 @@ impl Signature {
                 .collect(),
             _ => vec![place],
         }
+    }
+
+    /// Whether all lengths and derived scalars of a call fit their types.
+    pub fn is_in_range(&self, call: &Scope) -> bool {
+        self.args.iter().all(|arg| match arg {
+            Arg::Buffer(buffer) => buffer.optional || buffer.len.size(call).is_ok(),
+            Arg::Scalar(Scalar { of, value: Some(value), .. }) if !self.is_supplied(arg) => {
+                let number = value.eval(call).ok().and_then(|value| value.number());
+                of.resolve(call).ok().zip(number).is_some_and(|(of, number)| of.encode(number).is_some())
+            }
+            _ => true,
+        })
     }
 
     /// The kinds and layout parameters among some names, each with all its values.

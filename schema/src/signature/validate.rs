@@ -34,13 +34,6 @@ impl Signature {
         }
         require_distinct("key field", &self.key)?;
         require_distinct("argument", arg_names)?;
-        if self.outputs().next().is_none() {
-            return mistake(
-                op,
-                "the op writes no buffer, so nothing can be verified",
-                "give its output `access: Write`",
-            );
-        }
         self.kinds.iter().try_for_each(|(name, words)| self.validate_kind(name, words))?;
         self.validate_layout()?;
         for arg in &self.args {
@@ -239,8 +232,34 @@ impl Signature {
         }
     }
 
+    /// Refuses a comparison of a kind with a word that it does not have, which could never hold.
+    pub(crate) fn require_known_words(&self, expr: &Expr) -> Checked {
+        let mut pairs = Vec::new();
+        expr.root().walk(&mut |node| match node {
+            Node::Compare(first, links) => pairs.extend(
+                links.first().into_iter().flat_map(|(_, other)| [(&**first, other), (other, &**first)]),
+            ),
+            Node::In(needle, items) => pairs.extend(items.iter().map(|item| (&**needle, item))),
+            _ => {}
+        });
+        for pair in pairs {
+            if let (Node::Name(kind), Node::Value(word)) = pair
+                && let Some(words) = self.kinds.get(kind).filter(|words| !words.contains(word))
+            {
+                let known = Vec::from_iter(words.iter().map(Value::to_string));
+                return mistake(
+                    expr.text(),
+                    format!("`{word}` is not a word of `{kind}`"),
+                    suggest(&word.to_string(), known.iter().map(String::as_str)),
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// A table computes with numbers only, so words must be gone once parameters and kinds are known.
     pub(crate) fn require_numbers(&self, at: &Expr, node: &Node, params: &impl Bindings) -> Checked {
+        self.require_known_words(at)?;
         let mut word_is_left = false;
         for case in self.cases(at, node)? {
             node.specialise(&(&case, params))

@@ -60,6 +60,14 @@ pub fn source(language: Language, syntax: syntax::Kernel, signature: &Signature)
     specialise_implicitly(&mut recipe, entry, signature)?;
     recipe.validate(signature)?;
     require_legal_defaults(&recipe)?;
+    for of in recipe.invocation.supplies(signature).filter_map(|(_, arg)| arg.of()) {
+        let names = of.expr().map(|expr| expr.root().names()).unwrap_or_default();
+        let (named, known) =
+            (params.only(|name| names.contains(&name)), Vec::from_iter(params.names().map(String::from)));
+        if named.count_combinations() <= 1024 && names.iter().all(|name| params.get(name).is_some()) {
+            named.combinations().iter().try_for_each(|case| signature.validate_type(of, &known, case))?;
+        }
+    }
     let (file, entry, params) = (file.clone(), entry.clone(), params.clone());
     let compiler = syntax.compiler.unwrap_or_default();
     Ok(KernelSpec {
@@ -219,9 +227,17 @@ fn require_legal_defaults(recipe: &Recipe) -> Checked {
     Ok(())
 }
 
-fn is_identifier(name: &str) -> bool {
+/// Whether C and Rust both take this as a name, keywords apart.
+pub fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// Whether a `#define` of this text ends with its line.
+pub fn is_one_macro(word: &str) -> bool {
+    !word.contains(|c: char| c.is_control() || c == '\\')
+        && !["/*", "//", "??"].iter().any(|sign| word.contains(sign))
+        && ['"', '\''].iter().all(|&quote| word.matches(quote).count().is_multiple_of(2))
 }
 
 pub fn parameter(language: Language, name: &Text, values: &[Value]) -> Checked {
@@ -241,10 +257,8 @@ pub fn parameter(language: Language, name: &Text, values: &[Value]) -> Checked {
     for value in values {
         let help = match (language, value) {
             _ if !seen.insert(value) => "list each value once",
-            (_, Value::Word(word))
-                if word.contains(|c: char| c.is_control() || c == '\\') || word.contains("/*") =>
-            {
-                "keep a word on one line, with no backslash or comment"
+            (_, Value::Word(word)) if !is_one_macro(word) => {
+                "keep a word on one line, with no backslash, comment or open quote"
             }
             (Language::Rust, Value::Int(..0)) => {
                 "a Rust source's whole numbers are `usize`; use ones from 0 up"

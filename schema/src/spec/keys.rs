@@ -56,7 +56,8 @@ pub fn expand(
 /// Multiplies each key's occurrences by the spec's `frequency`.
 pub fn weigh(keys: &mut [(Key, f64)], frequency: &Expr, signature: &Signature) -> Checked {
     check_names(frequency, &Vec::from_iter(signature.key.iter().map(Text::to_string)))?;
-    for (key, weight) in keys {
+    signature.require_known_words(frequency)?;
+    for (key, weight) in &mut *keys {
         match frequency.eval(key).ok().and_then(|value| value.number()).map(|number| number.to_f64()) {
             Some(factor @ 0.0..) => *weight *= factor,
             _ => {
@@ -67,6 +68,9 @@ pub fn weigh(keys: &mut [(Key, f64)], frequency: &Expr, signature: &Signature) -
                 );
             }
         }
+    }
+    if !keys.is_empty() && keys.iter().all(|(_, weight)| *weight == 0.0) {
+        return mistake(frequency.text(), "no key ever occurs", "make it above 0 for some");
     }
     Ok(())
 }

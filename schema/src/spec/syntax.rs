@@ -1,7 +1,7 @@
 //! A spec as it is written, before its parts are checked against each other.
 
 use ron::value::RawValue;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
 use super::{Cold, Compiler, Language};
 use crate::{Arg, Data, Expr, Map, Text, Value};
@@ -20,7 +20,7 @@ pub struct Op<'a> {
     pub cold: Cold,
     #[serde(default)]
     pub kinds: Map<Vec<Value>>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "lists")]
     pub layout: Map<Vec<Value>>,
     pub frequency: Option<Expr>,
     pub data: Option<Data>,
@@ -35,7 +35,7 @@ pub enum Shapes<'a> {
     /// Rows stay raw, since only that tells where each stands.
     #[serde(borrow)]
     List(Vec<&'a RawValue>),
-    Grid(Map<Vec<Value>>),
+    Grid(#[serde(deserialize_with = "lists")] Map<Vec<Value>>),
     File(Text),
 }
 
@@ -68,7 +68,7 @@ pub struct Kernel {
     pub file: Text,
     pub entry: Text,
     pub name: Option<Text>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "lists")]
     pub params: Map<Vec<Value>>,
     #[serde(default)]
     pub require: Vec<Expr>,
@@ -97,4 +97,39 @@ pub struct Kernel {
     pub compiler: Option<Compiler>,
     #[serde(default)]
     pub archs: Vec<Text>,
+}
+
+/// Values in square brackets, or a string that gives them as Python would.
+struct Values(Vec<Value>);
+
+impl<'de> Deserialize<'de> for Values {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = Vec<Value>;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("a list in square brackets, or a string such as \"range(1, 9)\"")
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, items: A) -> Result<Vec<Value>, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(items))
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<Value>, E> {
+                crate::expr::values(text)
+                    .map_err(|error| E::custom(format!("{}\n{}", error.message, error.help)))
+            }
+        }
+
+        deserializer.deserialize_any(Visitor).map(Self)
+    }
+}
+
+fn lists<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Map<Vec<Value>>, D::Error> {
+    Ok(Map::<Values>::deserialize(deserializer)?
+        .iter()
+        .map(|(name, values)| (name.clone(), values.0.clone()))
+        .collect())
 }

@@ -37,6 +37,13 @@ pub fn kernels(
     reference: syntax::Reference,
     checkers: &Map<syntax::Source>,
 ) -> Checked<Kernels> {
+    if signature.outputs().next().is_none() {
+        return mistake(
+            op,
+            "the op writes no buffer, so nothing can be verified",
+            "give its output `access: Write`",
+        );
+    }
     let source = |source: syntax::Source| {
         let (language, syntax) = source.into_parts();
         kernel::source(language, syntax, signature)

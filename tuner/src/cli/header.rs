@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use pretune::Supplied;
 use pretune_schema::results::{self, Choice};
-use pretune_schema::{Key, Results, Signature, Value, plan_id};
+use pretune_schema::{Key, Results, Scope, Signature, Value, in_cpp, is_identifier, is_one_macro, plan_id};
+use pretune_tuner::source::instantiate;
 
 use crate::explain::Which;
 use crate::{Outcome, output};
@@ -38,15 +40,25 @@ fn key<'a>(
     signature: &Signature,
     tuned: impl Iterator<Item = &'a Key> + Clone,
 ) -> Result<Key, String> {
-    let fields = || Vec::from_iter(signature.key.iter().map(|field| format!("{field}=…"))).join(",");
+    let words = |field| {
+        signature
+            .kinds
+            .get(field)
+            .map_or("N".into(), |words| Vec::from_iter(words.iter().map(Value::to_string)).join("|"))
+    };
+    let fields =
+        || Vec::from_iter(signature.key.iter().map(|field| format!("{field}={}", words(field)))).join(",");
     let mut named = Key::default();
     for pair in given {
         let (field, text) =
             pair.split_once('=').map_or(("", ""), |(field, text)| (field.trim(), text.trim()));
-        let value = if signature.kinds.get(field).is_some() {
-            Some(Value::Word(text.into()))
-        } else {
-            text.parse().ok().map(Value::Int)
+        let value = match signature.kinds.get(field) {
+            Some(words) => words
+                .iter()
+                .filter(|word| word.to_string().eq_ignore_ascii_case(text))
+                .min_by_key(|word| word.to_string() != text)
+                .cloned(),
+            None => text.parse().ok().map(Value::Int),
         };
         match value.filter(|value| {
             signature.key.iter().any(|known| known.as_str() == field) && signature.may_hold(field, value)
@@ -85,6 +97,65 @@ fn spelled(value: &Value) -> String {
     if let Value::Bool(flag) = value { u8::from(*flag).to_string() } else { value.to_string() }
 }
 
+/// The plan's parameters, and then all that its launch takes.
+fn macros(
+    Choice { source, params, .. }: Choice<'_>,
+    signature: &Signature,
+    call: &Scope,
+) -> Result<Vec<(String, String)>, String> {
+    let (invocation, built_from) = (&source.recipe.invocation, &source.built_from);
+    let named = |name: &str| {
+        if built_from.not_macros.iter().any(|it| it == name) {
+            format!("TEMPLATE_{name}")
+        } else {
+            name.into()
+        }
+    };
+    let mut macros =
+        Vec::from_iter(signature.defined(params).iter().map(|(name, value)| (named(name), spelled(value))));
+    // Imported timings may hold any text.
+    if let Some((name, value)) =
+        macros.iter().find(|(name, value)| !is_identifier(name) || !is_one_macro(value))
+    {
+        return Err(format!(
+            "{name:?} with the value {value:?} cannot be a macro\n  help: rename it in the imported file"
+        ));
+    }
+    let mut launch = |name: &str, value: String| {
+        macros.push((
+            format!("LAUNCH_{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_uppercase()),
+            value,
+        ));
+    };
+    launch(&format!("source_{}", source.recipe.name), "1".into());
+    if !invocation.block.is_empty() {
+        let entry = instantiate(&built_from.entry, params, in_cpp);
+        launch("entry", entry.replace(|c: char| c.is_control() || "\\/?".contains(c), " "));
+        let geometry = invocation.geometry(&(params, call))?;
+        let shapes = [("grid", geometry.grid), ("block", geometry.block), ("cluster", geometry.cluster)];
+        for (shape, sizes) in &shapes[..if invocation.cluster.is_empty() { 2 } else { 3 }] {
+            ["x", "y", "z"]
+                .iter()
+                .zip(sizes)
+                .for_each(|(axis, size)| launch(&format!("{shape}_{axis}"), size.to_string()));
+        }
+        launch("shared_bytes", geometry.shared_bytes.to_string());
+    }
+    for (place, supplied) in invocation.supplied(signature, &(params, call))? {
+        let name = signature.args[place].name();
+        match supplied {
+            Supplied::Scalar { of, bits } => {
+                launch(&format!("arg_{name}"), of.decode(bits).map_or(bits.to_string(), |it| it.to_string()))
+            }
+            Supplied::Scratch { of, len, zeroed } => {
+                launch(&format!("{name}_bytes"), (len * of.size()).to_string());
+                launch(&format!("{name}_zeroed"), u8::from(zeroed).to_string());
+            }
+        }
+    }
+    Ok(macros)
+}
+
 pub fn run(args: &Args) -> Outcome {
     let results = Results::load(&args.results)?;
     let section = args.device.among(&results, &args.results)?;
@@ -106,22 +177,8 @@ pub fn run(args: &Args) -> Outcome {
         comment(&format!("The plan is {} ({}).", plan_id(&source.recipe.name, params), origin.name())),
     ];
     lines.extend(choice.guards().map(|guard| comment(&format!("It requires that {}.", guard.node))));
-    let define = |name: &str, value: String| format!("#define {}{name} {value}", args.prefix);
-    lines.extend(signature.defined(params).iter().map(|(name, value)| define(name, spelled(value))));
-    let invocation = &source.recipe.invocation;
-    if !invocation.block.is_empty() {
-        let geometry = invocation.geometry(&(params, &section.scope(&signature, &key)))?;
-        let shapes = [("GRID", geometry.grid), ("BLOCK", geometry.block), ("CLUSTER", geometry.cluster)];
-        for (shape, sizes) in &shapes[..if invocation.cluster.is_empty() { 2 } else { 3 }] {
-            lines.extend(
-                ["X", "Y", "Z"]
-                    .iter()
-                    .zip(sizes)
-                    .map(|(axis, size)| define(&format!("LAUNCH_{shape}_{axis}"), size.to_string())),
-            );
-        }
-        lines.push(define("LAUNCH_SHARED_BYTES", geometry.shared_bytes.to_string()));
-    }
+    let macros = macros(choice, &signature, &section.scope(&signature, &key))?;
+    lines.extend(macros.iter().map(|(name, value)| format!("#define {}{name} {value}", args.prefix)));
     output::deliver(args.output.as_deref(), (lines.join("\n") + "\n").as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }

@@ -3,10 +3,13 @@
 mod check;
 mod device;
 mod explain;
+mod export;
 mod generate;
 mod header;
+mod import;
 mod output;
 mod progress;
+mod replay;
 mod show;
 mod signals;
 mod tune;
@@ -40,6 +43,12 @@ enum Command {
     Explain(explain::Args),
     /// Checks and times saved plans again on this machine
     Verify(verify::Args),
+    /// Makes results from timings taken elsewhere, or a spec from a T1 problem
+    Import(import::Args),
+    /// Writes the kept plans as CSV or T4
+    Export(export::Args),
+    /// Runs the search on a recorded space
+    Replay(replay::Args),
     /// Prints the identity of a GPU, and fails if there is none
     Device(device::Args),
 }
@@ -54,6 +63,9 @@ fn main() -> ExitCode {
         Command::Check(args) => check::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Verify(args) => verify::run(&args),
+        Command::Import(args) => import::run(&args),
+        Command::Export(args) => export::run(&args),
+        Command::Replay(args) => replay::run(&args),
         Command::Device(args) => device::run(&args),
     };
     outcome.unwrap_or_else(|error| {

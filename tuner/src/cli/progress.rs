@@ -1,94 +1,110 @@
 //! Shows how far a run is and how long it has left: a bar on a terminal, and a line a key elsewhere.
 
-use std::cell::RefCell;
-use std::time::Duration;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
-use pretune_tuner::Event;
+use pretune_tuner::{Event, Options};
 
 use crate::output::{self, say};
 
-/// One kind of work. Kinds differ in cost by orders of magnitude, so each has its own rate.
+/// What is done of what was planned, on all devices together.
 #[derive(Default)]
-struct Stage {
-    total: usize,
-    done: usize,
-    spent: Duration,
+struct Tally {
+    keys: (usize, usize),
+    trials: (usize, usize),
+    /// When work began, and when its first key ended with so many trials done.
+    began: Option<Instant>,
+    first_key: Option<(Instant, usize)>,
 }
 
-impl Stage {
-    fn advance(&mut self, count: usize, took: Duration) {
-        self.done += count;
-        self.spent += took;
+impl Tally {
+    /// The first key pays for most of the compiling, so once another has begun its pace no longer counts.
+    fn left(&self) -> Option<Duration> {
+        let (done, planned) = self.trials;
+        let (since, before) =
+            self.first_key.filter(|&(_, before)| done > before).or(Some((self.began?, 0)))?;
+        let left = planned.saturating_sub(done) as f64 / (done - before) as f64;
+        Duration::try_from_secs_f64(since.elapsed().as_secs_f64() * left).ok()
     }
-
-    fn left(&self) -> Duration {
-        self.spent.mul_f64(self.total.saturating_sub(self.done) as f64 / self.done.max(1) as f64)
-    }
-}
-
-#[derive(Default)]
-struct Stages {
-    builds: Stage,
-    trials: Stage,
-    keys: Stage,
 }
 
 pub struct Progress {
     bar: ProgressBar,
-    stages: RefCell<Stages>,
+    tally: Mutex<Tally>,
     verbose: bool,
+    started: Instant,
+    limits: (Option<Duration>, Option<Duration>),
 }
 
 impl Progress {
-    pub fn new(verbose: bool) -> Self {
-        let style = ProgressStyle::with_template("{prefix} {wide_bar} {pos}/{len} {msg}");
-        let bar = ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-        Self { bar, stages: RefCell::default(), verbose }
+    pub fn new(verbose: bool, options: &Options) -> Self {
+        let style = ProgressStyle::with_template("{prefix} {wide_bar} {msg}");
+        let bar = ProgressBar::new(1000).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        Self {
+            bar,
+            tally: Mutex::default(),
+            verbose,
+            started: Instant::now(),
+            limits: (options.time_per_key, options.time_limit),
+        }
+    }
+
+    fn left(&self, tally: &Tally) -> Option<Duration> {
+        let by_keys = self.limits.0.map(|each| each.saturating_mul((tally.keys.1 - tally.keys.0) as u32));
+        let by_run = self.limits.1.map(|limit| limit.saturating_sub(self.started.elapsed()));
+        [tally.left(), by_keys, by_run].into_iter().flatten().min()
     }
 
     pub fn observe(&self, event: Event<'_>) {
-        let stages = &mut *self.stages.borrow_mut();
+        let tally = &mut *self.tally.lock().unwrap_or_else(PoisonError::into_inner);
+        let say = |message: std::fmt::Arguments<'_>| self.bar.suspend(|| say(message));
         match event {
             Event::Planned { keys: 0, .. } => {
-                say("Nothing is left to tune; `--refresh` times everything again.")
+                say(format_args!("Nothing is left to tune; `--refresh` times everything again."))
             }
-            Event::Planned { hardware, keys, builds, trials } => {
-                *stages = Stages::default();
-                self.bar.reset();
-                (stages.keys.total, stages.builds.total, stages.trials.total) = (keys, builds, trials);
-                say(format_args!(
-                    "Tuning on {}: {keys} keys, {builds} candidates, {trials} trials.",
-                    hardware.name
-                ));
-                self.bar.set_length(trials as u64);
+            Event::Planned { hardware, keys, trials } => {
+                (tally.keys.1, tally.trials.1) = (tally.keys.1 + keys, tally.trials.1.saturating_add(trials));
+                tally.began.get_or_insert_with(Instant::now);
+                let trials =
+                    if trials < usize::MAX / 2 { format!(", {trials} trials") } else { String::new() };
+                say(format_args!("Tuning on {}: {keys} keys{trials}.", hardware.name));
             }
-            Event::Layout { layout } => self.bar.suspend(|| say(format_args!("Trying the layout {layout}."))),
+            Event::Layout { layout } => say(format_args!("Trying the layout {layout}.")),
             Event::Started { key } => self.bar.set_prefix(key.to_string()),
-            Event::Compiled { count, took } => stages.builds.advance(count, took),
-            Event::Screened { plan, outcome, took } => {
-                stages.trials.advance(1, took);
-                self.bar.inc(1);
+            Event::Screened { key, plan, outcome } => {
+                tally.trials.0 += usize::from(tally.began.is_some());
                 if self.verbose {
                     let outcome =
                         outcome.as_ref().map_or_else(ToString::to_string, |&micros| output::time(micros));
-                    self.bar.suspend(|| say(format_args!("  {plan}: {outcome}")));
+                    say(format_args!(
+                        "  [{:.2} s] {plan} on {key}: {outcome}",
+                        self.started.elapsed().as_secs_f64()
+                    ));
                 }
             }
-            Event::Confirmed { took, .. } => stages.keys.advance(1, took),
+            Event::Confirmed { key, entry } => {
+                tally.keys.0 += 1;
+                tally.first_key.get_or_insert((Instant::now(), tally.trials.0));
+                if self.bar.is_hidden() {
+                    let ((done, total), result) = (
+                        tally.keys,
+                        entry.map_or("no plan".into(), |entry| output::time(entry.plans[0].time_us)),
+                    );
+                    let rest = self
+                        .left(tally)
+                        .filter(|_| done < total)
+                        .map(|left| format!("; about {} left", HumanDuration(left)));
+                    say(format_args!("[{done}/{total}] {key}: {result}{}", rest.unwrap_or_default()));
+                }
+            }
             _ => {}
         }
-        let left = HumanDuration(stages.builds.left() + stages.trials.left() + stages.keys.left());
-        if stages.trials.done > 0 {
-            self.bar.set_message(format!("about {left} left"));
-        }
-        if let Event::Confirmed { key, entry, .. } = event
-            && self.bar.is_hidden()
-        {
-            let Stage { done, total, .. } = stages.keys;
-            let result = entry.map_or("no plan".into(), |entry| output::time(entry.plans[0].time_us));
-            let rest = if done < total { format!("; about {left} left") } else { String::new() };
-            say(format_args!("[{done}/{total}] {key}: {result}{rest}"));
+        if let Some((left, began)) = self.left(tally).zip(tally.began) {
+            self.bar.set_position(
+                (1000.0 * began.elapsed().div_duration_f64(began.elapsed().saturating_add(left))) as u64,
+            );
+            self.bar.set_message(format!("{} tried, about {} left", tally.trials.0, HumanDuration(left)));
         }
     }
 

@@ -9,7 +9,7 @@ use pretune::measure::cold::Limits;
 use pretune::measure::{Load, Method, Sampling};
 use pretune_schema::Spec;
 use pretune_schema::spec::Cold;
-use pretune_tuner::{Options, Summary, Tuner};
+use pretune_tuner::{Options, Strategy, Summary, Tuner};
 
 use crate::output::{self, say};
 use crate::progress::Progress;
@@ -26,9 +26,29 @@ pub struct Args {
     /// The results, which are created or updated [default: the spec's name, ending in .tuned.ron]
     #[arg(short, long, value_name = "RESULTS")]
     output: Option<PathBuf>,
-    /// The most candidates to try for a key [default: all]
-    #[arg(long, value_name = "N")]
-    budget: Option<NonZeroUsize>,
+    #[command(flatten)]
+    searching: Searching,
+    /// The time after which a key's search tries no further candidate
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    time_per_key: Option<Duration>,
+    /// The same for the whole run; the keys share it
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    time_limit: Option<Duration>,
+    /// Make a GPU's search repeat whatever the compilers' pace, at some cost in time
+    #[arg(long)]
+    in_order: bool,
+    /// The GPUs' ordinals with commas, or all; identical ones share the keys
+    #[arg(long, value_name = "LIST", default_value = "0", value_parser = gpus)]
+    gpu: Gpus,
+    /// How many workers share the keys of an op for the CPU; they can disturb each other's times
+    #[arg(long, value_name = "N", default_value = "1")]
+    cpu_workers: NonZeroUsize,
+    /// Where compiled candidates are kept [default: .pretune/cache, beside the results]
+    #[arg(long, value_name = "FOLDER", env = "PRETUNE_CACHE")]
+    cache: Option<PathBuf>,
+    /// The most that they may take there
+    #[arg(long, value_name = "MIB", default_value_t = 2048)]
+    cache_size: u32,
     /// Time everything again, starting from the saved winners
     #[arg(long)]
     refresh: bool,
@@ -54,18 +74,54 @@ pub struct Args {
     running: Running,
 }
 
+/// The flags of every command that searches.
+#[derive(clap::Args)]
+pub struct Searching {
+    /// The most candidates to try for a key [default: 500, unless the search is exhaustive or timed]
+    #[arg(long, value_name = "N")]
+    budget: Option<NonZeroUsize>,
+    /// How candidates are chosen
+    #[arg(long, value_enum, default_value_t = Way::Guided)]
+    search: Way,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Way {
+    Guided,
+    Exhaustive,
+    Random,
+}
+
+impl Searching {
+    pub fn apply_to(&self, options: &mut Options) {
+        options.budget = self.budget;
+        options.strategy = match self.search {
+            Way::Guided => Strategy::Guided,
+            Way::Exhaustive => Strategy::Exhaustive,
+            Way::Random => Strategy::Random,
+        };
+    }
+}
+
+/// With no ordinal, all.
+#[derive(Clone)]
+struct Gpus(Vec<usize>);
+
+fn gpus(text: &str) -> Result<Gpus, &'static str> {
+    let listed = text.split(',').filter(|_| text != "all").map(|ordinal| ordinal.trim().parse());
+    listed.collect::<Result<_, _>>().map(Gpus).map_err(|_| "write `all`, or ordinals such as 0,1")
+}
+
 /// The flags of every command that runs kernels.
 #[derive(clap::Args)]
 pub struct Running {
-    /// Decides the test data, and which candidates a budget buys
+    /// Decides the test data, and the search's random choices
     #[arg(long, value_name = "S", default_value_t = 0)]
     pub seed: u64,
     /// The limit on one run of a candidate [default: 10]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
-    /// The ordinal of the GPU
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    gpu: usize,
+
     /// The most memory for copies of cold buffers; past it the cache is flushed instead
     #[arg(long, value_name = "MIB", default_value_t = 1024)]
     cold_memory: u32,
@@ -100,7 +156,7 @@ impl Running {
     /// Options that Ctrl-C and SIGTERM stop.
     pub fn options(&self) -> std::io::Result<Options> {
         let mut options = Options::default();
-        (options.seed, options.timeout, options.gpu) = (self.seed, self.timeout, self.gpu);
+        (options.seed, options.timeout) = (self.seed, self.timeout);
         options.cold_limits = Limits { copies: self.cold_copies, bytes: (self.cold_memory as usize) << 20 };
         signals::forward_to(&options.stop)?;
         Ok(options)
@@ -111,7 +167,11 @@ pub fn run(args: Args) -> Outcome {
     let mut spec = Spec::load(&args.spec)?;
     spec.cold = args.cold.unwrap_or(spec.cold);
     let mut options = args.running.options()?;
-    (options.budget, options.jobs) = (args.budget, args.jobs);
+    args.searching.apply_to(&mut options);
+    (options.time_per_key, options.time_limit, options.in_order) =
+        (args.time_per_key, args.time_limit, args.in_order);
+    (options.jobs, options.gpus, options.cpu_workers) = (args.jobs, args.gpu.0, args.cpu_workers);
+    (options.cache_folder, options.cache_bytes) = (args.cache, u64::from(args.cache_size) << 20);
     (options.refresh, options.prune) = (args.refresh, args.prune);
     options.method = Method {
         sampling: match args.sampling {
@@ -124,25 +184,49 @@ pub fn run(args: Args) -> Outcome {
     };
 
     let results = args.output.unwrap_or_else(|| args.spec.with_extension("tuned.ron"));
-    let progress = Progress::new(args.verbose);
-    let summary = Tuner::new(&spec).options(options).observer(&|event| progress.observe(event)).run(&results);
+    let progress = Progress::new(args.verbose, &options);
+    let budget = options.candidates();
+    let summaries =
+        Tuner::new(&spec).options(options).observer(&|event| progress.observe(event)).run(&results);
     progress.clear();
-    let summary = summary?;
-
-    if !summary.entries.is_empty() {
-        output::print([output::winners(&summary.entries, spec.sources.len() > 1)])?;
+    let summaries = summaries?;
+    for summary in &summaries {
+        if summaries.len() > 1 {
+            output::print([&summary.hardware.name])?;
+        }
+        if !summary.entries.is_empty() {
+            output::print([output::winners(&summary.entries, spec.sources.len() > 1)])?;
+        }
+        remark_on(summary, args.searching.budget.is_none().then_some(budget));
     }
-    remark_on(&summary);
-    Ok(if summary.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if summaries.iter().all(|summary| summary.failures.is_empty()) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
-fn remark_on(summary: &Summary) {
+/// `assumed` is the budget, if the user gave none.
+fn remark_on(summary: &Summary, assumed: Option<usize>) {
     let gains: Vec<f64> = summary.entries.iter().filter_map(|entry| entry.gain()).collect();
     if gains.len() > 1 {
         let mean = (gains.iter().map(|gain| gain.ln()).sum::<f64>() / gains.len() as f64).exp();
         say(format_args!("The gain over the default is {mean:.2}x in geometric mean."));
     }
     summary.layout.iter().for_each(|layout| say(output::layout(layout)));
+    if let Some(budget) =
+        assumed.filter(|&budget| summary.entries.iter().any(|it| !it.exhausted && it.tried == budget))
+    {
+        say(format_args!(
+            "note: the search stopped at {budget} candidates a key; `--budget` sets another number"
+        ));
+    }
+    if summary.postponed > 0 {
+        say(format_args!(
+            "note: the time ran out with {} keys to go; the same command goes on from here",
+            summary.postponed
+        ));
+    }
     if summary.unlisted > 0 {
         say(format_args!(
             "note: the results also keep keys that the spec does not list ({}); `--prune` drops them",

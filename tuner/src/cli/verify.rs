@@ -15,13 +15,17 @@ pub struct Args {
     /// How much slower than its saved time a winner may be
     #[arg(long, value_name = "PERCENT", default_value_t = 20)]
     threshold: u32,
+    /// The ordinal of the GPU
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    gpu: usize,
     #[command(flatten)]
     running: Running,
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let findings =
-        pretune_tuner::verify(&args.results, f64::from(args.threshold) / 100.0, &args.running.options()?)?;
+    let mut options = args.running.options()?;
+    options.gpus = vec![args.gpu];
+    let findings = pretune_tuner::verify(&args.results, f64::from(args.threshold) / 100.0, &options)?;
     let row = |finding: &Finding| {
         let (now, verdict) = match &finding.verdict {
             Verdict::Holds(time) => (output::time(time.median), "ok".into()),

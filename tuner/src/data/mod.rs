@@ -70,7 +70,12 @@ impl DataSets {
         let folder = match &self.data {
             Some(Data::Folder(folder)) => Some(PathBuf::from(fill_in(folder, &scope))),
             Some(Data::Program { command, files }) => {
-                let named = command.iter().map(|word| PathBuf::from(fill_in(word, &scope)));
+                let words = Vec::from_iter(command.iter().map(|word| fill_in(word, &scope)));
+                let named = words
+                    .iter()
+                    .flat_map(|word| [Some(&**word), word.split_once('=').map(|(_, value)| value)])
+                    .flatten()
+                    .map(PathBuf::from);
                 paths.extend(named.filter(|path| path.is_relative() && self.home.join(path).is_file()));
                 paths.extend(files.iter().map(|file| PathBuf::from(fill_in(file, &scope))));
                 None

@@ -1,6 +1,5 @@
 //! Kernels in CUDA C++, compiled by NVRTC or nvcc.
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,6 +17,7 @@ use super::{
     Built, Source, abridge, cuda_includes, instantiate, is_identifier_part, provenance, read_kernel,
 };
 use crate::error::Result;
+use crate::problem::digest_of;
 use crate::worker::{CompileJob, Process, Reply, Request};
 use crate::{Error, Hardware, Options};
 
@@ -27,9 +27,12 @@ pub struct CudaSource {
     provenance: Provenance,
     text: String,
     options: Vec<String>,
-    /// Parameters that are passed to a template parameter of their own name, which a macro would wreck.
-    not_macros: Vec<String>,
+
     signature: Signature,
+    /// Whether every header of the user's that it can reach was found.
+    is_closed: bool,
+    /// Parameters that its launch names and its files do not, so that one build serves all their values.
+    launch_only: Vec<String>,
     /// The compiler's library or program.
     path: PathBuf,
     version: Version,
@@ -60,17 +63,18 @@ impl CudaSource {
             _ => Nvrtc::find(newest).map(|nvrtc| ("NVRTC", nvrtc.path().to_owned(), nvrtc.version())),
         };
         let (name, path, version) = found.map_err(|error| Error::Setup(error.message))?;
+        let is_closed = cuda_includes::is_closed(&files, &flags);
+        let launch_only = if is_closed { launch_only(kernel, &spec.signature, &files) } else { Vec::new() };
+        let own = kernel.params.names().chain(kernel.recipe.specialise.names());
+        let not_macros = own.filter(is_argument).filter(is_declared).map(Into::into).collect();
         Ok(Self {
             kernel: kernel.clone(),
-            provenance: provenance(kernel, &files),
+            provenance: Provenance { not_macros, ..provenance(kernel, &files) },
             text,
             options: flags,
-            not_macros: (kernel.params.names().chain(kernel.recipe.specialise.names()))
-                .filter(is_argument)
-                .filter(is_declared)
-                .map(Into::into)
-                .collect(),
             signature: spec.signature.clone(),
+            is_closed,
+            launch_only,
             compiler: format!("{name} {}.{}", version.0, version.1),
             path,
             version,
@@ -79,24 +83,27 @@ impl CudaSource {
         })
     }
 
-    fn compile(&self, params: &Params, target: Target, folder: &Path) -> Result<Result<Built, Rejection>> {
-        // As `-D` options these would reach NVRTC's built-in header, where a `T` or an `N` breaks it.
-        let mut text = String::new();
-        for (name, value) in self
-            .signature
+    /// As `-D` options these would reach NVRTC's built-in header, where a `T` or an `N` breaks it.
+    fn defines(&self, params: &Params) -> String {
+        let is_macro = |name: &str| {
+            self.provenance.not_macros.iter().chain(&self.launch_only).all(|other| other != name)
+        };
+        self.signature
             .defined(params)
-            .only(|name| self.not_macros.iter().all(|other| other != name))
+            .only(is_macro)
             .iter()
-        {
-            _ = writeln!(text, "#define {name} {value}");
-        }
+            .map(|(name, value)| format!("#define {name} {value}\n"))
+            .collect()
+    }
+
+    fn compile(&self, params: &Params, target: Target, folder: &Path) -> Result<Result<Built, Rejection>> {
         let constants = self.kernel.recipe.invocation.constants.names().map(|name| format!("&{name}"));
         let output = folder.join("kernel");
         let request = Request::Compile(CompileJob {
             compiler: self.kernel.compiler,
             path: self.path.clone(),
             name: self.kernel.file.to_string(),
-            text: text + "#line 1\n" + &self.text,
+            text: self.defines(params) + "#line 1\n" + &self.text,
             options: self.options.clone(),
             symbols: [instantiate(&self.kernel.entry, params, in_cpp)].into_iter().chain(constants).collect(),
             target,
@@ -165,6 +172,17 @@ fn include_folders(spec: &Spec, kernel: &KernelSpec) -> Result<(Vec<PathBuf>, Ve
     Ok((named.into_iter().map(resolve).collect::<Result<_>>()?, others))
 }
 
+fn launch_only(kernel: &KernelSpec, signature: &Signature, files: &[(PathBuf, String)]) -> Vec<String> {
+    let invocation = &kernel.recipe.invocation;
+    let sizes =
+        invocation.sizes().chain(invocation.supplies(signature).flat_map(|(_, arg)| arg.expressions()));
+    let texts =
+        || files.iter().map(|(_, text)| text.as_str()).chain(kernel.options.iter().map(|it| it.as_str()));
+    // Pasting can spell a name that no file holds.
+    let is_unused = |name: &&str| texts().all(|text| !text.contains(*name) && !text.contains("##"));
+    sizes.flat_map(|expr| expr.root().names()).filter(is_unused).map(Into::into).collect()
+}
+
 fn declares_template_parameter(text: &str, name: &str) -> bool {
     let lists = text
         .split("template")
@@ -199,6 +217,21 @@ impl Source for CudaSource {
 
     fn compiler(&self) -> &str {
         &self.compiler
+    }
+
+    fn fingerprint(&self, params: &Params) -> Option<String> {
+        let constants = Vec::from_iter(self.kernel.recipe.invocation.constants.names());
+        let entry = instantiate(&self.kernel.entry, params, in_cpp);
+        self.is_closed.then(|| {
+            digest_of(&(
+                &self.provenance.hash,
+                &self.kernel.file,
+                &self.path,
+                self.defines(params),
+                entry,
+                constants,
+            ))
+        })
     }
 
     fn build(&self, params: &Params, device: &Device, folder: &Path) -> Result<Result<Built, Rejection>> {

@@ -30,9 +30,22 @@ pub fn closure(path: PathBuf, text: String, folders: &[PathBuf]) -> Result<Vec<(
     Ok(files)
 }
 
+/// Whether [`closure`] saw all there is: it cannot follow a macro, or an option that includes a file.
+pub fn is_closed(files: &[(PathBuf, String)], options: &[String]) -> bool {
+    let is_computed = |line: &str| operand(line).is_some() && included(line).is_none();
+    let brings_files = |option: &String| {
+        !option.starts_with("-I")
+            && ["include", "isystem", "options-file", "-optf"].iter().any(|it| option.contains(it))
+    };
+    !files.iter().flat_map(|(_, text)| text.lines()).any(is_computed) && !options.iter().any(brings_files)
+}
+
+fn operand(line: &str) -> Option<&str> {
+    Some(line.trim_start().strip_prefix('#')?.trim_start().strip_prefix("include")?.trim_start())
+}
+
 fn included(line: &str) -> Option<&Path> {
-    let name = line.trim_start().strip_prefix('#')?.trim_start().strip_prefix("include")?.trim_start();
-    Some(name.strip_prefix(['"', '<'])?.split_once(['"', '>'])?.0.as_ref())
+    Some(operand(line)?.strip_prefix(['"', '<'])?.split_once(['"', '>'])?.0.as_ref())
 }
 
 #[cfg(test)]

@@ -38,6 +38,13 @@ pub trait Source: Sync {
     /// The name and version of its compiler.
     fn compiler(&self) -> &str;
 
+    /// A digest of all that a candidate's code depends on, the compiler's version and the device apart.
+    ///
+    /// Candidates with the same one are compiled once, also across runs. With none, each is compiled once a run.
+    fn fingerprint(&self, _params: &Params) -> Option<String> {
+        None
+    }
+
     /// Compiles a candidate into an empty folder. Many threads call this at once.
     ///
     /// # Errors
@@ -120,7 +127,7 @@ fn is_identifier_part(c: char) -> bool {
 /// An entry such as `norm<T, BLOCK>` or `norm_{dtype}` with the parameters' values in it.
 ///
 /// `spell` gives a word as the language has it, where it is a template argument.
-fn instantiate(entry: &str, params: &Params, spell: fn(&str) -> &str) -> String {
+pub fn instantiate(entry: &str, params: &Params, spell: fn(&str) -> &str) -> String {
     let entry = fill_in(entry, params);
     let (function, arguments) = entry.split_at(entry.find('<').unwrap_or(entry.len()));
     let mut instance = function.trim().to_owned();

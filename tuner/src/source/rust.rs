@@ -14,7 +14,7 @@ use pretune::signature::Access;
 use pretune_schema::results::{Format, Provenance};
 use pretune_schema::spec::KernelSpec;
 use pretune_schema::{
-    Arg, Buffer, Invocation, Map, Params, Recipe, Signature, Spec, Text, Value, in_rust, rust_item,
+    Arg, Buffer, Invocation, Map, Params, Recipe, Signature, Spec, Text, Value, digest, in_rust, rust_item,
     type_named,
 };
 
@@ -61,6 +61,10 @@ impl RustSource {
         Self::taking(&spec.signature, spec, kernel, options)
     }
 
+    fn function(&self, params: &Params) -> String {
+        instantiate(&self.kernel.entry, params, spell).replacen('<', "::<", 1)
+    }
+
     /// For a function with other arguments than the op's.
     pub(super) fn taking(
         signature: &Signature,
@@ -98,9 +102,15 @@ impl Source for RustSource {
         &self.rustc.version
     }
 
+    fn fingerprint(&self, params: &Params) -> Option<String> {
+        // `env!` reads what no file holds.
+        let code =
+            Some(self.file.wrap(&self.function(params), params)).filter(|code| !code.contains("env!"))?;
+        Some(digest([&code, &self.file.name, self.provenance.hash.as_str()]))
+    }
+
     fn build(&self, params: &Params, _: &Device, folder: &Path) -> Result<Result<Built, Rejection>> {
-        let function = instantiate(&self.kernel.entry, params, spell).replacen('<', "::<", 1);
-        self.rustc.build(&self.file, function, params, folder)
+        self.rustc.build(&self.file, self.function(params), params, folder)
     }
 }
 

@@ -9,7 +9,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use pretune::measure::{Reason, Rejection};
-use pretune_schema::with;
+use pretune_schema::{Params, with};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Result};
@@ -25,16 +25,19 @@ pub enum Outcome {
     Rejected(#[serde(with = "with::RejectionDef")] Rejection),
 }
 
-/// One candidate on one key. `key` and `plan` are for people, and the two digests for the tuner.
+/// One candidate on one key. `key` is for people, and the digests for the tuner.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Trial {
     pub key: String,
-    pub plan: String,
+    pub source: String,
+    pub params: Params,
     pub outcome: Outcome,
     /// The time-out under which it ran.
     pub timeout_s: f64,
     pub problem: String,
     pub candidate: String,
+    /// A digest of its binary and its launch, if it has those.
+    pub binary: Option<String>,
 }
 
 /// Each `--refresh` opens a new epoch, and trusts only the times that were recorded in it.
@@ -68,7 +71,11 @@ pub struct Journal {
 }
 
 impl Trial {
-    fn reason(&self) -> Option<Reason> {
+    pub fn time(&self) -> Option<f64> {
+        if let Outcome::TimeUs(time) = self.outcome { Some(time) } else { None }
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
         if let Outcome::Rejected(rejection) = &self.outcome { Some(rejection.reason) } else { None }
     }
 
@@ -145,21 +152,11 @@ impl Journal {
         Ok(())
     }
 
-    /// A candidate's trial, as far as this run may rely on it.
-    fn trial(&self, problem: &str, candidate: &str) -> Option<&Trial> {
-        let (trial, epoch) = self.find(problem, candidate)?;
-        (!self.refreshing || *epoch == self.epoch || trial.is_conclusive()).then_some(trial)
-    }
-
-    pub fn outcome(&self, problem: &str, candidate: &str) -> Option<&Outcome> {
-        self.trial(problem, candidate).map(|trial| &trial.outcome)
-    }
-
-    /// The seconds that a candidate was given, if it ran out of them.
-    pub fn exceeded_timeout(&self, problem: &str, candidate: &str) -> Option<f64> {
-        self.trial(problem, candidate)
-            .filter(|trial| trial.reason() == Some(Reason::Timeout))
-            .map(|trial| trial.timeout_s)
+    /// A problem's trials, as far as this run may rely on them.
+    pub fn trials(&self, problem: &str) -> impl Iterator<Item = &Trial> + use<'_> {
+        let all = self.tried.get(problem).into_iter().flat_map(BTreeMap::values);
+        all.filter(|(trial, epoch)| !self.refreshing || *epoch == self.epoch || trial.is_conclusive())
+            .map(|(trial, _)| trial)
     }
 
     /// Whether a refresh still has to come to this problem.
@@ -224,12 +221,23 @@ mod tests {
     use super::*;
 
     fn record(journal: &mut Journal, candidate: &str, outcome: Outcome) {
-        let (key, plan, problem, candidate) = ("n=1".into(), "k".into(), "p".into(), candidate.into());
-        journal.record(Trial { key, plan, outcome, timeout_s: 1.0, problem, candidate }).unwrap();
+        let (key, source, problem, candidate) = ("n=1".into(), "k".into(), "p".into(), candidate.into());
+        journal
+            .record(Trial {
+                key,
+                source,
+                params: Params::default(),
+                binary: None,
+                outcome,
+                timeout_s: 1.0,
+                problem,
+                candidate,
+            })
+            .unwrap();
     }
 
     fn time(journal: &Journal, candidate: &str) -> Option<f64> {
-        if let Outcome::TimeUs(time) = journal.outcome("p", candidate)? { Some(*time) } else { None }
+        journal.trials("p").find(|trial| trial.candidate == candidate)?.time()
     }
 
     #[test]
@@ -255,8 +263,8 @@ mod tests {
             }
             Journal::condense(folder.path()).unwrap();
             assert_eq!(files(folder.path()).unwrap().len(), 1);
-            assert!(matches!(open(false).outcome("p", "a"), Some(Outcome::Rejected(_))));
-            assert_eq!(open(true).outcome("p", "a").is_some(), outlasts_a_refresh);
+            assert!(open(false).trials("p").any(|trial| trial.candidate == "a" && trial.reason().is_some()));
+            assert_eq!(open(true).trials("p").any(|trial| trial.candidate == "a"), outlasts_a_refresh);
         }
     }
 

@@ -45,7 +45,7 @@ pub fn merge<'a>(
     update.entries.sort_by(|a, b| a.key.cmp(&b.key));
     update.failures.sort_by(|a, b| a.key.cmp(&b.key));
 
-    let planned = update.entries.iter().flat_map(|entry| &entry.plans).map(|plan| &plan.kernel);
+    let planned = update.entries.iter().flat_map(|entry| &entry.plans).flat_map(|plan| &plan.kernel);
     let used = update
         .all_sources()
         .flat_map(|source| &source.defaults)

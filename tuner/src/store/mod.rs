@@ -3,8 +3,10 @@
 //! | beside `op.tuned.ron` | holds | checked in |
 //! |---|---|---|
 //! | `op.tuned.kernels/` | the kept plans' kernels | yes |
-//! | `.pretune/op.tuned.ron/` | the journal, locks and unfinished builds | no |
+//! | `.pretune/op.tuned.ron/` | the journal, locks and the builds in use | no |
+//! | `.pretune/cache/` | compiled candidates of all ops in the folder | no |
 
+mod imported;
 mod journal;
 mod merge;
 
@@ -12,12 +14,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use atomic_write_file::AtomicWriteFile;
 use pretune::Device;
 use pretune_schema::results::{self, DeviceResults, Kernel, Results};
 use pretune_schema::{Diagnostic, Text, digest};
 
+pub use self::imported::{op_name, save_imported};
 pub use self::journal::{Journal, Outcome, Trial};
 pub use self::merge::Stage;
 use crate::Error;
@@ -30,8 +34,8 @@ pub struct Store {
     work: PathBuf,
     /// Every tuner holds a shared lock on this, so the last one out knows that it may tidy up.
     presence: File,
-    /// Kernels of this run by their names, each with the file to copy.
-    staged: BTreeMap<Text, (Kernel, PathBuf)>,
+    /// Kernels of this run by their names, each with its content.
+    staged: Mutex<BTreeMap<Text, (Kernel, Vec<u8>)>>,
 }
 
 fn write_atomically(path: &Path, content: &[u8]) -> Result {
@@ -44,26 +48,26 @@ fn lock_file(path: &Path) -> Result<File> {
     File::options().create(true).truncate(false).read(true).write(true).open(path).at(path)
 }
 
+/// The name of a results file, if it ends as one must.
+fn name_of<'a>(path: &'a Path, op: &str) -> Result<&'a str> {
+    let name = path.file_name().and_then(|name| name.to_str()).filter(|name| name.ends_with(results::SUFFIX));
+    let (message, help) = (
+        format!("the name of a results file ends in `{}`", results::SUFFIX),
+        format!("call it, say, `{op}{}`", results::SUFFIX),
+    );
+    Ok(name.ok_or_else(|| Diagnostic::new(path, message, help))?)
+}
+
 impl Store {
     pub fn open(path: &Path, op: &Text) -> Result<Self> {
         let path = &results::follow_link(path);
-        let name =
-            path.file_name().and_then(|name| name.to_str()).filter(|name| name.ends_with(results::SUFFIX));
-        let Some(name) = name else {
-            let help = format!("call it, say, `{op}{}`", results::SUFFIX);
-            return Err(Diagnostic::new(
-                path,
-                format!("the name of a results file ends in `{}`", results::SUFFIX),
-                help,
-            )
-            .into());
-        };
+        let name = name_of(path, op)?;
         let hidden = std::path::absolute(path.with_file_name(".pretune")).at(path)?;
         let work = hidden.join(name);
         fs::create_dir_all(&work).and_then(|()| fs::write(hidden.join(".gitignore"), "*\n")).at(&work)?;
         let presence = lock_file(&work.join("presence.lock"))?;
         presence.lock_shared().at(&work)?;
-        Ok(Self { path: path.into(), op: op.clone(), work, presence, staged: BTreeMap::new() })
+        Ok(Self { path: path.into(), op: op.clone(), work, presence, staged: Mutex::default() })
     }
 
     pub fn path(&self) -> &Path {
@@ -72,6 +76,10 @@ impl Store {
 
     pub fn build_folder(&self) -> PathBuf {
         self.work.join("builds")
+    }
+
+    pub fn cache_folder(&self) -> PathBuf {
+        self.work.with_file_name("cache")
     }
 
     pub fn journal_folder(&self) -> PathBuf {
@@ -97,6 +105,8 @@ impl Store {
         let results = Results::load(&self.path)?;
         let clash = if results.op != self.op {
             format!("holds the results of `{}`, not of `{}`", results.op, self.op)
+        } else if results.devices.iter().any(DeviceResults::is_imported) {
+            "holds imported timings".into()
         } else if results
             .devices
             .iter()
@@ -110,13 +120,14 @@ impl Store {
     }
 
     /// Readies a build to be saved, and gives the name by which plans refer to it.
-    pub fn stage(&mut self, built: &Built, compiler: &str) -> Result<Text> {
+    pub fn stage(&self, built: &Built, compiler: &str) -> Result<Text> {
         let Built { format, shipped, symbol, constants, oldest_driver, .. } = built.clone();
-        let file: Text = format.file_name(&fs::read(&shipped).at(&shipped)?).into();
+        let content = fs::read(&shipped).at(&shipped)?;
+        let file: Text = format.file_name(&content).into();
         let name: Text = digest([file.as_str(), &symbol, &constants.join(" ")])[..12].into();
-        self.staged.insert(
+        self.staged.lock().unwrap_or_else(PoisonError::into_inner).insert(
             name.clone(),
-            (Kernel { file, format, symbol, constants, compiler: compiler.into(), oldest_driver }, shipped),
+            (Kernel { file, format, symbol, constants, compiler: compiler.into(), oldest_driver }, content),
         );
         Ok(name)
     }
@@ -131,16 +142,17 @@ impl Store {
         let mut results = self.load(&update.device)?;
         let place = results.devices.iter().position(|section| section.device == update.device);
         let old = place.map(|place| results.devices.remove(place));
-        let section =
-            merge::merge(old, update, stage, |name| self.staged.get(name).map(|(kernel, _)| kernel));
+        let staged = self.staged.lock().unwrap_or_else(PoisonError::into_inner);
+        let section = merge::merge(old, update, stage, |name| staged.get(name).map(|(kernel, _)| kernel));
 
         let folder = results::kernel_folder(&self.path);
         fs::create_dir_all(&folder).at(&folder)?;
-        for (kernel, shipped) in section.kernels.names().filter_map(|name| self.staged.get(name)) {
+        for (kernel, content) in section.kernels.names().filter_map(|name| staged.get(name)) {
             if section.read_kernel(&self.path, kernel).is_err() {
-                write_atomically(&folder.join(kernel.file.as_str()), &fs::read(shipped).at(shipped)?)?;
+                write_atomically(&folder.join(kernel.file.as_str()), content)?;
             }
         }
+        drop(staged);
         results.devices.push(section);
         results.devices.sort_by_key(|section| section.device);
         let text = results.to_ron().map_err(|error| Error::Setup(error.to_string()))?;
@@ -151,7 +163,7 @@ impl Store {
     }
 
     /// After a whole run, drops the builds and condenses the journal, unless another tuner is at work.
-    pub fn tidy(self) -> Result {
+    pub fn tidy(&self) -> Result {
         self.presence.unlock().at(&self.work)?;
         if self.presence.try_lock().is_ok() {
             _ = fs::remove_dir_all(self.build_folder());

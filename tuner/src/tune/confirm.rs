@@ -1,15 +1,19 @@
 //! The final round of a key, whose times alone are saved.
 
-use std::collections::BTreeMap;
-use std::time::Instant;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use pretune::measure::Reason;
 use pretune::measure::race::{self, Casualty, Heat};
 use pretune_schema::Text;
 use pretune_schema::results::{Entry, Failure, Measured, Plan};
 
-use super::{Event, Run, Task};
-use crate::builds::Candidate;
+use super::Task;
+use super::explore::Ending;
+use super::station::{Station, program};
+use crate::builds::Artifact;
+use crate::candidate::Candidate;
 use crate::error::Result;
 use crate::worker::Final;
 
@@ -21,7 +25,7 @@ const WITNESSES: usize = 3;
 
 /// The finalists, with the incumbents first and in their order.
 struct Field<'a> {
-    lanes: Vec<&'a Candidate<'a>>,
+    lanes: Vec<Candidate<'a>>,
     standing: Vec<usize>,
     default: Option<usize>,
 }
@@ -37,69 +41,114 @@ impl Field<'_> {
     }
 }
 
-impl Run<'_> {
+/// The rounds that a field ran, and the builds that it ran them with.
+struct Rounds {
+    rounds: Vec<Final>,
+    artifacts: Vec<Arc<Artifact>>,
+}
+
+impl<'a> Task<'a> {
+    /// What to save of a key with no plan. A typo or the machine's own trouble costs no saved plan.
+    pub(super) fn failure(&self) -> Option<Failure> {
+        let is_proven =
+            self.rejections().any(|(_, it)| it.reason.is_defect() && it.reason != Reason::Compile);
+        is_proven.then(|| Failure { key: self.problem.key.clone(), failed_defaults: self.failed_defaults() })
+    }
+
+    fn failed_defaults(&self) -> Vec<Text> {
+        let has_failed = |default: &&Candidate<'_>| {
+            self.rejections().any(|(it, rejection)| it.id == default.id && rejection.reason.is_defect())
+        };
+        self.defaults.iter().filter(has_failed).map(|default| default.source.recipe().name.clone()).collect()
+    }
+
+    fn field(&self) -> Field<'a> {
+        let passed =
+            |it: &&Candidate<'_>| self.tried.get(&it.id).is_some_and(|(_, trial)| trial.time().is_some());
+        let default = self.defaults.iter().find(passed);
+        let mut survivors = Vec::from_iter(self.incumbents.iter().filter(passed));
+        survivors.extend(default.filter(|default| survivors.iter().all(|it| it.id != default.id)));
+        let standing = Vec::from_iter(0..survivors.len());
+
+        // Of candidates that run the very same, one is enough.
+        let identity =
+            |it: &Candidate<'_>| self.tried[&it.id].1.binary.clone().unwrap_or_else(|| it.id.clone());
+        let mut seen = BTreeSet::from_iter(survivors.iter().map(|it| identity(it)));
+        survivors.extend(self.leaders().into_iter().map(|(it, _)| it).filter(|it| seen.insert(identity(it))));
+        let times = Vec::from_iter(survivors.iter().filter_map(|it| self.tried[&it.id].1.time()));
+        let lanes = Vec::from_iter(
+            race::finalists(&times, &standing).into_iter().map(|place| survivors[place].clone()),
+        );
+        Field {
+            default: lanes.iter().position(|it| Some(&it.id) == default.map(|it| &it.id)),
+            lanes,
+            standing,
+        }
+    }
+}
+
+impl<'a> Station<'_, 'a> {
     /// Races the leaders, the default and the saved plans. Gives `None` if no candidate survives.
-    pub(super) fn confirm(&mut self, task: &Task<'_>) -> Result<Option<Entry>> {
-        let started = Instant::now();
-        let entry = loop {
-            let field = self.field(task);
+    ///
+    /// `allowed` is the time that the search had.
+    pub(super) fn confirm(
+        &mut self,
+        task: &mut Task<'a>,
+        ending: Ending,
+        allowed: Option<Duration>,
+    ) -> Result<Option<Entry>> {
+        loop {
+            let field = task.field();
             if field.lanes.is_empty() {
-                break None;
+                return Ok(None);
             }
             match self.hold_rounds(task, &field)? {
-                Ok(rounds) => break Some(self.entry(task, &field, &rounds)?),
-                Err(Casualty { lane, rejection }) => self.note(task, field.lanes[lane], Err(rejection))?,
+                Ok(rounds) => {
+                    let seconds = allowed
+                        .filter(|_| ending == Ending::OutOfTime)
+                        .map(|it| (it.as_secs_f64() * 100.0).ceil() / 100.0);
+                    return Ok(Some(Entry {
+                        exhausted: ending == Ending::Exhausted,
+                        seconds,
+                        ..self.entry(task, &field, &rounds)?
+                    }));
+                }
+                Err(Casualty { lane, rejection }) => {
+                    let binary = task.tried[&field.lanes[lane].id].1.binary.clone();
+                    let twins = task.tried.values().filter(|(it, trial)| {
+                        it.id == field.lanes[lane].id || (binary.is_some() && trial.binary == binary)
+                    });
+                    for twin in Vec::from_iter(twins.map(|(it, _)| it.clone())) {
+                        self.note(task, &twin, binary.clone(), Err(rejection.clone()))?;
+                    }
+                }
             }
-        };
-        (self.observer)(Event::Confirmed {
-            key: &task.problem.key,
-            entry: entry.as_ref(),
-            took: started.elapsed(),
-        });
-        Ok(entry)
-    }
-
-    /// What to save of a key with no plan. A typo or the machine's own trouble costs no saved plan.
-    pub(super) fn failure(&self, task: &Task<'_>) -> Option<Failure> {
-        let is_proven =
-            self.rejections(task).any(|(_, it)| it.reason.is_defect() && it.reason != Reason::Compile);
-        is_proven
-            .then(|| Failure { key: task.problem.key.clone(), failed_defaults: self.failed_defaults(task) })
-    }
-
-    fn failed_defaults(&self, task: &Task<'_>) -> Vec<Text> {
-        let failed =
-            self.rejections(task).filter(|(it, rejection)| it.is_default && rejection.reason.is_defect());
-        failed.map(|(default, _)| default.source.recipe().name.clone()).collect()
-    }
-
-    fn field<'t>(&self, task: &'t Task<'t>) -> Field<'t> {
-        let (survivors, times): (Vec<_>, Vec<_>) = self.times(task).unzip();
-        let place = |wanted: &Candidate<'_>| survivors.iter().position(|survivor| survivor.id == wanted.id);
-        let default = survivors.iter().position(|survivor| survivor.is_default);
-        let mut standing: Vec<usize> = task.incumbents.iter().filter_map(place).collect();
-        standing.extend(default.filter(|default| !standing.contains(default)));
-
-        let finalists = race::finalists(&times, &standing);
-        Field {
-            lanes: finalists.iter().map(|&place| survivors[place]).collect(),
-            standing: (0..standing.len()).collect(),
-            default: finalists.iter().position(|&place| Some(place) == default),
         }
     }
 
     /// Checks the finalists with each optional buffer the other way, since a caller may pass it so.
-    fn check_variants(&mut self, task: &Task<'_>, field: &Field<'_>) -> Result<Option<Casualty>> {
-        for (problem, how) in task.problem.variants().filter(|_| self.agenda.reference.is_some()) {
-            let admits = |it: &Candidate<'_>| {
-                it.source.recipe().admits(&problem.signature, &it.params, &problem.scope())
+    fn check_variants(&mut self, task: &Task<'_>, field: &Field<'a>) -> Result<Option<Casualty>> {
+        for (problem, how) in task.problem.variants().filter(|_| self.run.agenda.reference.is_some()) {
+            let call = problem.scope();
+            // A default that is specialised on the presence has another build for it, for which it answers.
+            let stand_in = |(lane, it): (usize, &Candidate<'a>)| match it.source.recipe().admits(
+                &problem.signature,
+                &it.params,
+                &call,
+            ) {
+                true => Some((lane, it.clone())),
+                false => Some((lane, Candidate::default_for(it.source, &call).filter(|_| it.is_default)?)),
             };
-            let lanes = Vec::from_iter(field.lanes.iter().enumerate().filter(|(_, it)| admits(it)));
+            let lanes = Vec::from_iter(field.lanes.iter().enumerate().filter_map(stand_in));
             if !lanes.is_empty() {
                 self.lay_out(&problem)?;
             }
             for (lane, candidate) in lanes {
-                if let Err(mut rejection) = self.trial(&problem, candidate, Some(0.0))? {
+                let outcome = match self.collect(&self.order(&problem, &candidate))? {
+                    Ok(artifact) => self.runner.screen(program(&candidate, &artifact), Some(0.0))?,
+                    Err(rejection) => Err(rejection),
+                };
+                if let Err(mut rejection) = outcome {
                     rejection.detail = format!("{how}, {}", rejection.detail);
                     return Ok(Some(Casualty { lane, rejection }));
                 }
@@ -108,19 +157,23 @@ impl Run<'_> {
         Ok(None)
     }
 
-    fn hold_rounds(&mut self, task: &Task<'_>, field: &Field<'_>) -> Result<Result<Vec<Final>, Casualty>> {
-        self.builds.ensure(&field.lanes)?;
+    fn hold_rounds(&mut self, task: &Task<'_>, field: &Field<'a>) -> Result<Result<Rounds, Casualty>> {
+        let tickets =
+            Vec::from_iter(field.lanes.iter().map(|candidate| self.order(&task.problem, candidate)));
         if let Some(casualty) = self.check_variants(task, field)? {
             return Ok(Err(casualty));
         }
         self.lay_out(&task.problem)?;
-        let mut programs = Vec::new();
-        for (lane, candidate) in field.lanes.iter().enumerate() {
-            match self.program(&task.problem, candidate)? {
-                Ok(program) => programs.push(program),
+        let mut artifacts = Vec::new();
+        for (lane, ticket) in tickets.iter().enumerate() {
+            match self.collect(ticket)? {
+                Ok(artifact) => artifacts.push(artifact),
                 Err(rejection) => return Ok(Err(Casualty { lane, rejection })),
             }
         }
+        let programs = Vec::from_iter(
+            field.lanes.iter().zip(&artifacts).map(|(candidate, artifact)| program(candidate, artifact)),
+        );
         let mut rounds = Vec::new();
         loop {
             match self.runner.race(&programs)? {
@@ -129,44 +182,49 @@ impl Run<'_> {
             }
             let unchanged = field.kept(&heats(&rounds)).starts_with(&field.standing);
             if task.incumbents.is_empty() || unchanged || rounds.len() == WITNESSES {
-                return Ok(Ok(rounds));
+                return Ok(Ok(Rounds { rounds, artifacts }));
             }
             self.runner.restart();
         }
     }
 
-    fn entry(&mut self, task: &Task<'_>, field: &Field<'_>, rounds: &[Final]) -> Result<Entry> {
+    fn entry(
+        &self,
+        task: &Task<'_>,
+        field: &Field<'_>,
+        Rounds { rounds, artifacts }: &Rounds,
+    ) -> Result<Entry> {
         let heats = heats(rounds);
         let mut plans = Vec::new();
         for lane in field.kept(&heats) {
-            let (candidate, time) = (field.lanes[lane], race::timing(&heats, lane));
-            let Ok(built) = self.builds.get(candidate)? else { continue };
+            let (candidate, time) = (&field.lanes[lane], race::timing(&heats, lane));
             plans.push(Plan {
                 source: candidate.source.recipe().name.clone(),
                 params: candidate.params.clone(),
                 time_us: four_digits(time.median),
                 interval_us: (four_digits(time.low), four_digits(time.high)),
                 repeatable: rounds.iter().all(|round| round.repeatable[lane]),
-                kernel: self.store.stage(&built, candidate.source.compiler())?,
+                kernel: Some(self.run.store.stage(&artifacts[lane].built, candidate.source.compiler())?),
             });
         }
 
         let mut rejected = BTreeMap::new();
-        for (_, rejection) in self.rejections(task) {
+        for (_, rejection) in task.rejections() {
             *rejected.entry(rejection.reason.name().into()).or_default() += 1;
         }
-        let flags: std::collections::BTreeSet<_> =
-            heats.iter().flat_map(|heat| &heat.flags).copied().collect();
+        let flags: BTreeSet<_> = heats.iter().flat_map(|heat| &heat.flags).copied().collect();
         let Final { core_mhz, memory_mhz, power_limit_watts, .. } = rounds[0];
         Ok(Entry {
             key: task.problem.key.clone(),
             data: task.data.clone(),
-            lens: task.problem.given.only(|name| self.layout.get(name).is_none()),
+            lens: task.problem.given.only(|name| task.problem.signature.layout.get(name).is_none()),
             plans,
             default_us: field.default.map(|lane| four_digits(race::timing(&heats, lane).median)),
-            failed_defaults: self.failed_defaults(task),
-            budget: self.agenda.options.budget.map(usize::from),
-            tried: self.outcomes(task).count(),
+            failed_defaults: task.failed_defaults(),
+            budget: self.run.agenda.options.budget.map(usize::from),
+            seconds: None,
+            tried: task.tried.len(),
+            exhausted: false,
             rejected,
             measured: Measured {
                 method: task.problem.method,

@@ -9,7 +9,8 @@ use pretune_schema::{Expr, Key, Map, Params, Recipe, Text, Value};
 
 use super::Run;
 use crate::Error;
-use crate::builds::{Candidate, Platform};
+use crate::builds::Platform;
+use crate::candidate::Candidate;
 use crate::error::Result;
 use crate::source::Source;
 
@@ -51,19 +52,20 @@ fn either_way(recipe: &Recipe, params: &Params) -> Vec<Params> {
     cases.combinations().iter().map(|case| params.with(case)).collect()
 }
 
-impl Run<'_> {
+impl<'a> Run<'_, 'a> {
     pub(super) fn build_defaults(
-        &mut self,
-        source: &dyn Source,
+        &self,
+        source: &'a dyn Source,
         reach: Reach,
+        layout: &Params,
         sound: &BTreeSet<Text>,
     ) -> Result<Vec<DefaultBuild>> {
-        let (own, listed) = (self.runner.hardware.device, &self.agenda.spec.archs);
+        let (own, listed) = (self.hardware.device, &self.agenda.spec.archs);
         let mut devices = vec![own];
         if reach != Reach::Here && matches!(own, Device::Cuda(_)) {
             devices.extend(listed.iter().map(|&arch| with_arch(own, arch)).filter(|device| *device != own));
         }
-        let mut defaults = self.specialised_defaults(source.recipe(), &devices)?;
+        let mut defaults = self.specialised_defaults(source.recipe(), layout, &devices)?;
         for default in &mut defaults {
             default.kernels = self.saved_kernels(source, default, sound).unwrap_or_default();
         }
@@ -80,22 +82,22 @@ impl Run<'_> {
             let portable = (reach != Reach::Here)
                 .then(|| Platform::Portable(old.chain([own]).filter(is_possible).collect()));
             let candidate = Candidate::new(source, default.params.clone());
-            jobs.extend(native.chain(portable).map(|platform| (place, (candidate.clone(), platform))));
+            jobs.extend(native.chain(portable).map(|platform| {
+                (place, self.builds.order(&candidate, platform.clone()), platform, candidate.name())
+            }));
         }
-        let (places, jobs): (Vec<usize>, Vec<_>) = jobs.into_iter().unzip();
         let mut is_broken_here = vec![false; defaults.len()];
-        for ((place, (candidate, platform)), outcome) in
-            places.into_iter().zip(&jobs).zip(self.builds.for_platforms(&jobs)?)
-        {
-            match (outcome, platform) {
-                (Ok(built), _) => defaults[place].kernels.push(self.store.stage(&built, source.compiler())?),
-                (Err(_), Platform::Native(device)) if *device == own => is_broken_here[place] = true,
+        for (place, order, platform, name) in jobs {
+            match (self.builds.wait(&order)?, platform) {
+                (Ok(artifact), _) => {
+                    defaults[place].kernels.push(self.store.stage(&artifact.built, source.compiler())?)
+                }
+                (Err(_), Platform::Native(device)) if device == own => is_broken_here[place] = true,
                 (Err(rejection), Platform::Native(device))
                     if reach == Reach::Fleet && !is_broken_here[place] =>
                 {
                     let message = format!(
-                        "the default {} does not compile for sm_{}\n{}",
-                        candidate.name(),
+                        "the default {name} does not compile for sm_{}\n{}",
                         device.arch(),
                         rejection.detail
                     );
@@ -110,7 +112,12 @@ impl Run<'_> {
     }
 
     /// The defaults for the known keys, under every kind and presence that they are specialised on.
-    fn specialised_defaults(&self, recipe: &Recipe, devices: &[Device]) -> Result<Vec<DefaultBuild>> {
+    fn specialised_defaults(
+        &self,
+        recipe: &Recipe,
+        layout: &Params,
+        devices: &[Device],
+    ) -> Result<Vec<DefaultBuild>> {
         let (spec, names) = (
             self.agenda.spec,
             Vec::from_iter(recipe.specialise.values().flat_map(|expr| expr.root().names())),
@@ -138,9 +145,9 @@ impl Run<'_> {
         let mut found = BTreeSet::new();
         for key in keys {
             let given = if needs_lens {
-                self.agenda.problem(key, &self.layout, self.saved.as_ref())?.0.given
+                self.agenda.problem(key, layout, self.saved.as_ref())?.0.given
             } else {
-                self.layout.clone()
+                layout.clone()
             };
             for (case, device) in
                 open.combinations().iter().flat_map(|case| devices.iter().map(move |device| (case, device)))
@@ -190,7 +197,7 @@ impl Run<'_> {
 
     /// Fails if the spec lists an architecture that every source is kept from.
     pub(super) fn require_a_source_for_each_architecture(&self) -> Result {
-        let (spec, own) = (self.agenda.spec, self.runner.hardware.device);
+        let (spec, own) = (self.agenda.spec, self.hardware.device);
         for &arch in spec.archs.iter().filter(|_| matches!(own, Device::Cuda(_))) {
             let serves = |source: &&dyn Source| {
                 let default = |(when, params): (Option<&Expr>, &Params)| DefaultBuild {

@@ -6,13 +6,14 @@ use pretune_schema::results::Layout;
 use super::{Event, Run};
 use crate::Error;
 use crate::error::Result;
+use crate::runner::Runner;
 
 /// A layout must cost less than this share of the standing one, since a change means repacking data.
 const MARGIN: f64 = 0.98;
 
-impl Run<'_> {
+impl<'a> Run<'_, 'a> {
     /// Searches every key under every layout, and takes the least time on average by frequency.
-    pub(super) fn choose_layout(&mut self) -> Result<Option<Layout>> {
+    pub(super) fn choose_layout(&self, runners: &mut [Runner<'a>]) -> Result<Option<Layout>> {
         let (spec, refresh) = (self.agenda.spec, self.agenda.options.refresh);
         if spec.signature.layout.is_empty() {
             return Ok(None);
@@ -26,9 +27,9 @@ impl Run<'_> {
             return Ok(Some(Layout { chosen: only.clone(), costs: Vec::new(), covers }));
         }
         let (mut costs, mut causes) = (Vec::new(), String::new());
-        for layout in &layouts {
+        for (turn, layout) in layouts.iter().enumerate() {
             (self.observer)(Event::Layout { layout });
-            match self.cost_of(layout)? {
+            match self.cost_of(layout, runners, layouts.len() - turn)? {
                 Ok(cost) => costs.push((layout.clone(), super::confirm::four_digits(cost))),
                 Err(cause) => causes += &format!("\n{layout}: {cause}"),
             }
@@ -39,23 +40,32 @@ impl Run<'_> {
         Ok(Some(Layout { chosen: chosen.clone(), costs, covers }))
     }
 
-    /// The mean of the keys' best times, or why a key has none.
-    fn cost_of(&mut self, layout: &Params) -> Result<Result<f64, String>> {
-        let (agenda, mut total) = (self.agenda, 0.0);
-        for (place, frequency) in agenda.spec.frequencies.iter().enumerate() {
-            let task = agenda.task(place, layout, self.saved.as_ref())?;
-            if !self.untried(&task).is_empty() {
-                self.lay_out(&task.problem)?;
-                self.screen(&task)?;
-            }
-            match self.times(&task).map(|(_, time)| time).reduce(f64::min) {
-                Some(best) => total += frequency * best,
-                None => {
-                    return Ok(Err(format!("{} has no plan: {}", task.problem.key, self.why_no_plan(&task))));
-                }
-            }
+    /// The mean of the keys' best times, or why a key has none. `passes` more over all keys will follow.
+    fn cost_of(
+        &self,
+        layout: &Params,
+        runners: &mut [Runner<'a>],
+        passes: usize,
+    ) -> Result<Result<f64, String>> {
+        let frequencies = &self.agenda.spec.frequencies;
+        let best = |station: &mut super::station::Station<'_, 'a>, &place: &usize, deadline| {
+            let mut task = self.task(place, layout)?;
+            station.explore(&mut task, deadline)?;
+            let best = task.times().map(|(_, time)| frequencies[place] * time).reduce(f64::min);
+            Ok(best.ok_or_else(|| format!("{} has no plan: {}", task.problem.key, task.why_no_plan())))
+        };
+        let places = Vec::from_iter(0..frequencies.len());
+        let costs =
+            self.share(runners, (&places, passes * places.len()), best, |costs| Ok(Vec::from_iter(costs)))?;
+        if costs.len() < places.len() {
+            return Err(Error::Setup(
+                "the time ran out before a layout was chosen; the same command goes on from here".into(),
+            ));
         }
-        Ok(Ok(total / agenda.spec.frequencies.iter().sum::<f64>().max(f64::MIN_POSITIVE)))
+        Ok(costs
+            .into_iter()
+            .sum::<Result<f64, _>>()
+            .map(|total| total / frequencies.iter().sum::<f64>().max(f64::MIN_POSITIVE)))
     }
 }
 

@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path};
 
-use pretune_schema::Text;
 use pretune_schema::results::{self, DeviceResults, Layout, Provenance, Reference};
+use pretune_schema::{Params, Text};
 
 use super::Run;
 use super::defaults::Reach;
 use crate::error::Result;
 use crate::source::Source;
 
-impl Run<'_> {
+impl<'a> Run<'_, 'a> {
     /// The saved kernels whose files are there and unchanged.
     pub(super) fn sound_kernels(&self) -> BTreeSet<Text> {
         let Some(saved) = &self.saved else { return BTreeSet::new() };
@@ -21,22 +21,18 @@ impl Run<'_> {
     }
 
     /// This device's section, with no entries. `sound` is from [`Run::sound_kernels`].
-    pub(super) fn heading(
-        &mut self,
-        layout: Option<Layout>,
-        sound: &BTreeSet<Text>,
-    ) -> Result<DeviceResults> {
-        let (agenda, hardware) = (self.agenda, self.runner.hardware.clone());
+    pub(super) fn heading(&self, layout: Option<Layout>, sound: &BTreeSet<Text>) -> Result<DeviceResults> {
+        let (agenda, hardware) = (self.agenda, self.hardware.clone());
+        let chosen = &layout.as_ref().map(|layout| layout.chosen.clone()).unwrap_or_default();
         let reference = match agenda.reference {
             Some(source) => {
-                Reference::Kernel(Box::new(self.describe(source, Reach::WherePossible, sound)?))
+                Reference::Kernel(Box::new(self.describe(source, Reach::WherePossible, chosen, sound)?))
             }
             None => super::agenda::outputs_in_files(agenda.spec).unwrap_or(Reference::Data),
         };
-        let checkers = agenda
-            .checkers
-            .iter()
-            .map(|(output, &source)| Ok((output.clone(), self.describe(source, Reach::Here, sound)?)));
+        let checkers = agenda.checkers.iter().map(|(output, &source)| {
+            Ok((output.clone(), self.describe(source, Reach::Here, chosen, sound)?))
+        });
         let checkers = checkers.collect::<Result<_>>()?;
         Ok(DeviceResults {
             name: hardware.name.into(),
@@ -50,7 +46,7 @@ impl Run<'_> {
             sources: agenda
                 .sources
                 .iter()
-                .map(|&source| self.describe(source, Reach::Fleet, sound))
+                .map(|&source| self.describe(source, Reach::Fleet, chosen, sound))
                 .collect::<Result<_>>()?,
             reference,
             checkers,
@@ -79,9 +75,10 @@ impl Run<'_> {
     }
 
     fn describe(
-        &mut self,
-        source: &dyn Source,
+        &self,
+        source: &'a dyn Source,
         reach: Reach,
+        layout: &Params,
         sound: &BTreeSet<Text>,
     ) -> Result<results::Source> {
         let relative =
@@ -91,7 +88,7 @@ impl Run<'_> {
         Ok(results::Source {
             recipe: source.recipe().clone(),
             built_from,
-            defaults: self.build_defaults(source, reach, sound)?,
+            defaults: self.build_defaults(source, reach, layout, sound)?,
         })
     }
 }

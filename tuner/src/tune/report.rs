@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use pretune::measure::{Method, Reason, Rejection};
 use pretune_schema::results::{Entry, Layout, Measured};
@@ -17,24 +16,27 @@ use crate::error::Result;
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Event<'a> {
-    /// What is left to do: keys to confirm, candidates to compile, and pairs of the two to screen.
-    Planned { hardware: &'a Hardware, keys: usize, builds: usize, trials: usize },
+    /// What is left to do on a kind of device: keys to confirm, and at most so many candidates to try on them.
+    Planned { hardware: &'a Hardware, keys: usize, trials: usize },
     /// Every key is about to be searched under this layout.
     Layout { layout: &'a Params },
     /// Work on a key begins.
     Started { key: &'a Key },
-    /// A batch was compiled.
-    Compiled { count: usize, took: Duration },
+
     /// A candidate was checked and, if it passed, roughly timed in microseconds.
-    Screened { plan: &'a str, outcome: &'a Result<f64, Rejection>, took: Duration },
+    Screened { key: &'a Key, plan: &'a str, outcome: &'a Result<f64, Rejection> },
     /// A key's final round is over. There is no entry if every candidate failed.
-    Confirmed { key: &'a Key, entry: Option<&'a Entry>, took: Duration },
+    Confirmed { key: &'a Key, entry: Option<&'a Entry> },
 }
 
-/// How a run ended.
+/// How a run ended on one kind of device.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Summary {
+    /// The device.
+    pub hardware: Hardware,
+    /// How many keys the time limit left for the next run.
+    pub postponed: usize,
     /// The entries of the spec's keys, in its order, whether this run or an earlier one made them.
     pub entries: Vec<Entry>,
 
@@ -52,9 +54,10 @@ pub struct Summary {
     pub journal: PathBuf,
 }
 
-impl Run<'_> {
-    pub(super) fn summarise(&self) -> Result<Summary> {
-        let (device, journal) = (&self.runner.hardware.device, self.store.journal_folder());
+impl Run<'_, '_> {
+    /// `postponed` has the places of the keys that were not begun.
+    pub(super) fn summarise(&self, chosen: &Params, postponed: &[usize]) -> Result<Summary> {
+        let (device, journal) = (&self.hardware.device, self.store.journal_folder());
         let results = self.store.load(device)?;
         let (entries, failures, examples, warnings) = Default::default();
         let listed = std::collections::BTreeSet::from_iter(&self.agenda.spec.keys);
@@ -62,22 +65,33 @@ impl Run<'_> {
             results.on(device).filter(|_| !self.agenda.options.prune).into_iter().flat_map(|it| &it.entries);
         let unlisted = kept.filter(|entry| !listed.contains(&entry.key)).count();
         let layout = results.on(device).and_then(|section| section.layout.clone());
-        let mut summary = Summary { entries, layout, unlisted, failures, examples, warnings, journal };
+        let mut summary = Summary {
+            hardware: self.hardware.clone(),
+            postponed: postponed.len(),
+            entries,
+            layout,
+            unlisted,
+            failures,
+            examples,
+            warnings,
+            journal,
+        };
+        let postponed = std::collections::BTreeSet::from_iter(postponed);
         for (place, key) in self.agenda.spec.keys.iter().enumerate() {
-            let task = self.agenda.task(place, &self.layout, results.on(device))?;
+            let task = self.task(place, chosen)?;
             let entry = results
                 .on(device)
                 .and_then(|section| section.entry(key))
                 .filter(|entry| entry.covers.starts_with(&task.context));
-            let all_failed = !task.picks.is_empty()
-                && self.untried(&task).is_empty()
-                && self.rejections(&task).count() == self.outcomes(&task).count();
+            let all_failed =
+                !task.tried.is_empty() && task.times().next().is_none() && self.owed(&task).is_empty();
             match entry {
                 Some(entry) if !all_failed => {
                     summary.entries.push(entry.clone());
                     self.remark_on(&task, &mut summary);
                 }
-                _ => summary.failures.push((key.clone(), self.why_no_plan(&task))),
+                _ if postponed.contains(&place) => {}
+                _ => summary.failures.push((key.clone(), task.why_no_plan())),
             }
         }
         Ok(summary)
@@ -95,12 +109,12 @@ impl Run<'_> {
                 "{key} was timed in another mode before: {sampling:?}, {load:?}, cold {cold:?}"
             ));
         }
-        if !task.legal.first().is_some_and(|first| first.is_default) {
+        if task.defaults.is_empty() {
             summary
                 .warnings
                 .push(format!("no default is legal for {key}, so untuned keys like it get an error"));
         }
-        for (candidate, rejection) in self.rejections(task) {
+        for (candidate, rejection) in task.rejections() {
             let case = format!("{} on {key}: {rejection}", candidate.name());
             if candidate.is_default {
                 let effect = if rejection.reason.is_defect() {
@@ -114,14 +128,23 @@ impl Run<'_> {
             }
         }
     }
+}
 
-    pub(super) fn why_no_plan(&self, task: &Task<'_>) -> String {
-        if task.legal.is_empty() {
-            let guards: Vec<String> = self.agenda.guards().map(|guard| format!("`{guard}`")).collect();
-            return format!("no candidate meets {}", guards.join(" and "));
+impl Task<'_> {
+    pub(super) fn why_no_plan(&self) -> String {
+        let emptied = self.sources.iter().map(|&source| {
+            let (recipe, last) = (source.recipe(), self.space(source).emptied_by()?);
+            let others = if last == 0 { "" } else { " along with the conditions before it" };
+            Some(format!("no candidate of `{}` meets `{}`{others}", recipe.name, recipe.require[last]))
+        });
+        if let Some(causes) = emptied.collect::<Option<Vec<_>>>() {
+            return causes.join(", and ");
+        }
+        if self.tried.is_empty() {
+            return "no candidate that meets the conditions was found".into();
         }
         let mut by_reason = BTreeMap::new();
-        for (candidate, rejection) in self.rejections(task) {
+        for (candidate, rejection) in self.rejections() {
             by_reason.entry(rejection.reason).or_insert((0, candidate.name(), rejection)).0 += 1;
         }
         let cases = by_reason

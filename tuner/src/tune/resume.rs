@@ -2,92 +2,93 @@
 
 use std::collections::BTreeSet;
 
-use pretune::measure::Rejection;
-use pretune_schema::Text;
+use pretune::measure::Reason;
+use pretune_schema::results::Entry;
+use pretune_schema::{Params, Text};
 
 use super::{Event, Run, Task};
-use crate::builds::Candidate;
+use crate::candidate::Candidate;
 use crate::error::Result;
 use crate::options::heed;
-use crate::store::Outcome;
+use crate::store::Trial;
 
-impl Run<'_> {
-    /// Finds the keys with work left, and announces how much there is.
-    pub(super) fn survey(&self, sound_kernels: &BTreeSet<Text>) -> Result<Vec<usize>> {
-        let (mut open, mut to_compile, mut trials) = (Vec::new(), BTreeSet::new(), 0);
-        for place in 0..self.agenda.spec.keys.len() {
-            heed(&self.agenda.options.stop)?;
-            let task = self.agenda.task(place, &self.layout, self.saved.as_ref())?;
-            if !self.is_done(&task, sound_kernels) {
-                let untried = self.untried(&task);
-                trials += untried.len();
-                to_compile.extend(untried.into_iter().map(|candidate| candidate.id.clone()));
-                open.push(place);
+impl<'a> Run<'_, 'a> {
+    /// The work on the key at a place of the spec's list, with all that the journal knows of it.
+    pub(super) fn task(&self, place: usize, layout: &Params) -> Result<Task<'a>> {
+        let mut task = self.agenda.task(place, layout, self.saved.as_ref())?;
+        for trial in self.journal().trials(&task.problem_id) {
+            if let Some(candidate) =
+                task.find(&trial.source, &trial.params).filter(|it| it.id == trial.candidate)
+            {
+                task.absorb(candidate, trial.clone());
             }
         }
-        (self.observer)(Event::Planned {
-            hardware: &self.runner.hardware,
-            keys: open.len(),
-            builds: to_compile.len(),
-            trials,
-        });
-        Ok(open)
+        Ok(task)
     }
 
-    fn is_done(&self, task: &Task<'_>, sound_kernels: &BTreeSet<Text>) -> bool {
-        let Some(entry) = self.saved.as_ref().and_then(|saved| saved.entry(&task.problem.key)) else {
-            return false;
-        };
-        // A smaller budget, or another seed, may ask for nothing that the entry has not seen.
-        let has_seen_all = || {
+    /// Finds the keys with work left, those with no plan first, and announces how much there is.
+    pub(super) fn survey(&self, layout: &Params, sound_kernels: &BTreeSet<Text>) -> Result<Vec<usize>> {
+        let (options, mut open, mut trials) = (self.agenda.options, Vec::new(), 0_usize);
+        for place in 0..self.agenda.spec.keys.len() {
+            heed(&options.stop)?;
+            let task = self.task(place, layout)?;
+            let entry = self.saved.as_ref().and_then(|saved| saved.entry(&task.problem.key));
+            if !entry.is_some_and(|entry| self.is_done(&task, entry, sound_kernels)) {
+                let left = self.goal(&task).saturating_sub(task.tried.len());
+                trials = trials.saturating_add(left.max(self.owed(&task).len()));
+                open.push((
+                    entry.filter(|it| it.covers.starts_with(&task.context)).map(|it| it.tried),
+                    place,
+                ));
+            }
+        }
+        (self.observer)(Event::Planned { hardware: &self.hardware, keys: open.len(), trials });
+        // Under a limit on the whole run, each run then helps the keys that need it most.
+        open.sort_by_key(|&(tried, place)| (tried.filter(|_| options.time_limit.is_some()), place));
+        Ok(open.into_iter().map(|(_, place)| place).collect())
+    }
+
+    /// How many candidates the key is to have had in the end, if time allows.
+    fn goal(&self, task: &Task<'_>) -> usize {
+        let budget = self.agenda.options.candidates();
+        let counts = task.sources.iter().map(|&source| task.space(source).count(budget.min(100_000)));
+        counts.sum::<Option<usize>>().map_or(budget, |count| count.min(budget))
+    }
+
+    fn is_done(&self, task: &Task<'a>, entry: &Entry, sound_kernels: &BTreeSet<Text>) -> bool {
+        let options = self.agenda.options;
+        let had_its_time =
+            options.time_per_key.zip(entry.seconds).is_some_and(|(asked, had)| had >= asked.as_secs_f64());
+        let is_searched = if entry.covers == task.covers {
+            entry.exhausted || entry.tried >= options.candidates() || had_its_time
+        } else {
+            // Other values may ask for nothing that the entry has not seen.
             entry.covers.starts_with(&task.context)
-                && entry.tried == self.outcomes(task).count()
-                && self.untried(task).is_empty()
+                && entry.tried == task.tried.len()
+                && entry.tried >= self.goal(task)
         };
-        (entry.covers == task.covers || has_seen_all())
+        is_searched
             && entry.plans.len() == task.incumbents.len()
-            && !self.journal.awaits_refresh(&task.problem_id)
-            && !task.legal.iter().any(|candidate| self.deserves_more_time(task, candidate))
-            && entry.plans.iter().all(|plan| sound_kernels.contains(&plan.kernel))
+            && !self.journal().awaits_refresh(&task.problem_id)
+            && !task.tried.values().any(|(_, trial)| self.deserves_more_time(trial))
+            && entry.plans.iter().flat_map(|plan| &plan.kernel).all(|kernel| sound_kernels.contains(kernel))
     }
 
     /// Whether a candidate ran into a shorter time-out than the one that this run asks for.
-    fn deserves_more_time(&self, task: &Task<'_>, candidate: &Candidate<'_>) -> bool {
-        let limit = self.journal.exceeded_timeout(&task.problem_id, &candidate.id);
-        limit.is_some() && self.agenda.options.timeout.map(|timeout| timeout.as_secs_f64()) > limit
+    pub(super) fn deserves_more_time(&self, trial: &Trial) -> bool {
+        trial.reason() == Some(Reason::Timeout)
+            && self.agenda.options.timeout.is_some_and(|it| it.as_secs_f64() > trial.timeout_s)
     }
 
-    /// Every legal candidate of the key that has an outcome, within this run's budget or not.
-    pub(super) fn outcomes<'t>(
-        &self,
-        task: &'t Task<'t>,
-    ) -> impl Iterator<Item = (&'t Candidate<'t>, &Outcome)> {
-        task.legal
-            .iter()
-            .filter_map(|candidate| Some((candidate, self.journal.outcome(&task.problem_id, &candidate.id)?)))
-    }
-
-    pub(super) fn untried<'t>(&self, task: &'t Task<'t>) -> Vec<&'t Candidate<'t>> {
-        let is_new = task.picks.iter().filter(|it| self.journal.outcome(&task.problem_id, &it.id).is_none());
-        let is_owed = task.legal.iter().filter(|it| self.deserves_more_time(task, it));
-        is_new.chain(is_owed).collect()
-    }
-
-    /// The candidates that passed, with their first estimates.
-    pub(super) fn times<'t>(&self, task: &'t Task<'t>) -> impl Iterator<Item = (&'t Candidate<'t>, f64)> {
-        self.outcomes(task).filter_map(|(candidate, outcome)| match outcome {
-            Outcome::TimeUs(time) => Some((candidate, *time)),
-            Outcome::Rejected(_) => None,
-        })
-    }
-
-    pub(super) fn rejections<'t>(
-        &self,
-        task: &'t Task<'t>,
-    ) -> impl Iterator<Item = (&'t Candidate<'t>, &Rejection)> {
-        self.outcomes(task).filter_map(|(candidate, outcome)| match outcome {
-            Outcome::Rejected(rejection) => Some((candidate, rejection)),
-            Outcome::TimeUs(_) => None,
-        })
+    /// The candidates to try whatever the budget: defaults, saved plans, and those that deserve more time.
+    pub(super) fn owed(&self, task: &Task<'a>) -> Vec<Candidate<'a>> {
+        let new = task.defaults.iter().chain(&task.incumbents).filter(|it| !task.tried.contains_key(&it.id));
+        let slow = task
+            .tried
+            .values()
+            .filter(|(_, trial)| self.deserves_more_time(trial))
+            .map(|(candidate, _)| candidate);
+        let mut seen = BTreeSet::new();
+        new.chain(slow).filter(|candidate| seen.insert(&candidate.id)).cloned().collect()
     }
 }

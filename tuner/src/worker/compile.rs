@@ -16,6 +16,9 @@ pub struct Compilers {
 
 impl Compilers {
     pub fn compile(&mut self, job: &CompileJob) -> Reply {
+        // Compilers take every core, and the worker that feeds the GPU must not wait for one.
+        // SAFETY: this has no preconditions.
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 19) };
         let compiled = match self.run(job) {
             Ok(Ok(compiled)) => compiled,
             Ok(Err(log)) => {

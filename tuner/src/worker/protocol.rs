@@ -14,6 +14,8 @@ use crate::{Error, Hardware, Options};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
+    /// The answer is [`Reply::Gpus`].
+    CountGpus,
     /// Takes a GPU, or with none the CPU. The answer is [`Reply::Opened`].
     Open { gpu: Option<usize> },
     /// Lays a key out, in place of the last. The answer is [`Reply::Ready`].
@@ -85,6 +87,7 @@ pub enum Reply {
     RunningReference,
     Housekeeping,
 
+    Gpus(usize),
     Opened(Hardware),
     Ready,
     Screened {

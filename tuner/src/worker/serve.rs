@@ -38,6 +38,9 @@ fn serve(link: &Link) {
     loop {
         match link.next() {
             Request::Compile(job) => link.send(&compilers.compile(&job)),
+            Request::CountGpus => link.send(
+                &pretune_cuda::count_gpus().map_or_else(|error| Reply::Failed(error.message), Reply::Gpus),
+            ),
             Request::Open { gpu: None } => return serve_device(link, &CpuRig::default()),
             Request::Open { gpu: Some(ordinal) } => match GpuRig::new(ordinal) {
                 Ok(rig) => return serve_device(link, &rig),

@@ -52,6 +52,29 @@ fn a_plan_is_checked_with_and_without_an_optional_buffer_and_guards_see_the_real
 }
 
 #[test]
+fn the_default_that_is_built_for_the_other_presence_is_checked_too() {
+    let project =
+        Project::new(&[("op.ron", SPEC), ("k.rs", &KERNEL.replace("WAY <= 2", "WAY == 5 && !HAS"))]);
+    project.edit("op.ron", "default:", r#"specialise: {"HAS": "present(bias)"}, default:"#);
+    project.edit("op.ron", r#""WAY": [0]"#, r#""WAY": [0], "HAS": [true]"#);
+    project.run(TUNE).succeeds().says("the default was rejected").says("with `bias` left out");
+}
+
+#[test]
+fn explain_has_no_plan_for_a_key_whose_scalar_overflows() {
+    let project = Project::new(&[
+        ("op.ron", &SPEC.replace("WAY * 50", "n")),
+        ("k.rs", KERNEL),
+        ("ask.csv", "n\n255\n256\n"),
+    ]);
+    project.edit("op.ron", r#"entry: "plain","#, r#"entry: "gather","#);
+    project.edit("op.ron", r#""WAY": [0]"#, r#""WAY": [9]"#);
+    project.tune("--budget 1");
+    let answers = project.run("explain op.tuned.ron --shapes ask.csv --json").fails_with("n=256").json();
+    assert_eq!([&answers[0]["origin"], &answers[1]["origin"]], ["default", "none"]);
+}
+
+#[test]
 fn a_scalar_that_overflows_its_type_is_an_error_before_anything_runs() {
     let spec = SPEC
         .replace("[[8]]", "[[8], [3000000000]]")

@@ -60,7 +60,9 @@ fn journal(project: &Project) -> Vec<(String, String)> {
     // A kill during condensing leaves the same lines in two files.
     let lines = BTreeSet::from_iter(text.lines().filter(|line| line.contains("tried")));
     let records = lines.into_iter().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    records.map(|record| (record["tried"]["key"].to_string(), record["tried"]["plan"].to_string())).collect()
+    records
+        .map(|record| (record["tried"]["key"].to_string(), record["tried"]["params"].to_string()))
+        .collect()
 }
 
 #[test]

@@ -115,3 +115,21 @@ fn gpu_kernels_can_be_checked_against_a_rust_reference() {
     project.edit("op.ron", cuda, r#"Rust(file: "plain.rs", entry: "plain")"#);
     assert_eq!(project.tune("")[0]["rejected"], json!({"wrong_output": 1}));
 }
+
+#[test]
+#[ignore = "needs a GPU and NVRTC"]
+fn gpu_workers_share_the_keys_and_a_launch_parameter_costs_no_build() {
+    let project = probing(&[3000, 1000, 2]);
+    project.edit("op.ron", "[[100]]", "[[100], [101], [102], [103]]");
+    project.edit("op.ron", "]}, default: {", r#"], "EXTRA": [0, 1024, 2048]}, default: {"EXTRA": 0, "#);
+    project.edit("op.ron", "else 90000", "else 90000 + EXTRA");
+    for flags in ["--gpu 0,0", "--gpu all --refresh --in-order"] {
+        let lines = project.tune(flags);
+        assert!(
+            lines.len() == 4 && lines.iter().all(|line| line["plan"]["WAY"] == 1000 && line["tried"] == 9)
+        );
+    }
+    // Three ways and the reference, and PTX of the default and of the reference.
+    assert_eq!(project.files(".pretune/cache").len(), 6);
+    project.run(&format!("{TUNE} --gpu 0,99")).fails_with("opening GPU 99");
+}

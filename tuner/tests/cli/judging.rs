@@ -39,7 +39,32 @@ fn a_box_must_be_written_in_full_and_its_halo_kept_whatever_the_reference_does_t
 
 #[test]
 fn the_region_may_be_whatever_the_reference_writes() {
-    assert_eq!(stencil("AsReference", 0).tune("")[0]["rejected"], json!({"wrong_output": 3}));
+    assert_eq!(
+        stencil("AsReference", 0).tune("")[0]["rejected"],
+        json!({"stray_write": 1, "wrong_output": 2})
+    );
+}
+
+#[test]
+fn what_is_kept_is_kept_to_the_bit_whatever_the_tolerance_or_the_checker() {
+    for written in [BOX, "AsReference"] {
+        let project = stencil(&format!("{written}, tolerance: (absolute: 1e9)"), 0);
+        assert_eq!(project.tune("")[0]["rejected"], json!({"stray_write": 1}));
+        project.write("any.rs", "pub fn any(_: &[f32], _: &[f32], _: usize, _: &[f32], _: &mut [u32]) {}");
+        project.edit(
+            "op.ron",
+            "reference:",
+            r#"checkers: {"out": Rust(file: "any.rs", entry: "any")}, reference:"#,
+        );
+        assert_eq!(project.tune("")[0]["rejected"], json!({"stray_write": 1}));
+    }
+}
+
+#[test]
+fn a_region_that_is_all_nan_is_refused_though_its_halo_is_finite() {
+    let project = stencil(BOX, 0);
+    project.edit("k.rs", "{ 1e-6 }", "{ f32::NAN }");
+    project.run(TUNE).fails_with("all of `out` is NaN");
 }
 
 #[test]

@@ -83,7 +83,15 @@ fn a_winner_is_exported_as_macros() {
     project.run("header op.tuned.ron --key n=8,type=f64 --prefix AXPY_ -o tuned.h").succeeds();
     let header = project.read("tuned.h");
     let macros = Vec::from_iter(header.lines().filter(|line| !line.starts_with("/* ")));
-    assert_eq!(macros, ["#define AXPY_EVEN 1", "#define AXPY_MODE plain", "#define AXPY_STEP 4"]);
+    let expected = [
+        "EVEN 1",
+        "MODE plain",
+        "STEP 4",
+        "LAUNCH_SOURCE_AXPY 1",
+        "LAUNCH_STAGED_BYTES 32",
+        "LAUNCH_STAGED_ZEROED 0",
+    ];
+    assert_eq!(macros, expected.map(|text| format!("#define AXPY_{text}")));
     assert!(header.contains("/* It requires that n % 4 == 0. */"));
     project
         .run("header op.tuned.ron --key n=4,type=f32")
@@ -91,6 +99,6 @@ fn a_winner_is_exported_as_macros() {
         .says("was not tuned")
         .says("#define STEP 1");
     project.run("header op.tuned.ron --key n=8").fails_with("`--key` lacks `type`");
-    project.run("header op.tuned.ron --key n=8,type=f16").fails_with("does not fit the key");
+    project.run("header op.tuned.ron --key n=8,type=f16").fails_with("type=f32|f64|i32");
     project.run("header op.tuned.ron --key n=8,type=f32 -o op.ron").fails_with("would be replaced");
 }

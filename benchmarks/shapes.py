@@ -1,0 +1,43 @@
+"""Times `pretune tune` on the first of some shapes and on all of them, each with empty caches."""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+
+def tune(command: str, spec: Path, shapes: list[list[int]], flags: list[str]) -> float:
+    with tempfile.TemporaryDirectory() as home:
+        copy = shutil.copytree(
+            spec.parent, Path(home, "op"), ignore=shutil.ignore_patterns("*.tuned.*", ".*")
+        )
+        text = re.sub(r"(?m)^( *shapes: ).*$", rf"\1List({json.dumps(shapes)}),", spec.read_text())
+        Path(copy, spec.name).write_text(text)
+        caches = {"PRETUNE_CACHE": f"{home}/pretune", "CUDA_CACHE_PATH": f"{home}/cuda"}
+        started = time.perf_counter()
+        line = [command, "tune", str(Path(copy, spec.name)), *flags]
+        subprocess.run(line, env={**os.environ, **caches}, check=True, capture_output=True)
+        return time.perf_counter() - started
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to pretune.")
+    parser.add_argument("spec", type=Path, help="its key has two sizes, and its shapes are on one line")
+    parser.add_argument("--pretune", default="pretune", help="the command")
+    parser.add_argument("--sizes", default="2048,1024,3072,4096", help="the shapes are all pairs of these")
+    args, flags = parser.parse_known_args()
+    sizes = [int(size) for size in args.sizes.split(",")]
+    shapes = [[first, second] for first in sizes for second in sizes]
+    one, many = (tune(args.pretune, args.spec, listed, flags) for listed in [shapes[:1], shapes])
+    print(
+        f"{args.spec.name}: one shape {one:.1f} s, {len(shapes)} shapes {many:.1f} s, {many / one:.2f} times"
+    )
+
+
+if __name__ == "__main__":
+    main()

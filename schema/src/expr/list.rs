@@ -1,0 +1,213 @@
+//! Lists of values as Python writes them: `[1, 2] + list(range(32, 129, 32))`, `[2**i for i in range(6)]`.
+
+use super::lex::{Token, lex};
+use super::parse::{ParseError, Parsed, Parser};
+use super::tree::{Node, level};
+use crate::{Params, Value};
+
+/// The most values in a list, and the most turns of its loops.
+pub const MAX_VALUES: usize = 65_536;
+const MAX_TURNS: usize = 16 * MAX_VALUES;
+
+enum List {
+    Items(Vec<Node>),
+    Range(Vec<Node>),
+    Joined(Vec<List>),
+    Sorted(Box<List>),
+    Distinct(Box<List>),
+    Comprehension(Node, Vec<Clause>),
+}
+
+enum Clause {
+    For(String, List),
+    If(Node),
+}
+
+/// The values of a list.
+///
+/// # Errors
+/// If the text is no such list, or Python would raise.
+pub fn values(text: &str) -> Result<Vec<Value>, ParseError> {
+    let tokens = lex(text)?;
+    let mut parser = Parser::new(text, &tokens)?;
+    let list = parser.joined()?;
+    parser.end()?;
+    Evaluator { names: Params::default(), turns: 0 }.list(&list)
+}
+
+impl Parser<'_> {
+    fn joined(&mut self) -> Parsed<List> {
+        let (outer, mut parts) = (self.depth, Vec::new());
+        self.descend()?;
+        while parts.is_empty() || self.eat("+") {
+            parts.push(self.part()?);
+        }
+        self.depth = outer;
+        Ok(List::Joined(parts))
+    }
+
+    fn part(&mut self) -> Parsed<List> {
+        if let Some((_, close)) = [("[", "]"), ("(", ")")].into_iter().find(|(open, _)| self.eat(open)) {
+            return self.bracketed(close);
+        }
+        let name = ["range", "list", "tuple", "sorted", "set"].into_iter().find(|name| self.eat(name));
+        let name = name.ok_or_else(|| self.expected("a list, a `range` or a comprehension"))?;
+        self.require("(")?;
+        if name == "range" {
+            return self.list(")").map(List::Range);
+        }
+        let starts_a_list =
+            |(_, text): &(Token<'_>, &str)| ["[", "range", "list", "tuple", "sorted", "set"].contains(text);
+        let inner = if self.tokens.first().is_some_and(starts_a_list) {
+            self.joined().and_then(|it| self.require(")").map(|()| it))?
+        } else {
+            self.bracketed(")")?
+        };
+        Ok(match name {
+            "sorted" => List::Sorted(inner.into()),
+            "set" => List::Distinct(inner.into()),
+            _ => inner,
+        })
+    }
+
+    /// Items or a comprehension, up to and with the closing bracket.
+    fn bracketed(&mut self, close: &str) -> Parsed<List> {
+        if self.eat(close) {
+            return Ok(List::Items(Vec::new()));
+        }
+        let (first, mut clauses) = (self.expression(level::IF)?, Vec::new());
+        if self.eat(",") {
+            return Ok(List::Items([vec![first], self.list(close)?].concat()));
+        }
+        while !self.eat(close) {
+            self.descend()?;
+            clauses.push(match self.tokens {
+                [(_, "for"), (Token::Word(name), _), (_, "in"), rest @ ..] => {
+                    self.tokens = rest;
+                    Clause::For((*name).into(), self.joined()?)
+                }
+                [(_, "if"), rest @ ..] => {
+                    self.tokens = rest;
+                    Clause::If(self.expression(level::OR)?)
+                }
+                _ => return Err(self.expected(&format!("`,`, `for` or `{close}`"))),
+            });
+        }
+        Ok(List::Comprehension(first, clauses))
+    }
+}
+
+struct Evaluator {
+    names: Params,
+    turns: usize,
+}
+
+fn too_long() -> ParseError {
+    ParseError::new(format!("the list has over {MAX_VALUES} values, or loops too long"), "shorten it")
+}
+
+impl Evaluator {
+    fn value(&self, node: &Node) -> Parsed<Value> {
+        node.eval(&self.names).map_err(|error| {
+            ParseError::new(format!("`{node}` has no value: {error}"), "write it as in Python")
+        })
+    }
+
+    fn list(&mut self, list: &List) -> Parsed<Vec<Value>> {
+        let mut values = Vec::new();
+        match list {
+            List::Items(items) => {
+                values = items.iter().map(|item| self.value(item)).collect::<Parsed<_>>()?
+            }
+            List::Range(bounds) => values = self.range(bounds)?,
+            List::Joined(parts) => {
+                parts.iter().try_for_each(|part| self.list(part).map(|more| values.extend(more)))?
+            }
+            List::Sorted(inner) | List::Distinct(inner) => {
+                values = self.list(inner)?;
+                values.sort_by(Value::by_size);
+                values.dedup_by(|a, b| matches!(list, List::Distinct(_)) && a == b);
+            }
+            List::Comprehension(item, clauses) => {
+                let outer = self.names.clone();
+                self.comprehend(item, clauses, &mut values)?;
+                self.names = outer;
+            }
+        }
+        self.turns += values.len();
+        if values.len() > MAX_VALUES || self.turns > MAX_TURNS { Err(too_long()) } else { Ok(values) }
+    }
+
+    fn range(&self, bounds: &[Node]) -> Parsed<Vec<Value>> {
+        let whole = |node| self.value(node).map(|value| value.number().and_then(|number| number.int()));
+        let (start, stop, step) =
+            match bounds.iter().map(whole).collect::<Parsed<Option<Vec<_>>>>()?.as_deref() {
+                Some(&[stop]) => (0, stop, 1),
+                Some(&[start, stop]) => (start, stop, 1),
+                Some(&[start, stop, step]) if step != 0 => (start, stop, step),
+                _ => {
+                    return Err(ParseError::new(
+                        "`range` has the wrong arguments",
+                        "give it one to three whole numbers, and no step of 0",
+                    ));
+                }
+            };
+        let all = std::iter::successors(Some(start), |n| n.checked_add(step))
+            .take_while(|&n| if step > 0 { n < stop } else { n > stop });
+        Ok(all.take(MAX_VALUES + 1).map(Value::Int).collect())
+    }
+
+    fn comprehend(&mut self, item: &Node, clauses: &[Clause], values: &mut Vec<Value>) -> Parsed<()> {
+        match clauses {
+            [] => values.push(self.value(item)?),
+            [Clause::If(condition), rest @ ..] if self.value(condition)?.is_true() => {
+                self.comprehend(item, rest, values)?
+            }
+            [Clause::If(_), ..] => {}
+            [Clause::For(name, list), rest @ ..] => {
+                for value in self.list(list)? {
+                    self.names.set(name.as_str(), value);
+                    self.comprehend(item, rest, values)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_have_pythons_values() {
+        for (text, expected) in [
+            ("[2**i for i in range(0, 4)]", "1 2 4 8"),
+            ("[1, 2,] + list(range(32, 96+1, 32))", "1 2 32 64 96"),
+            ("range(3, -3, -2)", "3 1 -1"),
+            ("sorted(set(i * j for i in [3, 1] for j in range(1, i + 1) if j != 2))", "1 3 9"),
+            ("[i if i % 2 else -i for i in (1, 2)] + [] + ['float', True, 0.5]", "1 -2 float true 0.5"),
+            ("[4096]", "4096"),
+        ] {
+            assert_eq!(
+                Vec::from_iter(values(text).unwrap().iter().map(Value::to_string)).join(" "),
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn what_is_no_list_or_too_long_is_refused() {
+        for (text, expected) in [
+            ("4", "lacks a list"),
+            ("[1 2]", "lacks `,`, `for` or `]`"),
+            ("[j for i in range(2)]", "`j` has no value"),
+            ("range(1, 2, 0)", "no step of 0"),
+            ("range(10**12)", "over 65536 values"),
+            ("[0 for i in range(60000) for j in range(60000) if i < 0]", "loops too long"),
+            (&"list(".repeat(1000), "nests over"),
+        ] {
+            assert!(values(text).unwrap_err().to_string().contains(expected), "{text}");
+        }
+    }
+}

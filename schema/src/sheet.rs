@@ -1,0 +1,156 @@
+//! A CSV file as people and spreadsheets write it.
+//!
+//! The header is the first row that names every wanted column, in any order and letter case. Rows
+//! above it, empty rows and rows that start with `# ` are passed over.
+
+use std::path::Path;
+
+use csv::StringRecord;
+
+use crate::Diagnostic;
+use crate::document::Document;
+
+const MAX_MIB: u64 = 256;
+/// How far down the header may stand.
+const HEADER_ROWS: usize = 100;
+
+pub struct Sheet {
+    document: Document,
+    separator: u8,
+    pub header: StringRecord,
+    /// The column of each wanted name.
+    pub places: Vec<usize>,
+    header_row: usize,
+}
+
+/// Reading valid UTF-8 from memory with rows of any length cannot fail.
+fn records(text: &str, separator: u8) -> impl Iterator<Item = StringRecord> {
+    let reader = csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes());
+    reader.into_records().map_while(Result::ok)
+}
+
+pub fn is_blank(cell: &str) -> bool {
+    cell.trim().is_empty()
+}
+
+/// The columns that bear a field's name: in its own letter case if any do, or else in any.
+pub fn columns(header: &StringRecord, field: &str) -> Vec<usize> {
+    let bare =
+        |cell: &str| cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '"' | '#')).to_owned();
+    let matching = |same: &dyn Fn(String) -> bool| {
+        (0..header.len()).filter(|&column| same(bare(&header[column]))).collect()
+    };
+    let exact: Vec<usize> = matching(&|cell| cell == field);
+    if exact.is_empty() { matching(&|cell| cell.to_lowercase() == field.to_lowercase()) } else { exact }
+}
+
+impl Sheet {
+    pub fn open(path: &Path, wanted: &[&str]) -> Result<Self, Diagnostic> {
+        let document = Document::read(path, MAX_MIB)?;
+        let names_all =
+            |(_, row): &(usize, StringRecord)| wanted.iter().all(|name| !columns(row, name).is_empty());
+        let header = |&separator: &u8| {
+            Some((
+                separator,
+                records(&document.text, separator).enumerate().take(HEADER_ROWS).find(names_all)?,
+            ))
+        };
+        let Some((separator, (header_row, header))) = b",;\t|".iter().find_map(header) else {
+            let names = wanted.join(",");
+            return Err(document.error_at(
+                0,
+                format!("no row names all of the columns {names}"),
+                format!("put a header with `{names}` above the rows"),
+            ));
+        };
+        let mut sheet = Self { document, separator, header, places: Vec::new(), header_row };
+        for name in wanted {
+            match columns(&sheet.header, name)[..] {
+                [column] if !sheet.places.contains(&column) => sheet.places.push(column),
+                _ => {
+                    return Err(sheet.error(
+                        &sheet.header,
+                        format!("it is unclear which column is `{name}`"),
+                        "give each field one column",
+                    ));
+                }
+            }
+        }
+        Ok(sheet)
+    }
+
+    /// The rows below the header, of which there may be `limit`.
+    pub fn rows(&self, limit: usize) -> impl Iterator<Item = Result<StringRecord, Diagnostic>> {
+        let is_filler = |row: &StringRecord| {
+            row.iter().all(is_blank) || row[0].trim_start().starts_with("# ") || *row == self.header
+        };
+        let rows = records(&self.document.text, self.separator)
+            .skip(self.header_row + 1)
+            .filter(move |row| !is_filler(row));
+        rows.enumerate().map(move |(count, row)| match row {
+            _ if count == limit => {
+                Err(self.error(&row, format!("there are over {limit} rows"), "split the file"))
+            }
+            _ if !row.iter().skip(self.header.len()).all(is_blank) => {
+                let help = "write numbers with no thousands separator, and name every column";
+                Err(self.error(&row, "this row has more cells than the header".into(), help))
+            }
+            row => Ok(row),
+        })
+    }
+
+    pub fn error(&self, row: &StringRecord, message: String, help: &str) -> Diagnostic {
+        let offset = row.position().map_or(0, |position| position.byte() as usize);
+        // The reader counts the line ends before a row as the row's.
+        let rest = self.document.text.get(offset..).unwrap_or("").trim_start_matches(['\r', '\n']);
+        self.document.error_at(self.document.text.len() - rest.len(), message, help)
+    }
+
+    /// The cell of a row under a field of the key, as a size.
+    pub fn size(&self, row: &StringRecord, column: usize, field: &str) -> Result<u64, Diagnostic> {
+        let cell = row.get(column).unwrap_or("").trim();
+        size(cell)
+            .map_err(|help| self.error(row, format!("`{cell}` in column `{field}` is not a size"), help))
+    }
+}
+
+/// A whole number as a spreadsheet may format it: `4096`, `4096.0`, `4096,00` or `4 096`.
+pub fn size(cell: &str) -> Result<u64, &'static str> {
+    const PLAIN: &str = "write a whole number from 0 up, such as 4096";
+    let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    if let Some((mantissa, exponent)) = cell.split_once(['e', 'E'])
+        && let Ok(exponent) = exponent.parse::<usize>()
+    {
+        // `4.096E+03` shows every digit, but `6.55E+04` may stand for 65536.
+        let (head, tail) = mantissa.split_once(['.', ',']).unwrap_or((mantissa, ""));
+        let (shown, rest) = tail
+            .split_at_checked(exponent)
+            .ok_or("a spreadsheet may have rounded this; format the column as plain numbers")?;
+        return size(&format!("{head}{shown}"))
+            .ok()
+            .filter(|_| rest.bytes().all(|byte| byte == b'0'))
+            .ok_or(PLAIN);
+    }
+    let mut whole = cell.trim_matches('"').trim_start_matches('+');
+    if let Some((head, tail)) = whole.rsplit_once(['.', ',']) {
+        if tail.len() == 3 && head.len() <= 3 && is_digits(head) && is_digits(tail) {
+            return Err("its separator could mark thousands or decimals; write the digits alone");
+        }
+        if (tail.len() != 3 || is_digits(head)) && tail.bytes().all(|byte| byte == b'0') {
+            whole = head;
+        }
+    }
+    let groups: Vec<&str> = whole.split([',', '.', ' ', '\'', '_', '\u{a0}', '\u{202f}']).collect();
+    let well_grouped =
+        groups.len() == 1 || (groups[0].len() <= 3 && groups[1..].iter().all(|group| group.len() == 3));
+    let size = groups
+        .concat()
+        .parse::<i64>()
+        .ok()
+        .filter(|_| well_grouped && groups.iter().all(|group| is_digits(group)));
+    size.map(i64::cast_unsigned).ok_or(PLAIN)
+}

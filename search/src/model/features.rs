@@ -1,0 +1,91 @@
+//! The ways in which two values of a parameter differ.
+//!
+//! Hardware cares about a size's magnitude and about its alignment, and some values stand alone.
+
+use pretune_schema::Value;
+
+use crate::space::Axis;
+
+// The logarithm of the weight that each kind of feature has before any data.
+const MAGNITUDE: f64 = 1.0;
+const ALIGNMENT: f64 = -0.5;
+/// Of being different at all, where the values also have an order.
+const IDENTITY: f64 = -1.5;
+/// The same where they have none, as for a switch or a word.
+const CHOICE: f64 = -0.5;
+
+/// One measure of distance along one axis, from 0 to 1.
+pub struct Feature {
+    pub axis: usize,
+    /// By the place of a value. With none, all distinct values are equally far apart.
+    positions: Option<Vec<f64>>,
+    /// The logarithm of its weight before any data.
+    pub prior: f64,
+}
+
+impl Feature {
+    /// The squared distance between the values at two places.
+    pub fn distance(&self, a: u32, b: u32) -> f64 {
+        match &self.positions {
+            Some(positions) => (positions[a as usize] - positions[b as usize]).powi(2),
+            None => f64::from(a != b),
+        }
+    }
+}
+
+/// The features of all axes that vary, in the order of the axes.
+pub fn features(axes: &[Axis]) -> Vec<Feature> {
+    let varied = || axes.iter().enumerate().filter(|(_, axis)| axis.values.len() > 1);
+    // With more parameters, each is expected to matter less.
+    let share = -(varied().count() as f64).ln();
+    let mut features = Vec::new();
+    for (axis, Axis { values, .. }) in varied() {
+        let feature = |positions, prior: f64| Feature { axis, positions, prior: share + prior };
+        match magnitudes(values).filter(|_| values.len() > 2) {
+            Some(magnitudes) => {
+                features.push(feature(Some(magnitudes), MAGNITUDE));
+                features.extend(alignments(values).map(|positions| feature(Some(positions), ALIGNMENT)));
+                features.push(feature(None, IDENTITY));
+            }
+            None => features.push(feature(None, CHOICE)),
+        }
+    }
+    features
+}
+
+/// How many of a point's values are sizes other than a power of two. Small numbers are taken for counts.
+pub fn odd_sizes(axes: &[Axis], point: &[u32]) -> usize {
+    const MAX_COUNT: i64 = 8;
+    let values = axes.iter().zip(point).filter(|(axis, _)| axis.values.len() > 1);
+    values
+        .filter_map(|(axis, &place)| axis.values[place as usize].number()?.int())
+        .filter(|&size| size > MAX_COUNT && size.count_ones() > 1)
+        .count()
+}
+
+/// Logarithms, or the numbers themselves if any is negative.
+fn magnitudes(values: &[Value]) -> Option<Vec<f64>> {
+    let numbers: Vec<f64> =
+        values.iter().map(|value| Some(value.number()?.to_f64())).collect::<Option<_>>()?;
+    if numbers.iter().any(|&x| x < 0.0) {
+        return normalised(&numbers);
+    }
+    // Zero often means "off", and stands one doubling below the rest.
+    let zero = numbers.iter().copied().filter(|&x| x > 0.0).reduce(f64::min)? / 2.0;
+    normalised(&Vec::from_iter(numbers.iter().map(|x| x.max(zero).ln())))
+}
+
+/// How often each value can be halved.
+fn alignments(values: &[Value]) -> Option<Vec<f64>> {
+    let sizes: Vec<i64> = values.iter().map(|value| value.number()?.int()).collect::<Option<_>>()?;
+    // Among powers of two it would only repeat the magnitude.
+    sizes.iter().any(|size| size.count_ones() > 1).then_some(())?;
+    normalised(&Vec::from_iter(sizes.iter().map(|&size| f64::from(size.max(1).trailing_zeros()))))
+}
+
+/// Stretches values to span 0 to 1, unless they are all the same or any is not finite.
+fn normalised(values: &[f64]) -> Option<Vec<f64>> {
+    let (low, high) = values.iter().fold((f64::MAX, f64::MIN), |(low, high), &x| (low.min(x), high.max(x)));
+    let stretched = values.iter().map(|x| (x - low) / (high - low));
+    stretched.map(|x| x.is_finite().then_some(x)).collect()
+}

@@ -1,0 +1,133 @@
+//! What a condition can be while only some parameters are chosen.
+//!
+//! It knows whole numbers only, and gives up on anything else or on whatever might be an error. So
+//! it never decides otherwise than the evaluator, which has the last word where it gives up.
+
+use pretune_schema::Value;
+use pretune_schema::expr::{Binary, Comparison, Function, Node, Unary};
+
+/// The least and the greatest value.
+pub type Range = (i64, i64);
+
+/// An expression whose names are places among the axes.
+pub enum Bounded {
+    Constant(i64),
+    Axis(usize),
+    Binary(Binary, Box<[Self; 2]>),
+    Compare(Comparison, Box<[Self; 2]>),
+    /// The condition, and the two branches.
+    If(Box<[Self; 3]>),
+    /// With `true` the greatest of its operands, and otherwise the least.
+    Extreme(bool, Vec<Self>),
+    /// With `true` an `or`, and otherwise an `and`.
+    Logic(bool, Box<[Self; 2]>),
+    Unknown,
+}
+
+pub fn whole(value: &Value) -> Option<i64> {
+    value.number()?.int()
+}
+
+impl Bounded {
+    pub fn new(node: &Node, axis: &impl Fn(&str) -> Option<usize>) -> Self {
+        let one = |node: &Node| Self::new(node, axis);
+        let pair = |a, b| Box::new([one(a), one(b)]);
+        match node {
+            Node::Value(value) => whole(value).map_or(Self::Unknown, Self::Constant),
+            Node::Name(name) => axis(name).map_or(Self::Unknown, Self::Axis),
+            Node::Unary(Unary::Not, a) => {
+                Self::Compare(Comparison::Equal, [one(a), Self::Constant(0)].into())
+            }
+            Node::Unary(Unary::Minus, a) => {
+                Self::Binary(Binary::Subtract, [Self::Constant(0), one(a)].into())
+            }
+            Node::Binary(operator, a, b) => Self::Binary(*operator, pair(a, b)),
+            Node::Compare(first, links) if links.len() == 1 => {
+                Self::Compare(links[0].0, pair(first, &links[0].1))
+            }
+            Node::And(a, b) => Self::Logic(false, pair(a, b)),
+            Node::Or(a, b) => Self::Logic(true, pair(a, b)),
+            Node::If { condition, then, otherwise } => {
+                Self::If([one(condition), one(then), one(otherwise)].into())
+            }
+            Node::Call(function @ (Function::Min | Function::Max), args) => {
+                Self::Extreme(*function == Function::Max, args.iter().map(one).collect())
+            }
+            _ => Self::Unknown,
+        }
+    }
+
+    /// Whether it holds, if that is the same for all values within the axes' ranges.
+    pub fn decide(&self, axes: &[Option<Range>]) -> Option<bool> {
+        truth(self.range(axes)?)
+    }
+
+    fn range(&self, axes: &[Option<Range>]) -> Option<Range> {
+        match self {
+            Self::Constant(n) => Some((*n, *n)),
+            Self::Axis(axis) => axes[*axis],
+            Self::Binary(operator, sides) => binary(*operator, sides[0].range(axes)?, sides[1].range(axes)?),
+            Self::Compare(link, sides) => Some(compare(*link, sides[0].range(axes)?, sides[1].range(axes)?)),
+            Self::If(parts) => match truth(parts[0].range(axes)?) {
+                Some(holds) => parts[if holds { 1 } else { 2 }].range(axes),
+                None => Some(hull(parts[1].range(axes)?, parts[2].range(axes)?)),
+            },
+            Self::Logic(is_or, sides) => match (sides[0].range(axes)?, is_or) {
+                (left, _) if truth(left) == Some(*is_or) => Some(left),
+                (left, _) if truth(left).is_some() => sides[1].range(axes),
+                (left, true) => Some(hull(left, sides[1].range(axes)?)),
+                (_, false) => Some(hull((0, 0), sides[1].range(axes)?)),
+            },
+            Self::Extreme(greatest, args) => {
+                let pick = if *greatest { i64::max } else { i64::min };
+                let first = args.first()?.range(axes)?;
+                args[1..]
+                    .iter()
+                    .try_fold(first, |a, arg| arg.range(axes).map(|b| (pick(a.0, b.0), pick(a.1, b.1))))
+            }
+            Self::Unknown => None,
+        }
+    }
+}
+
+fn truth((low, high): Range) -> Option<bool> {
+    if low > 0 || high < 0 { Some(true) } else { (low == high).then_some(false) }
+}
+
+fn hull(a: Range, b: Range) -> Range {
+    (a.0.min(b.0), a.1.max(b.1))
+}
+
+fn binary(operator: Binary, a: Range, b: Range) -> Option<Range> {
+    let is_exact = a.0 == a.1 && b.0 == b.1;
+    // For an operation that is monotonic in each operand while the other is fixed.
+    let corners = |apply: fn(i64, i64) -> Option<i64>| {
+        let first = apply(a.0, b.0)?;
+        let others = if is_exact { &[][..] } else { &[(a.0, b.1), (a.1, b.0), (a.1, b.1)] };
+        others.iter().try_fold((first, first), |range, &(a, b)| apply(a, b).map(|n| hull(range, (n, n))))
+    };
+    match operator {
+        Binary::Add => corners(i64::checked_add),
+        Binary::Subtract => corners(i64::checked_sub),
+        Binary::Multiply => corners(i64::checked_mul),
+        // By a positive divisor, Python's division is Euclid's.
+        Binary::FloorDivide if b.0 > 0 => corners(i64::checked_div_euclid),
+        Binary::Modulo if b.0 > 0 && is_exact => corners(i64::checked_rem_euclid),
+        Binary::Modulo if b.0 > 0 => Some(if a.0 >= 0 && a.1 < b.0 { a } else { (0, b.1 - 1) }),
+        Binary::Power if a.0 > 0 && b.0 >= 0 => corners(|a, b| a.checked_pow(b.try_into().ok()?)),
+        _ => None,
+    }
+}
+
+fn compare(link: Comparison, a: Range, b: Range) -> Range {
+    let (must_equal, may_equal) = (a.0 == b.1 && a.1 == b.0, a.0 <= b.1 && b.0 <= a.1);
+    let (must, may) = match link {
+        Comparison::Equal => (must_equal, may_equal),
+        Comparison::NotEqual => (!may_equal, !must_equal),
+        Comparison::Less => (a.1 < b.0, a.0 < b.1),
+        Comparison::LessOrEqual => (a.1 <= b.0, a.0 <= b.1),
+        Comparison::Greater => (a.0 > b.1, a.1 > b.0),
+        Comparison::GreaterOrEqual => (a.0 >= b.1, a.1 >= b.0),
+    };
+    (must.into(), may.into())
+}

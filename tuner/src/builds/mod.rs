@@ -1,0 +1,205 @@
+//! Compiles candidates on every core, ahead of whoever needs them, and each only once.
+
+mod cache;
+
+use std::collections::{HashMap, VecDeque};
+use std::fs;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use pretune::Device;
+use pretune::measure::{Reason, Rejection};
+use pretune_schema::digest;
+use tempfile::TempDir;
+
+pub use self::cache::Cache;
+use crate::Error;
+use crate::candidate::Candidate;
+use crate::error::{At, Result};
+use crate::options::heed;
+use crate::source::Built;
+
+/// What a candidate is built for.
+#[derive(Clone, Debug)]
+pub enum Platform {
+    Native(Device),
+    /// The first of these devices for which it compiles, and all later ones.
+    Portable(Vec<Device>),
+}
+
+/// A build whose files stay for as long as this does.
+pub struct Artifact {
+    pub built: Built,
+    /// A digest of what a worker loads.
+    pub binary: String,
+    _folder: TempDir,
+}
+
+type Outcome = Result<Arc<Artifact>, Rejection>;
+
+/// A claim on a build. One that nobody holds any more is not compiled.
+#[derive(Clone, Default)]
+pub struct Order(Arc<OnceLock<Outcome>>);
+
+impl Order {
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.0.get().cloned()
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.0.get().is_some()
+    }
+}
+
+struct Job<'a> {
+    key: String,
+    candidate: Candidate<'a>,
+    platform: Platform,
+    order: Weak<OnceLock<Outcome>>,
+}
+
+#[derive(Default)]
+struct State<'a> {
+    queue: VecDeque<Job<'a>>,
+    orders: HashMap<String, Weak<OnceLock<Outcome>>>,
+    /// These are not cached, since a missing header or a full machine can be mended.
+    failures: HashMap<String, Rejection>,
+    /// What ended the compiling, until someone has been told.
+    error: Option<Error>,
+    is_closed: bool,
+}
+
+pub struct Builds<'a> {
+    cache: Cache,
+    /// Where artifacts lie.
+    folder: PathBuf,
+    /// Keeps the builds of a source with no fingerprint from serving another run.
+    salt: u64,
+    halt: &'a AtomicBool,
+    state: Mutex<State<'a>>,
+    ordered: Condvar,
+    finished: Condvar,
+}
+
+impl<'a> Builds<'a> {
+    pub fn new(cache: Cache, folder: PathBuf, halt: &'a AtomicBool) -> Result<Self> {
+        fs::create_dir_all(&folder).at(&folder)?;
+        let (state, ordered, finished) = Default::default();
+        Ok(Self { cache, folder, salt: fastrand::u64(..), halt, state, ordered, finished })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State<'a>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Asks for a build, and returns at once.
+    pub fn order(&self, candidate: &Candidate<'a>, platform: Platform) -> Order {
+        let source = candidate.source;
+        let code = source
+            .fingerprint(&candidate.params)
+            .unwrap_or_else(|| format!("{} {}", self.salt, candidate.id));
+        let target = match &platform {
+            // Cards of one architecture run the same code.
+            Platform::Native(Device::Cuda(gpu)) => gpu.arch.to_string(),
+            other => format!("{other:?}"),
+        };
+        let (key, mut state) = (digest([code.as_str(), source.compiler(), &target]), self.lock());
+        if let Some(rejection) = state.failures.get(&key) {
+            return Order(Arc::new(Err(rejection.clone()).into()));
+        }
+        if let Some(open) = state.orders.get(&key).and_then(Weak::upgrade) {
+            return Order(open);
+        }
+        let order = Order::default();
+        state.orders.insert(key.clone(), Arc::downgrade(&order.0));
+        state.queue.push_back(Job {
+            key,
+            candidate: candidate.clone(),
+            platform,
+            order: Arc::downgrade(&order.0),
+        });
+        self.ordered.notify_one();
+        order
+    }
+
+    /// Waits until `ready` gives something, which it is asked whenever a build ends, or until a deadline.
+    pub fn wait_for<T>(&self, deadline: Option<Instant>, ready: impl Fn() -> Option<T>) -> Result<Option<T>> {
+        const TICK: Duration = Duration::from_millis(20);
+        let mut state = self.lock();
+        loop {
+            state.error.take().map_or_else(|| heed(self.halt), Err)?;
+            let found = ready();
+            if found.is_some() || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Ok(found);
+            }
+            state = self.finished.wait_timeout(state, TICK).unwrap_or_else(PoisonError::into_inner).0;
+        }
+    }
+
+    pub fn wait(&self, order: &Order) -> Result<Outcome> {
+        self.wait_for(None, || order.outcome())?.ok_or(Error::Interrupted)
+    }
+
+    /// Compiles what is ordered until [`Builds::close`]. Each compiler is a thread that calls this.
+    pub fn serve(&self) {
+        loop {
+            let idle = |state: &mut State<'_>| state.queue.is_empty() && !state.is_closed;
+            let mut state =
+                self.ordered.wait_while(self.lock(), idle).unwrap_or_else(PoisonError::into_inner);
+            let Some(job) = state.queue.pop_front().filter(|_| !state.is_closed) else { return };
+            let Some(order) = job.order.upgrade() else { continue };
+            drop(state);
+
+            let outcome = self.build(&job);
+            let mut state = self.lock();
+            match outcome {
+                Ok(outcome) => {
+                    state
+                        .failures
+                        .extend(outcome.as_ref().err().map(|rejection| (job.key, rejection.clone())));
+                    _ = order.set(outcome);
+                }
+                Err(error) => state.error = state.error.take().or(Some(error)),
+            }
+            self.finished.notify_all();
+        }
+    }
+
+    /// Ends the run: compilers that are still at work on what nobody needs are killed.
+    pub fn close(&self) {
+        self.halt.store(true, Ordering::Relaxed);
+        self.lock().is_closed = true;
+        self.ordered.notify_all();
+    }
+
+    fn build(&self, job: &Job<'_>) -> Result<Outcome> {
+        let folder = tempfile::tempdir_in(&self.folder).at(&self.folder)?;
+        let built = match self.cache.get(&job.key, folder.path()) {
+            Some(built) => built,
+            None => match compile(job, &folder)? {
+                Ok(built) => self.cache.put(&job.key, &built).map(|()| built)?,
+                Err(rejection) => return Ok(Err(rejection)),
+            },
+        };
+        let content = fs::read(&built.runnable).at(&built.runnable)?;
+        let binary = digest([&content, built.symbol.as_bytes(), built.constants.join(" ").as_bytes()]);
+        Ok(Ok(Arc::new(Artifact { built, binary, _folder: folder })))
+    }
+}
+
+fn compile(
+    Job { candidate: Candidate { source, params, .. }, platform, .. }: &Job<'_>,
+    folder: &TempDir,
+) -> Result<Result<Built, Rejection>> {
+    match platform {
+        Platform::Native(device) => source.build(params, device, folder.path()),
+        Platform::Portable(devices) => {
+            let built = devices
+                .iter()
+                .find_map(|device| source.build_portable(params, device, folder.path()).transpose());
+            Ok(built.transpose()?.ok_or_else(|| Rejection::new(Reason::Compile, "it has no portable form")))
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! `pretune export`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use pretune_schema::Results;
+use pretune_tuner::exchange;
+
+use crate::explain::Which;
+use crate::{Outcome, output};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example: pretune export transpose.tuned.ron -o transpose.csv")]
+pub struct Args {
+    /// The results
+    results: PathBuf,
+    /// The format [default: t4 for a file that ends in .json, and otherwise csv]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+    #[command(flatten)]
+    device: Which,
+    /// The file to write [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Csv,
+    T4,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let results = Results::load(&args.results)?;
+    let section = args.device.among(&results, &args.results)?;
+    let is_json = args
+        .output
+        .as_ref()
+        .and_then(|path| path.extension())
+        .is_some_and(|it| it.eq_ignore_ascii_case("json"));
+    let text = match args.format.unwrap_or(if is_json { Format::T4 } else { Format::Csv }) {
+        Format::Csv => exchange::to_csv(section),
+        Format::T4 => exchange::to_t4(&results.op, section),
+    };
+    output::deliver(args.output.as_deref(), text.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}

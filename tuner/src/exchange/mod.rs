@@ -1,0 +1,107 @@
+//! The files of other tools: Kernel Tuner's caches, the T1 and T4 formats, and CSV.
+
+mod export;
+mod import;
+mod json;
+mod kernel_tuner;
+mod replay;
+mod t1;
+mod t4;
+
+use std::path::Path;
+
+use pretune_schema::Diagnostic;
+pub use pretune_schema::timings::Row;
+
+pub use self::export::to_csv;
+use self::json::Json;
+pub use self::replay::replay;
+pub use self::t1::Draft;
+pub use self::t4::to_t4;
+
+/// Timings that were taken elsewhere, in microseconds.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Timings {
+    /// What was timed, if the file says.
+    pub op: Option<String>,
+    /// On what, if the file says.
+    pub device: Option<String>,
+    /// In the file's order.
+    pub rows: Vec<Row>,
+    /// Whether the file ended early, so that these are only the rows before that.
+    pub is_unfinished: bool,
+}
+
+/// What a JSON file turned out to hold.
+#[derive(Debug)]
+pub enum Found {
+    /// A Kernel Tuner cache, or T4 results.
+    Timings(Timings),
+    /// A T1 problem.
+    Problem(Box<Problem>),
+}
+
+pub use self::t1::Problem;
+
+/// Reads a JSON file, which is gzipped if its name ends in `.gz`. Parameters named in `key` become the key.
+///
+/// # Errors
+/// If it is none of the known formats, or is damaged.
+pub fn read_json(path: &Path, key: &[String]) -> Result<Found, Diagnostic> {
+    let json = Json::read(path)?;
+    let mut timings = match json.fields()? {
+        fields if fields.contains("ConfigurationSpace") => return Ok(Found::Problem(json.parse()?)),
+        fields if fields.contains("cache") => kernel_tuner::read(&json)?,
+        fields if fields.contains("results") => t4::read(&json)?,
+        _ => {
+            let help = "a Kernel Tuner cache has `cache`, T4 has `results`, and T1 has `ConfigurationSpace`";
+            return Err(Diagnostic::new(path, "is in none of the known formats", help));
+        }
+    };
+    timings.key_by(key).map_err(|name| {
+        Diagnostic::new(path, format!("has no parameter `{name}` to be part of the key"), "check `--key`")
+    })?;
+    Ok(Found::Timings(timings))
+}
+
+/// The microseconds in a unit of time, by its name or its symbol.
+pub fn microseconds_in(unit: &str) -> Option<f64> {
+    Some(match unit.to_lowercase().trim_end_matches("econds").trim_end_matches("ec") {
+        "ns" | "nanos" => 1e-3,
+        "us" | "µs" | "micros" => 1.0,
+        // Kernel Tuner spells it with one l.
+        "ms" | "millis" | "milis" => 1e3,
+        "s" => 1e6,
+        _ => return None,
+    })
+}
+
+impl Timings {
+    /// Reads a CSV file whose times have this many microseconds to the unit.
+    ///
+    /// # Errors
+    /// As for [`pretune_schema::timings::read_csv`].
+    pub fn from_csv(path: &Path, key: &[String], time: &str, unit_us: f64) -> Result<Self, Diagnostic> {
+        let mut rows = pretune_schema::timings::read_csv(
+            path,
+            &Vec::from_iter(key.iter().map(|name| name.as_str().into())),
+            time,
+        )?;
+        rows.iter_mut().for_each(|row| row.time = row.time.map(|time| time * unit_us));
+        Ok(Self { rows, ..Self::default() })
+    }
+
+    /// Makes some parameters the key, in place of any that the file gave. Fails with one that a row lacks.
+    fn key_by<'a>(&mut self, fields: &'a [String]) -> Result<(), &'a str> {
+        for row in self.rows.iter_mut().filter(|_| !fields.is_empty()) {
+            let all = row.params.with(&row.key);
+            row.key = fields
+                .iter()
+                .map(|name| all.get(name).map(|value| (name.as_str(), value.clone())).ok_or(name.as_str()))
+                .collect::<Result<_, _>>()?;
+            row.params = row.params.only(|name| row.key.get(name).is_none());
+        }
+        Ok(())
+    }
+}

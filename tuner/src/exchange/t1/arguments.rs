@@ -1,0 +1,97 @@
+//! A T1 problem's arguments as those of a spec.
+
+use pretune::Type;
+use pretune_schema::type_named;
+
+use super::format::{Argument, text_of};
+use super::{Drafter, joined, strings};
+
+pub struct Arguments {
+    /// The items of the op's `args`.
+    pub declarations: String,
+    /// The fields `args` and `constants` of a kernel, if it needs them.
+    pub kernel_fields: String,
+}
+
+/// A type as that of its elements and their number: `float4` is four of `F32`.
+fn elements(argument: &Argument) -> Option<(Type, u64)> {
+    let name = argument.r#type.as_str();
+    let base = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    match name {
+        "bool" => Some((Type::U8, 1)),
+        "custom" => Some((Type::U8, argument.type_size?)),
+        _ if base.ends_with("int") && base != name => Some((type_named(&format!("{name}_t"))?, 1)),
+        _ => Some((type_named(base)?, name[base.len()..].parse().unwrap_or(1))),
+    }
+}
+
+impl Drafter<'_> {
+    pub(super) fn arguments(&mut self) -> Arguments {
+        let (mut declarations, mut taken, mut constants) = (Vec::new(), Vec::new(), Vec::new());
+        for (place, argument) in self.kernel.arguments.iter().enumerate() {
+            let name = argument.name.clone().unwrap_or_else(|| format!("arg{place}"));
+            let declaration = match (argument.memory_type.as_str(), elements(argument)) {
+                ("Scalar", Some((of, 1))) => argument
+                    .fill_value
+                    .as_ref()
+                    .map(|value| format!("Scalar(name: {name:?}, of: {of:?}, value: \"{value}\"),")),
+                ("Vector" | "Symbol", Some((of, width))) => Some(self.buffer(&name, argument, of, width)),
+                _ => None,
+            };
+            let Some(declaration) = declaration else {
+                self.notes.push(format!(
+                    "the argument `{name}`, a {} of {}, is left out",
+                    argument.memory_type, argument.r#type
+                ));
+                continue;
+            };
+            let is_symbol = argument.memory_type == "Symbol";
+            constants.extend(
+                (is_symbol || argument.mem_type.as_deref() == Some("Constant")).then(|| name.clone()),
+            );
+            taken.extend((!is_symbol).then_some(name));
+            declarations.push(declaration);
+        }
+        let pairs = joined(&constants, ", ", |name| format!("{name:?}: {name:?}"));
+        let kernel_fields = if constants.is_empty() {
+            String::new()
+        } else {
+            format!("args: {},\nconstants: {{{pairs}}},\n", strings(taken))
+        };
+        Arguments { declarations: declarations.join("\n"), kernel_fields }
+    }
+
+    fn buffer(&mut self, name: &str, argument: &Argument, of: Type, width: u64) -> String {
+        let size = self.expression(
+            &format!("the size of `{name}`"),
+            &argument.size.as_ref().map(text_of).unwrap_or_default(),
+        );
+        // A caller's buffer cannot depend on the plan, so it gets room for the largest values.
+        let largest = self.params.iter().filter_map(|(name, values)| {
+            Some((name.clone(), values.iter().max_by(|a, b| a.by_size(b))?.clone()))
+        });
+        let size = size.map_or("1".into(), |size| {
+            size.root().specialise(&pretune_schema::Params::from_iter(largest)).to_string()
+        });
+        let len = if width == 1 { size } else { format!("{width} * ({size})") };
+        let access = match argument.access_type.as_deref() {
+            Some("ReadOnly") => "Read",
+            Some("WriteOnly") => "Write",
+            None if argument.memory_type == "Symbol" => "Read",
+            _ => "ReadWrite",
+        };
+        let fill = match (argument.fill_type.as_deref(), &argument.fill_value) {
+            _ if access == "Write" => String::new(),
+            (Some("Constant"), Some(value)) => format!(", fill: Constant(\"{value}\")"),
+            (Some("Random") | None, _) => String::new(),
+            (Some(other), _) => {
+                let source = argument.data_source.as_deref().unwrap_or("its source");
+                self.notes.push(format!(
+                    "`{name}` is random here, and not filled as {other} from {source}; a data set can do that"
+                ));
+                String::new()
+            }
+        };
+        format!("Buffer(name: {name:?}, of: {of:?}, len: {len:?}, access: {access}{fill}),")
+    }
+}

@@ -1,0 +1,104 @@
+//! The parts of a T1 file that a spec can use.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+/// A tuning problem in the T1 format.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Problem {
+    #[serde(default)]
+    pub(super) general: General,
+    pub(super) configuration_space: ConfigurationSpace,
+    pub(super) kernel_specification: Kernel,
+    #[serde(default)]
+    pub(super) budget: Vec<Budget>,
+    #[serde(flatten)]
+    pub(super) others: BTreeMap<String, IgnoredAny>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct General {
+    pub benchmark_name: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Budget {
+    pub r#type: String,
+    pub budget_value: f64,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct ConfigurationSpace {
+    pub tuning_parameters: Vec<Parameter>,
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Parameter {
+    pub name: String,
+    pub values: Value,
+    pub default: Option<Value>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Condition {
+    pub expression: String,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Kernel {
+    pub language: String,
+    pub kernel_name: String,
+    pub kernel_file: String,
+    #[serde(default)]
+    pub compiler_options: Vec<String>,
+    #[serde(default)]
+    pub problem_size: Value,
+    pub global_size_type: Option<String>,
+    #[serde(default)]
+    pub global_size: Value,
+    #[serde(default)]
+    pub local_size: Value,
+    pub grid_div_x: Option<Vec<Value>>,
+    pub grid_div_y: Option<Vec<Value>>,
+    pub grid_div_z: Option<Vec<Value>>,
+    pub shared_memory: Option<u64>,
+    #[serde(default)]
+    pub arguments: Vec<Argument>,
+    #[serde(default)]
+    pub reference_arguments: Vec<IgnoredAny>,
+    #[serde(flatten)]
+    pub others: BTreeMap<String, IgnoredAny>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Argument {
+    pub name: Option<String>,
+    pub r#type: String,
+    pub type_size: Option<u64>,
+    pub memory_type: String,
+    /// Kernel Tuner's own addition: `Constant` also copies the buffer to the symbol of its name.
+    pub mem_type: Option<String>,
+    pub size: Option<Value>,
+    pub access_type: Option<String>,
+    pub fill_type: Option<String>,
+    pub fill_value: Option<serde_json::Number>,
+    pub data_source: Option<String>,
+}
+
+/// A string as it is, and anything else as JSON.
+pub fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), Into::into)
+}

@@ -1,0 +1,311 @@
+//! Drafts a spec from a T1 problem, read as Kernel Tuner reads it.
+
+mod arguments;
+mod format;
+
+use std::path::Path;
+
+use pretune_schema::expr::values;
+use pretune_schema::{Diagnostic, Expr, Map, Params, Value, is_identifier};
+use pretune_search::Space;
+
+pub use self::format::Problem;
+use self::format::{Kernel, Parameter, text_of};
+use super::json;
+use super::kernel_tuner::SIZES;
+
+/// A spec, and what of the problem it leaves out.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Draft {
+    /// The spec, with the notes as comments at its top.
+    pub text: String,
+    /// What could not be carried over, or must be looked at.
+    pub notes: Vec<String>,
+    /// The number of candidates, unless there are too many to count.
+    pub candidates: Option<usize>,
+}
+
+/// A draft under way.
+struct Drafter<'a> {
+    kernel: &'a Kernel,
+    params: Map<Vec<Value>>,
+    /// The problem's size, by the key's fields.
+    key: Params,
+    notes: Vec<String>,
+}
+
+/// As RON has it.
+fn literal(value: &Value) -> String {
+    if let Value::Word(word) = value { format!("{word:?}") } else { value.to_string() }
+}
+
+fn joined<T>(items: impl IntoIterator<Item = T>, separator: &str, write: impl FnMut(T) -> String) -> String {
+    Vec::from_iter(items.into_iter().map(write)).join(separator)
+}
+
+fn strings<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    format!("[{}]", joined(items, ", ", |item| format!("{:?}", item.to_string())))
+}
+
+fn list(Parameter { name, values: listed, .. }: &Parameter) -> Result<Vec<Value>, String> {
+    let mut all = match listed.as_array() {
+        Some(items) => items.iter().map(json::value).collect(),
+        None => values(&text_of(listed))
+            .map_err(|error| format!("the values of `{name}` cannot be read: {error}"))?,
+    };
+    let mut seen = std::collections::BTreeSet::new();
+    all.retain(|value| seen.insert(value.clone()));
+    if all.is_empty() || !is_identifier(name) {
+        Err(format!("`{name}` has no values, or cannot name a macro"))
+    } else {
+        Ok(all)
+    }
+}
+
+impl Problem {
+    /// Drafts the spec that is to lie at `spec`. `path` is the problem's own file.
+    ///
+    /// # Errors
+    /// If a list of values cannot be read, or no candidate meets the conditions.
+    pub fn draft(&self, path: &Path, spec: &Path) -> Result<Draft, Diagnostic> {
+        let (space, kernel) = (&self.configuration_space, &self.kernel_specification);
+        let invalid = |message: String| Diagnostic::new(path, message, "mend it in this file");
+        let params =
+            space.tuning_parameters.iter().map(|it| Ok((it.name.as_str(), list(it).map_err(invalid)?)));
+        let mut drafter = Drafter {
+            kernel,
+            params: params.collect::<Result<_, Diagnostic>>()?,
+            key: Params::default(),
+            notes: Vec::new(),
+        };
+        drafter.read_the_size();
+
+        let require = Vec::from_iter(
+            space.conditions.iter().filter_map(|it| drafter.expression("the condition", &it.expression)),
+        );
+        let candidates =
+            Space::new(&drafter.params, require.iter().map(|it| it.root().specialise(&drafter.key)));
+        let wanted = Params::from_iter(
+            space
+                .tuning_parameters
+                .iter()
+                .filter_map(|it| Some((it.name.as_str(), json::value(it.default.as_ref()?)))),
+        );
+        let default = candidates.nearest(&wanted).ok_or_else(|| {
+            invalid(candidates.emptied_by().map_or("no candidate was found".into(), |last| {
+                format!("no candidate meets `{}`", require[last])
+            }))
+        })?;
+        let changed = default.only(|name| {
+            wanted.get(name).is_some_and(|it| {
+                it.number() != default.get(name).and_then(Value::number)
+                    || (it.number().is_none() && Some(it) != default.get(name))
+            })
+        });
+        if !changed.is_empty() {
+            drafter.notes.push(format!(
+                "the problem's default is not one of its candidates, so the spec's has {changed}"
+            ));
+        }
+
+        let file = drafter.file(path, spec);
+        let (args, launch) = (drafter.arguments(), drafter.launch());
+        drafter.remark_on(self);
+        let shared = format!(
+            "file: {file:?},\nentry: {:?},\noptions: {},\n{}{launch}",
+            kernel.kernel_name,
+            strings(&kernel.compiler_options),
+            args.kernel_fields
+        );
+        let indented = |text: &str, depth: usize| {
+            joined(text.lines(), "\n", |line| format!("{}{line}", " ".repeat(depth)))
+        };
+        let pairs = |write: fn(String) -> String| {
+            joined(default.iter(), ", ", |(name, value)| format!("{name:?}: {}", write(literal(value))))
+        };
+        let lists = joined(drafter.params.iter(), "\n", |(name, values)| {
+            format!("{name:?}: [{}],", joined(values, ", ", literal))
+        });
+        let body = format!(
+            "Op(
+    name: {name:?},
+    key: {key},
+    shapes: List([[{sizes}]]),
+    args: [\n{args}\n    ],
+    sources: [
+        Cuda(\n{source}
+            params: {{\n{lists}\n            }},
+            require: [\n{require}\n            ],
+            default: {{{default}}},
+        ),
+    ],
+    reference: Cuda(\n{reference}
+        params: {{{fixed}}},
+    ),
+)\n",
+            name = crate::store::op_name(self.general.benchmark_name.as_ref().unwrap_or(&kernel.kernel_name)),
+            key = strings(drafter.key.names()),
+            sizes = joined(drafter.key.values(), ", ", literal),
+            args = indented(&args.declarations, 8),
+            source = indented(&shared, 12),
+            lists = indented(&lists, 16),
+            require = indented(&joined(&require, "\n", |it| format!("{:?},", it.to_string())), 16),
+            default = pairs(|value| value),
+            reference = indented(&shared, 8),
+            fixed = pairs(|value| format!("[{value}]")),
+        );
+        let comments = joined(&drafter.notes, "", |note| {
+            format!("// To do: {}.\n", note.replace(char::is_control, " "))
+        });
+        Ok(Draft {
+            text: comments + &body,
+            notes: drafter.notes,
+            candidates: candidates.count(pretune_search::Search::MAX_EXHAUSTIVE),
+        })
+    }
+}
+
+impl Drafter<'_> {
+    fn read_the_size(&mut self) {
+        let size = &self.kernel.problem_size;
+        let sizes = size.as_array().map_or(std::slice::from_ref(size), Vec::as_slice);
+        let constant = |size| text_of(size).parse::<Expr>().ok()?.size(&()).ok().map(Value::Int);
+        self.key = SIZES
+            .into_iter()
+            .zip(sizes.iter().map(constant).collect::<Option<Vec<_>>>().unwrap_or_default())
+            .collect();
+    }
+
+    /// An expression in the spec's terms, or none and a note. `max(x)` is the largest value of a parameter.
+    fn expression(&mut self, what: &str, text: &str) -> Option<Expr> {
+        let mut plain = text.to_owned();
+        for (axis, field) in self.key.names().enumerate() {
+            plain = plain.replace(&format!("ProblemSize[{axis}]"), field);
+        }
+        for (name, values) in self.params.iter() {
+            let extremes = [
+                ("min", values.iter().min_by(|a, b| a.by_size(b))),
+                ("max", values.iter().max_by(|a, b| a.by_size(b))),
+            ];
+            for (function, value) in extremes {
+                plain =
+                    plain.replace(&format!("{function}({name})"), &value.map(literal).unwrap_or_default());
+            }
+        }
+        let is_unknown = |name: &&str| self.params.get(name).is_none() && self.key.get(name).is_none();
+        let cause = match plain.parse::<Expr>() {
+            Ok(expr) => match expr.root().names().into_iter().find(is_unknown) {
+                None => return Some(expr),
+                Some(name) => format!("`{name}` is not a parameter"),
+            },
+            Err(error) => error.to_string(),
+        };
+        self.notes.push(format!("{what} `{text}` is left out: {cause}"));
+        None
+    }
+
+    /// The kernel's file as seen from the spec. Kernel Tuner also looks in the folder above the problem's.
+    fn file(&mut self, problem: &Path, spec: &Path) -> String {
+        let (beside, name) = (problem.with_file_name(""), &self.kernel.kernel_file);
+        let found = [beside.join(name), beside.join("..").join(name)]
+            .into_iter()
+            .find_map(|path| path.canonicalize().ok());
+        let relative =
+            found.and_then(|path| pathdiff::diff_paths(path, spec.with_file_name(".").canonicalize().ok()?));
+        relative.map(|path| path.to_string_lossy().into_owned()).unwrap_or_else(|| {
+            self.notes.push(format!("the kernel `{name}` was not found; put it beside the spec"));
+            name.clone()
+        })
+    }
+
+    /// The fields `block`, `grid` and `shared`.
+    fn launch(&mut self) -> String {
+        let (kernel, mut block, mut grid) = (self.kernel, Vec::new(), Vec::new());
+        let divisors = [&kernel.grid_div_x, &kernel.grid_div_y, &kernel.grid_div_z];
+        for (axis, name) in ["X", "Y", "Z"].into_iter().enumerate() {
+            let mut size = |what: &str, size: Option<&serde_json::Value>| {
+                let expr = size
+                    .and_then(|size| self.expression(&format!("the {what} along {name}"), &text_of(size)));
+                expr.map_or("1".into(), |expr| expr.to_string())
+            };
+            let threads = size("block's size", kernel.local_size.get(name));
+            let given = kernel
+                .problem_size
+                .as_array()
+                .map_or((axis == 0).then_some(&kernel.problem_size), |sizes| sizes.get(axis));
+            grid.push(match given.filter(|size| !size.is_null()) {
+                Some(given) => {
+                    let factors = Vec::from_iter(
+                        divisors[axis].iter().flatten().map(|it| size("grid's divisor", Some(it))),
+                    );
+                    let factor =
+                        |text: &String| if is_identifier(text) { text.clone() } else { format!("({text})") };
+                    let divisor =
+                        if factors.is_empty() { threads.clone() } else { joined(&factors, " * ", factor) };
+                    let whole = if self.key.is_empty() {
+                        self.expression("the problem's size", &text_of(given))
+                            .map_or("1".into(), |it| it.to_string())
+                    } else {
+                        SIZES[axis].into()
+                    };
+                    format!("ceil_div({whole}, {divisor})")
+                }
+                None if !kernel.problem_size.is_null() => "1".into(),
+                None if kernel.global_size_type.as_deref() == Some("OpenCL") => {
+                    format!("ceil_div({}, {threads})", size("grid's size", kernel.global_size.get(name)))
+                }
+                None => size("grid's size", kernel.global_size.get(name)),
+            });
+            block.push(threads);
+        }
+        let shared =
+            kernel.shared_memory.filter(|&bytes| bytes > 0).map(|bytes| format!("\nshared: {bytes},"));
+        format!("block: {},\ngrid: {},{}", strings(block), strings(grid), shared.unwrap_or_default())
+    }
+
+    fn remark_on(&mut self, problem: &Problem) {
+        let kernel = self.kernel;
+        let mut note = |applies: bool, text: String| self.notes.extend(applies.then_some(text));
+        note(
+            kernel.language != "CUDA",
+            format!("the kernel is in {}, and pretune compiles CUDA", kernel.language),
+        );
+        for name in self.params.names().filter(|name| name.contains("loop_unroll_factor")) {
+            note(
+                true,
+                format!("`{name}` is a macro here, so `#pragma unroll {name}` is not dropped where it is 0"),
+            );
+        }
+        for name in self.params.names().filter(|name| name.starts_with("nvml_")) {
+            note(true, format!("`{name}` is only a macro here, since pretune changes no setting of a GPU"));
+        }
+        note(
+            !kernel.reference_arguments.is_empty(),
+            "`ReferenceArguments` are left out; `reference: Data` and `tolerance` can stand for them".into(),
+        );
+        note(true, "the reference is the kernel under its default, which cannot show a fault that all candidates share; write a plain one".into());
+        for limit in &problem.budget {
+            let flag = match limit.r#type.as_str() {
+                "ConfigurationCount" => "`--budget`",
+                "TuningDuration" => "`--time-limit`",
+                _ => "a `--budget` of that share",
+            };
+            note(
+                true,
+                format!(
+                    "a spec has no budget; for {} {}, pass {flag} to `pretune tune`",
+                    limit.r#type, limit.budget_value
+                ),
+            );
+        }
+        for name in problem
+            .others
+            .keys()
+            .chain(kernel.others.keys())
+            .filter(|name| !["BenchmarkName", "Stream"].contains(&name.as_str()))
+        {
+            note(true, format!("`{name}` has no counterpart, and is left out"));
+        }
+    }
+}

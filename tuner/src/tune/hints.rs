@@ -1,0 +1,81 @@
+//! What other keys and other devices suggest for a key's search.
+
+use std::collections::BTreeSet;
+
+use pretune::Device;
+use pretune_schema::{Key, Params, Results, Text, Value};
+use pretune_search::Search;
+
+use super::task::Task;
+
+/// How many of the best plans are taken from each of the nearest keys.
+const FROM_THIS_DEVICE: [usize; 3] = [6, 3, 2];
+const FROM_OTHERS: [usize; 2] = [4, 2];
+
+/// A source's name, and parameters.
+type Named = (Text, Params);
+
+#[derive(Default)]
+pub struct Hints {
+    /// Keys with their best plans in order, on this device and on others.
+    here: Vec<(Key, Vec<Named>)>,
+    elsewhere: Vec<(Key, Vec<Named>)>,
+    /// Every candidate that ran on any key of this run.
+    compiled: BTreeSet<Named>,
+}
+
+/// The sum of the sizes' log ratios. Another kind counts as much as a size that is 16 times off.
+fn distance(a: &Key, b: &Key) -> f64 {
+    let apart = |(name, ours): (&Text, &Value)| match (ours, b.get(name)) {
+        (Value::Int(ours), Some(Value::Int(theirs))) => {
+            ((*ours as f64 + 1.0) / (*theirs as f64 + 1.0)).log2().abs()
+        }
+        (ours, theirs) => 4.0 * f64::from(Some(ours) != theirs),
+    };
+    a.iter().map(apart).sum()
+}
+
+impl Hints {
+    pub fn new(results: &Results, device: &Device) -> Self {
+        let mut hints = Self::default();
+        for section in &results.devices {
+            let known = if section.device == *device { &mut hints.here } else { &mut hints.elsewhere };
+            for entry in &section.entries {
+                known.push((
+                    entry.key.clone(),
+                    entry.plans.iter().map(|plan| (plan.source.clone(), plan.params.clone())).collect(),
+                ));
+            }
+        }
+        hints
+    }
+
+    /// Takes in a key whose search is over.
+    pub fn learn(&mut self, task: &Task<'_>) {
+        let leaders = Vec::from_iter(
+            task.leaders().into_iter().map(|(it, _)| (it.source.recipe().name.clone(), it.params.clone())),
+        );
+        self.here.retain(|(key, _)| *key != task.problem.key);
+        self.here
+            .push((task.problem.key.clone(), leaders.iter().take(FROM_THIS_DEVICE[0]).cloned().collect()));
+        self.compiled.extend(leaders);
+    }
+
+    pub fn advise(&self, task: &Task<'_>, search: &mut Search) {
+        for (known, counts) in [(&self.elsewhere, &FROM_OTHERS[..]), (&self.here, &FROM_THIS_DEVICE)] {
+            let mut nearest =
+                Vec::from_iter(known.iter().map(|(key, plans)| (distance(&task.problem.key, key), plans)));
+            nearest.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let plans = nearest.iter().zip(counts).flat_map(|((_, plans), &count)| plans.iter().take(count));
+            plans
+                .filter_map(|(source, params)| task.find(source, params))
+                .for_each(|it| search.suggest(&task.pick(&it)));
+        }
+        for (source, params) in &self.compiled {
+            // Code that was specialised for another key would have to be compiled again.
+            task.find(source, params)
+                .filter(|it| it.params == *params)
+                .inspect(|it| search.note_compiled(&task.pick(it)));
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! A worker with its device, and the trying of one candidate there.
+
+use std::sync::Arc;
+
+use pretune::measure::{Reason, Rejection};
+use pretune_schema::Map;
+
+use super::{Run, Task};
+use crate::Error;
+use crate::builds::{Artifact, Order, Platform};
+use crate::candidate::Candidate;
+use crate::error::Result;
+use crate::problem::{Problem, Program, digest_of};
+use crate::runner::Runner;
+use crate::source::Source;
+use crate::store::{Outcome, Trial};
+use crate::worker::Setting;
+
+pub struct Station<'r, 'a> {
+    pub run: &'r Run<'r, 'a>,
+    pub runner: &'r mut Runner<'a>,
+    /// A digest of the problem that the runner has, and the builds that judge it.
+    laid_out: (String, Vec<Arc<Artifact>>),
+}
+
+/// A candidate's build, or why it is not worth compiling for its problem.
+pub type Ticket = Result<Order, Rejection>;
+
+pub fn program(candidate: &Candidate<'_>, artifact: &Artifact) -> Program {
+    let invocation = candidate.source.recipe().invocation.clone();
+    Program { built: artifact.built.clone(), invocation, params: candidate.params.clone() }
+}
+
+impl<'r, 'a> Station<'r, 'a> {
+    pub fn new(run: &'r Run<'r, 'a>, runner: &'r mut Runner<'a>) -> Self {
+        Self { run, runner, laid_out: Default::default() }
+    }
+
+    pub fn order(&self, problem: &Problem, candidate: &Candidate<'a>) -> Ticket {
+        let launch = problem.launch(&candidate.source.recipe().invocation, &candidate.params);
+        launch.map_err(|why| Rejection::new(Reason::Launch, why))?;
+        Ok(self.run.builds.order(candidate, Platform::Native(problem.device)))
+    }
+
+    pub fn collect(&self, ticket: &Ticket) -> Result<Result<Arc<Artifact>, Rejection>> {
+        ticket
+            .as_ref()
+            .map_or_else(|rejection| Ok(Err(rejection.clone())), |order| self.run.builds.wait(order))
+    }
+
+    /// Starts the builds of a problem's reference and checkers. They last as long as the result.
+    pub fn order_judges(&self, problem: &Problem) -> Vec<Order> {
+        let (agenda, call) = (self.run.agenda, problem.scope());
+        let judges = agenda
+            .reference
+            .iter()
+            .chain(agenda.checkers.values())
+            .filter_map(|&source| Candidate::default_for(source, &call));
+        judges.map(|judge| self.run.builds.order(&judge, Platform::Native(problem.device))).collect()
+    }
+
+    /// Tells the runner about a problem, its data and what judges it.
+    pub fn lay_out(&mut self, problem: &Problem) -> Result {
+        let (agenda, digest, mut artifacts) = (self.run.agenda, digest_of(problem), Vec::new());
+        if digest == self.laid_out.0 {
+            return Ok(());
+        }
+        let files = agenda.data.files(problem)?;
+        let mut judge = |source: &'a dyn Source, problem: &Problem| -> Result<Result<Program, Rejection>> {
+            let Some(default) = Candidate::default_for(source, &problem.scope()) else {
+                return Ok(Err(Rejection::new(Reason::Launch, "it is not for this call or this GPU")));
+            };
+            let artifact = self.collect(&self.order(problem, &default))?;
+            Ok(artifact
+                .inspect(|artifact| artifacts.push(artifact.clone()))
+                .map(|artifact| program(&default, &artifact)))
+        };
+        let failed = |rejection| Error::Reference { key: problem.key.clone(), rejection };
+        let reference = agenda.reference.map(|source| judge(source, problem)?.map_err(failed)).transpose()?;
+        let checkers = agenda.checkers.iter().map(|(output, &source)| {
+            let failed = |rejection| Error::Setup(format!("the checker of `{output}` failed: {rejection}"));
+            Ok((output.clone(), judge(source, &problem.for_checker(output))?.map_err(failed)?))
+        });
+        let checkers: Map<_> = checkers.collect::<Result<_>>()?;
+        self.runner.set(Setting::new(problem.clone(), files, reference, checkers, agenda.options));
+        self.laid_out = (digest, artifacts);
+        Ok(())
+    }
+
+    /// Checks a candidate and estimates its time, unless one that runs the very same has had that done.
+    pub fn screen(
+        &mut self,
+        task: &mut Task<'a>,
+        candidate: &Candidate<'a>,
+        ticket: &Ticket,
+        best_us: Option<f64>,
+    ) -> Result<Result<f64, Rejection>> {
+        let artifact = match self.collect(ticket)? {
+            Ok(artifact) => artifact,
+            Err(rejection) => {
+                return self.note(task, candidate, None, Err(rejection.clone())).map(|()| Err(rejection));
+            }
+        };
+        let invocation = &candidate.source.recipe().invocation;
+        let launch = format!("{:?}", task.problem.launch(invocation, &candidate.params));
+        let binary = digest_of(&(&artifact.binary, launch, &invocation.args, &invocation.constants));
+        let outcome = match task
+            .twin(&binary)
+            .filter(|twin| !self.run.deserves_more_time(twin))
+            .map(|twin| &twin.outcome)
+        {
+            Some(Outcome::TimeUs(time)) => Ok(*time),
+            Some(Outcome::Rejected(rejection)) => Err(rejection.clone()),
+            None => {
+                self.lay_out(&task.problem)?;
+                self.runner.screen(program(candidate, &artifact), best_us)?
+            }
+        };
+        self.note(task, candidate, Some(binary), outcome.clone()).map(|()| outcome)
+    }
+
+    pub fn note(
+        &self,
+        task: &mut Task<'a>,
+        candidate: &Candidate<'a>,
+        binary: Option<String>,
+        outcome: Result<f64, Rejection>,
+    ) -> Result {
+        let trial = Trial {
+            key: task.problem.key.to_string(),
+            source: candidate.source.recipe().name.to_string(),
+            params: candidate.params.clone(),
+            outcome: outcome.map_or_else(Outcome::Rejected, Outcome::TimeUs),
+            timeout_s: self.run.agenda.options.run_timeout().as_secs_f64(),
+            problem: task.problem_id.clone(),
+            candidate: candidate.id.clone(),
+            binary,
+        };
+        self.run.journal().record(trial.clone())?;
+        task.absorb(candidate.clone(), trial);
+        Ok(())
+    }
+}

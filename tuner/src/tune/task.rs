@@ -1,0 +1,121 @@
+//! The work on one key, and what is known of it so far.
+
+use std::collections::{BTreeMap, HashMap};
+
+use pretune::measure::Rejection;
+use pretune_schema::expr::Node;
+use pretune_schema::{Map, Params, Scope, Text};
+use pretune_search::{Pick, Space};
+
+use crate::candidate::Candidate;
+use crate::problem::Problem;
+use crate::source::Source;
+use crate::store::{Outcome, Trial};
+
+pub struct Task<'a> {
+    pub problem: Problem,
+    /// A digest of all that a candidate's outcome depends on, the candidate apart.
+    pub problem_id: String,
+    /// The files that its data comes from.
+    pub data: Map<Text>,
+    /// A digest of the problem and the sources.
+    pub context: String,
+    /// The context, and a digest of the parameters' values.
+    pub covers: String,
+    pub sources: &'a [&'a dyn Source],
+    pub call: Scope,
+    /// In the order of their sources.
+    pub defaults: Vec<Candidate<'a>>,
+    /// The saved plans that are still candidates, best first.
+    pub incumbents: Vec<Candidate<'a>>,
+    /// By a candidate's id: each that has an outcome, within this run's budget or not.
+    pub tried: BTreeMap<String, (Candidate<'a>, Trial)>,
+    /// By the digest of a binary and its launch, the id of a candidate that has them.
+    twins: HashMap<String, String>,
+}
+
+impl<'a> Task<'a> {
+    pub fn new(
+        problem: Problem,
+        problem_id: String,
+        data: Map<Text>,
+        context: String,
+        values: &str,
+        sources: &'a [&'a dyn Source],
+    ) -> Self {
+        let (call, covers) = (problem.scope(), format!("{context}-{values}"));
+        let defaults = sources.iter().filter_map(|&source| Candidate::default_for(source, &call)).collect();
+        let (incumbents, tried, twins) = Default::default();
+        Self { problem, problem_id, data, context, covers, sources, call, defaults, incumbents, tried, twins }
+    }
+
+    /// The candidate of a source's name and some parameters, if the spec has it and it is legal here.
+    ///
+    /// Parameters that are specialised are worked out anew, so they may be those of another key.
+    pub fn find(&self, name: &str, params: &Params) -> Option<Candidate<'a>> {
+        let &source = self.sources.iter().find(|source| source.recipe().name.as_str() == name)?;
+        let (recipe, searched) = (source.recipe(), source.recipe().searched(params));
+        let params = recipe.complete(&searched, &self.call).ok()?;
+        if let Some(default) =
+            self.defaults.iter().find(|it| it.source.recipe().name == recipe.name && it.params == params)
+        {
+            return Some(default.clone());
+        }
+        let is_listed = |(name, value): (&Text, _)| {
+            source.params().get(name).is_some_and(|values| values.contains(value))
+        };
+        let is_legal =
+            recipe.takes(&params) && searched.iter().all(is_listed) && recipe.allows(&params, &self.call);
+        is_legal.then(|| Candidate::new(source, params))
+    }
+
+    pub fn candidate(&self, pick: &Pick) -> Option<Candidate<'a>> {
+        self.find(&self.sources[pick.space].recipe().name, &pick.params)
+    }
+
+    pub fn pick(&self, Candidate { source, params, .. }: &Candidate<'_>) -> Pick {
+        let space =
+            self.sources.iter().position(|it| it.recipe().name == source.recipe().name).unwrap_or(usize::MAX);
+        Pick { space, params: source.recipe().searched(params) }
+    }
+
+    /// A source's candidates for this key. The conditions are those of its `require`, in order.
+    pub fn space(&self, source: &dyn Source) -> Space {
+        let recipe = source.recipe();
+        let meaning = |name: &str| recipe.specialise.get(name).map(|expr| expr.root().clone());
+        let conditions =
+            recipe.require.iter().map(|condition| condition.root().replace(&meaning).specialise(&self.call));
+        Space::new(source.params(), conditions.collect::<Vec<Node>>())
+    }
+
+    pub fn absorb(&mut self, candidate: Candidate<'a>, trial: Trial) {
+        if let Some(binary) = &trial.binary {
+            self.twins.insert(binary.clone(), candidate.id.clone());
+        }
+        self.tried.insert(candidate.id.clone(), (candidate, trial));
+    }
+
+    /// The outcome of a candidate that runs the very same as this one would.
+    pub fn twin(&self, binary: &str) -> Option<&Trial> {
+        self.tried.get(self.twins.get(binary)?).map(|(_, trial)| trial)
+    }
+
+    /// The candidates that passed, with their first estimates.
+    pub fn times(&self) -> impl Iterator<Item = (&Candidate<'a>, f64)> {
+        self.tried.values().filter_map(|(candidate, trial)| Some((candidate, trial.time()?)))
+    }
+
+    /// The same, fastest first.
+    pub fn leaders(&self) -> Vec<(&Candidate<'a>, f64)> {
+        let mut leaders = Vec::from_iter(self.times());
+        leaders.sort_by(|a, b| a.1.total_cmp(&b.1).then_with(|| a.0.params.cmp(&b.0.params)));
+        leaders
+    }
+
+    pub fn rejections(&self) -> impl Iterator<Item = (&Candidate<'a>, &Rejection)> {
+        self.tried.values().filter_map(|(candidate, trial)| match &trial.outcome {
+            Outcome::Rejected(rejection) => Some((candidate, rejection)),
+            Outcome::TimeUs(_) => None,
+        })
+    }
+}
