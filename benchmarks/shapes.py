@@ -16,7 +16,8 @@ def tune(command: str, spec: Path, shapes: list[list[int]], flags: list[str]) ->
         copy = shutil.copytree(
             spec.parent, Path(home, "op"), ignore=shutil.ignore_patterns("*.tuned.*", ".*")
         )
-        text = re.sub(r"(?m)^( *shapes: ).*$", rf"\1List({json.dumps(shapes)}),", spec.read_text())
+        listed = rf"\1shapes: List({json.dumps(shapes)}),\n\1"
+        text = re.sub(r"(?ms)^( *)shapes: .*?^\1(?=\w)", listed, spec.read_text())
         Path(copy, spec.name).write_text(text)
         caches = {"PRETUNE_CACHE": f"{home}/pretune", "CUDA_CACHE_PATH": f"{home}/cuda"}
         started = time.perf_counter()
@@ -27,7 +28,7 @@ def tune(command: str, spec: Path, shapes: list[list[int]], flags: list[str]) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to pretune.")
-    parser.add_argument("spec", type=Path, help="its key has two sizes, and its shapes are on one line")
+    parser.add_argument("spec", type=Path, help="its key has two sizes")
     parser.add_argument("--pretune", default="pretune", help="the command")
     parser.add_argument("--sizes", default="2048,1024,3072,4096", help="the shapes are all pairs of these")
     args, flags = parser.parse_known_args()

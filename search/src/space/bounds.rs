@@ -62,12 +62,31 @@ impl Bounded {
         truth(self.range(axes)?)
     }
 
+    /// A number that divides it, whatever is yet to be chosen. Ranges say little of a product that must be exact.
+    fn factor(&self, axes: &[Option<Range>]) -> i64 {
+        match self {
+            Self::Binary(Binary::Multiply, sides) => {
+                sides[0].factor(axes).checked_mul(sides[1].factor(axes)).unwrap_or(1)
+            }
+            _ => self.range(axes).filter(|(low, high)| low == high).map_or(1, |(exact, _)| exact),
+        }
+    }
+
     fn range(&self, axes: &[Option<Range>]) -> Option<Range> {
         match self {
             Self::Constant(n) => Some((*n, *n)),
             Self::Axis(axis) => axes[*axis],
             Self::Binary(operator, sides) => binary(*operator, sides[0].range(axes)?, sides[1].range(axes)?),
-            Self::Compare(link, sides) => Some(compare(*link, sides[0].range(axes)?, sides[1].range(axes)?)),
+            Self::Compare(link, sides) => {
+                let (a, b) = (sides[0].range(axes)?, sides[1].range(axes)?);
+                let misses = |side: &Self, (low, high): Range| {
+                    low == high && low.checked_rem(side.factor(axes)).is_some_and(|rest| rest != 0)
+                };
+                Some(match compare(*link, a, b) {
+                    (0, 1) if *link == Comparison::Equal && (misses(&sides[0], b) || misses(&sides[1], a)) => (0, 0),
+                    range => range,
+                })
+            }
             Self::If(parts) => match truth(parts[0].range(axes)?) {
                 Some(holds) => parts[if holds { 1 } else { 2 }].range(axes),
                 None => Some(hull(parts[1].range(axes)?, parts[2].range(axes)?)),
