@@ -16,7 +16,7 @@ const HEADER_ROWS: usize = 100;
 
 pub struct Sheet {
     document: Document,
-    separator: u8,
+    pub separator: u8,
     pub header: StringRecord,
     /// The column of each wanted name.
     pub places: Vec<usize>,

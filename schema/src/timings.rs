@@ -50,6 +50,13 @@ pub fn read_csv(path: &Path, key: &[Text], time: &str) -> Result<Vec<Row>, Diagn
         });
     }
     let mark = marks.decimal();
+    // Where commas do not part the cells, `1.234` beside `987` may be either kind of number.
+    let is_point_doubtful = mark.is_none() && marks.whole && sheet.separator != b',';
+    let mut is_numeric = vec![false; header.len()];
+    for row in sheet.rows(MAX_ROWS) {
+        let row = row?;
+        params.iter().for_each(|&(_, column)| is_numeric[column] |= is_ungrouped(cell(&row, column), mark));
+    }
 
     let read = |row: StringRecord| {
         let unreadable = |column: usize, help| {
@@ -64,10 +71,21 @@ pub fn read_csv(path: &Path, key: &[Text], time: &str) -> Result<Vec<Row>, Diagn
             Ok((name.clone(), if is_kind { Value::Word(cell(&row, column).into()) } else { size()? }))
         };
         let param = |(name, column): &(Text, usize)| {
-            Ok((name.clone(), value(cell(&row, *column), mark).map_err(|help| unreadable(*column, help))?))
+            let text = cell(&row, *column);
+            let value = value(text, mark).map_err(|help| unreadable(*column, help))?;
+            if matches!(value, Value::Int(_) | Value::Float(_)) && !is_numeric[*column] {
+                return Err(unreadable(*column, "it could be one number or several; write 1024, or 128x128"));
+            }
+            Ok((name.clone(), value))
         };
         let time = match value(cell(&row, time_column), mark).map_err(|help| unreadable(time_column, help))? {
-            Value::Word(word) if word.starts_with(|c: char| c.is_ascii_digit()) => {
+            _ if is_point_doubtful && cell(&row, time_column).contains('.') => {
+                return Err(unreadable(
+                    time_column,
+                    "its point could mark thousands or decimals; add a decimal",
+                ));
+            }
+            Value::Word(word) if word.chars().find(|c| c.is_alphanumeric()).is_some_and(char::is_numeric) => {
                 return Err(unreadable(time_column, "write the number alone"));
             }
             value => value.number().map(|number| number.to_f64()).filter(|&time| time > 0.0).ok_or(FAILED),
@@ -88,10 +106,13 @@ fn cell(row: &StringRecord, column: usize) -> &str {
 struct Marks {
     point: bool,
     comma: bool,
+    /// Whether any has neither.
+    whole: bool,
 }
 
 impl Marks {
     fn learn(&mut self, cell: &str) {
+        self.whole |= cell.parse::<u64>().is_ok_and(|time| time > 0);
         let Some(last) = cell.rfind(['.', ',']).filter(|_| cell.starts_with(|c: char| c.is_ascii_digit()))
         else {
             return;
@@ -111,23 +132,31 @@ impl Marks {
     }
 }
 
+/// Whether it is a number with no mark between thousands.
+fn is_ungrouped(cell: &str, decimal: Option<char>) -> bool {
+    let has_commas = decimal == Some(',');
+    let is_grouped = has_commas && without_groups(cell, &['.']).is_some();
+    !is_grouped && cell.replace(',', if has_commas { "." } else { "," }).parse::<f64>().is_ok()
+}
+
+/// A number less its marks between thousands, if it has some and they all stand where such marks do.
+fn without_groups(cell: &str, marks: &[char]) -> Option<String> {
+    let unsigned = cell.trim_start_matches(['+', '-']);
+    let whole = unsigned.split(|c: char| !c.is_ascii_digit() && !marks.contains(&c)).next()?;
+    let groups = Vec::from_iter(whole.split(marks));
+    let [first, rest @ ..] = &groups[..] else { return None };
+    let leads = (1..=3).contains(&first.len()) && !first.starts_with('0');
+    (leads && !rest.is_empty() && rest.iter().all(|group| group.len() == 3)).then(|| cell.replace(marks, ""))
+}
+
 /// A whole number, a float, a truth value or else a word.
 fn value(cell: &str, decimal: Option<char>) -> Result<Value, &'static str> {
-    let digits = cell.replace([' ', '\'', '\u{a0}', '\u{202f}'], "");
-    let is_numeric = digits.contains(|c: char| c.is_ascii_digit())
-        && digits.chars().all(|c| c.is_ascii_digit() || ".,+-eE".contains(c));
-    let grouped = |mark: char| {
-        digits.split(mark).skip(1).all(|group| group.split(['.', ',']).next().is_some_and(|it| it.len() == 3))
-    };
-    let plain = match decimal {
-        _ if !is_numeric => String::new(),
-        Some(',') if grouped('.') => digits.replace('.', "").replace(',', "."),
-        Some('.') if grouped(',') => digits.replace(',', ""),
-        None if digits.matches(',').count() == 1 => {
-            return Err("its comma could mark thousands or decimals; write it with a point");
-        }
-        _ => digits,
-    };
+    let marks = [if decimal == Some(',') { '.' } else { ',' }, ' ', '\'', '\u{a0}', '\u{202f}'];
+    if decimal.is_none() && cell.matches(',').count() == 1 && cell.replace(',', ".").parse::<f64>().is_ok() {
+        return Err("its comma could mark thousands or decimals; write it with a point");
+    }
+    let digits = without_groups(cell, &marks).unwrap_or_else(|| cell.into());
+    let plain = if decimal == Some(',') { digits.replace(',', ".") } else { digits };
     Ok(match (plain.parse(), plain.parse::<f64>()) {
         (Ok(whole), _) => Value::Int(whole),
         (_, Ok(x)) if x.fract() == 0.0 && x.abs() < 1e15 => Value::Int(x as i64),
@@ -177,10 +206,22 @@ mod tests {
     }
 
     #[test]
+    fn only_marks_between_thousands_are_dropped() {
+        let read = rows("m;type;alpha;tile;time\n1;a;0.125;16 16;1 009,5\n").unwrap();
+        assert_eq!(read, ["m=1 type=a alpha=0.125 tile=16 16 Ok(1009.5)"]);
+    }
+
+    #[test]
     fn a_doubtful_cell_is_named_with_its_line() {
         for (text, expected) in [
             ("m;type;time\n1;a;1,234\n", ":2:1: `1,234` in column `time` is unclear"),
             ("m,type,time\n1,a,12 us\n", ":2:1: `12 us` in column `time` is unclear"),
+            ("m;type;time\n1;a;987\n1;a;1.234\n", ":3:1: `1.234` in column `time` is unclear"),
+            ("m,type,time\n1,a,<0.1\n", "`<0.1` in column `time` is unclear"),
+            (
+                "m,type,tile,time\n1,a,\"64,64\",1.5\n1,a,\"64,128\",2\n",
+                "`64,128` in column `tile` is unclear",
+            ),
             ("m,type,time\n1,a,1\nx,a,1\n", ":3:1: `x` in column `m` is not a size"),
             ("m,type,a,a,time\n", "two columns are called `a`"),
             ("m,type,us\n", "no row names all of the columns m,type,time"),

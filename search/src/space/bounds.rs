@@ -83,7 +83,11 @@ impl Bounded {
                     low == high && low.checked_rem(side.factor(axes)).is_some_and(|rest| rest != 0)
                 };
                 Some(match compare(*link, a, b) {
-                    (0, 1) if *link == Comparison::Equal && (misses(&sides[0], b) || misses(&sides[1], a)) => (0, 0),
+                    (0, 1)
+                        if *link == Comparison::Equal && (misses(&sides[0], b) || misses(&sides[1], a)) =>
+                    {
+                        (0, 0)
+                    }
                     range => range,
                 })
             }

@@ -33,11 +33,18 @@ enum Format {
 pub fn run(args: &Args) -> Outcome {
     let results = Results::load(&args.results)?;
     let section = args.device.among(&results, &args.results)?;
-    let is_json = args
-        .output
-        .as_ref()
-        .and_then(|path| path.extension())
-        .is_some_and(|it| it.eq_ignore_ascii_case("json"));
+    let name = args.output.as_ref().and_then(|path| path.file_name()).unwrap_or_default().to_string_lossy();
+    if section.is_imported() && name == section.spec.as_str() && args.output.iter().any(|path| path.exists())
+    {
+        return Err(
+            format!("{name} holds the timings that were imported\n  help: give `-o` another name").into()
+        );
+    }
+    let name = name.to_lowercase();
+    if name.ends_with(".gz") {
+        return Err("exports are not compressed\n  help: leave `.gz` off the name, and run gzip".into());
+    }
+    let is_json = name.ends_with(".json");
     let text = match args.format.unwrap_or(if is_json { Format::T4 } else { Format::Csv }) {
         Format::Csv => exchange::to_csv(section),
         Format::T4 => exchange::to_t4(&results.op, section),

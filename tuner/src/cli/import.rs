@@ -72,7 +72,7 @@ pub fn run(args: &Args) -> Outcome {
     let section = timings.save(&args.file, &args.output, args.name.as_deref(), device)?;
     let failed = timings.rows.iter().filter(|row| row.time.is_err()).count();
     say(format_args!(
-        "Imported {} rows, {failed} of them failures, on {} keys.",
+        "Imported {} rows, {failed} of them failures. The device has plans on {} keys.",
         timings.rows.len(),
         section.entries.len()
     ));
@@ -104,6 +104,9 @@ fn draft(problem: &Problem, file: &Path, spec: &Path) -> Outcome {
             file.display()
         )
         .into());
+    }
+    if spec.exists() {
+        return Err(format!("{} would be replaced\n  help: give `-o` another name", spec.display()).into());
     }
     let draft = problem.draft(file, spec)?;
     output::deliver(Some(spec), draft.text.as_bytes())?;

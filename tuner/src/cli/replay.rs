@@ -42,11 +42,17 @@ fn best<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Option<f64> {
 
 pub fn run(args: &Args) -> Outcome {
     let unfit = |message: &str, help| Err(Diagnostic::new(&args.file, message, help).into());
+    if args.file.extension().is_some_and(|it| it.eq_ignore_ascii_case("csv")) {
+        return unfit("is CSV, and `replay` reads caches and T4", "`pretune import` makes results of it");
+    }
     let Found::Timings(timings) = exchange::read_json(&args.file, &[])? else {
         return unfit("is a problem with no timings", "`pretune import` makes a spec of it");
     };
     match timings.rows.first() {
         None => return unfit("has no entry", "let its tool run for longer"),
+        Some(_) if best(&timings.rows).is_none() => {
+            return unfit("has only failures", "mend the kernel, and record it again");
+        }
         Some(first)
             if timings
                 .rows

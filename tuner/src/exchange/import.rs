@@ -8,7 +8,7 @@ use pretune::measure::Timing;
 use pretune_schema::results::{
     DefaultBuild, DeviceResults, Entry, Failure, Measured, Plan, Provenance, Reference, Source,
 };
-use pretune_schema::{Diagnostic, Key, Map, Params, Recipe, Text, Value};
+use pretune_schema::{Diagnostic, Key, Map, Params, Recipe, Results, Text, Value};
 
 use super::{Row, Timings};
 use crate::error::Result;
@@ -101,8 +101,9 @@ impl Timings {
     /// If no row has a time, or the rows do not have the same parameters.
     pub fn to_section(&self, device: &str, file: &Path) -> Result<DeviceResults, Diagnostic> {
         let matrix = matrix(&self.rows);
-        let default = best_single(&matrix)
-            .ok_or_else(|| Diagnostic::new(file, "has no row with a time", "check the file, and `--time`"))?;
+        let default = best_single(&matrix).ok_or_else(|| {
+            Diagnostic::new(file, "has no row with a time", "check the file and, for CSV, `--time`")
+        })?;
         if let Some(row) = self.rows.iter().find(|row| !row.params.names().eq(default.names())) {
             return Err(Diagnostic::new(
                 file,
@@ -146,14 +147,45 @@ impl Timings {
         })
     }
 
-    /// Saves them as a device's results, in place of any that the file has for that device.
+    /// The default is chosen anew, by these rows and by the plans that were kept of the other keys.
+    fn joined_to(&self, earlier: &DeviceResults, file: &Path) -> Result<DeviceResults, Diagnostic> {
+        let ours = BTreeSet::from_iter(self.rows.iter().map(|row| &row.key));
+        let others = earlier.entries.iter().filter(|entry| !ours.contains(&entry.key));
+        let (others, mut rows) = (BTreeMap::from_iter(others.map(|it| (&it.key, it))), self.rows.clone());
+        for (&key, entry) in &others {
+            let row =
+                |plan: &Plan| Row { key: key.clone(), params: plan.params.clone(), time: Ok(plan.time_us) };
+            rows.extend(entry.plans.iter().map(row));
+        }
+        let all = Self { op: None, device: None, rows, is_unfinished: false };
+        let mut section = all.to_section(&earlier.name, file)?;
+        for entry in &mut section.entries {
+            if let Some(&kept) = others.get(&entry.key) {
+                *entry = Entry { default_us: entry.default_us, ..kept.clone() };
+            }
+        }
+        section.failures.extend(earlier.failures.iter().filter(|it| !ours.contains(&it.key)).cloned());
+        section.failures.sort_by(|a, b| a.key.cmp(&b.key));
+        Ok(section)
+    }
+
+    /// Saves them as a device's results. Other keys that were imported for that device stay.
     ///
     /// With no `op`, the name is that of the results already there, of the timings, or of the file.
     ///
     /// # Errors
     /// As for [`Timings::to_section`], and if the results cannot be read, or were tuned here.
     pub fn save(&self, file: &Path, results: &Path, op: Option<&str>, device: &str) -> Result<DeviceResults> {
-        let section = self.to_section(device, file)?;
+        let mut section = self.to_section(device, file)?;
+        let saved = results.exists().then(|| Results::load(results)).transpose()?;
+        let mut sections = saved.iter().flat_map(|saved| &saved.devices);
+        if let Some(earlier) = sections.find(|it| it.device == section.device && it.is_imported()) {
+            if earlier.key != section.key {
+                let clash = format!("has the key {:?}, and these timings {:?}", earlier.key, section.key);
+                return Err(Diagnostic::new(results, clash, "give `-o` another file").into());
+            }
+            section = self.joined_to(earlier, file)?;
+        }
         store::save_imported(results, op, self.op.as_deref(), &section).map(|()| section)
     }
 }

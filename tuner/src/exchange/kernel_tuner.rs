@@ -25,12 +25,12 @@ struct Cache {
     cache: BTreeMap<String, BTreeMap<String, JsonValue>>,
 }
 
-/// Empty where the size is an expression of the parameters.
+/// A size that is an expression of the parameters is left out.
 fn key(size: &JsonValue) -> Key {
-    let sizes = size.as_array().map_or(std::slice::from_ref(size), Vec::as_slice).iter();
-    let sizes: Option<Vec<_>> =
-        sizes.map(|size| size.as_i64().filter(|&size| size >= 0).map(Value::Int)).collect();
-    SIZES.into_iter().zip(sizes.unwrap_or_default()).collect()
+    let sizes = size.as_array().map_or(std::slice::from_ref(size), Vec::as_slice);
+    let constant =
+        |(field, size): (_, &JsonValue)| Some((field, Value::Int(size.as_i64().filter(|&it| it >= 0)?)));
+    SIZES.into_iter().zip(sizes).filter_map(constant).collect()
 }
 
 fn failure(entry: &BTreeMap<String, JsonValue>) -> Option<&'static str> {

@@ -105,6 +105,11 @@ fn a_cache_becomes_results_that_survive_a_trip_through_t4() {
     project.run("import t4.json -o again.tuned.ron").succeeds();
     assert_eq!(fields(&project.run("show again.tuned.ron --json").json()[0]), fields(&line));
     project.run("import cache.json --key x,mode -o keyed.tuned.ron").succeeds().says("on 20 keys");
+
+    project.edit("cache.json", "[64,", "[128,");
+    project.run("import cache.json -o op.tuned.ron").succeeds().says("on 2 keys");
+    assert_eq!(project.show()[0], line);
+    project.run("export op.tuned.ron -o cache.json").fails_with("holds the timings");
 }
 
 const TIMES: &str = "m,dtype,tile size,order,time_ms
@@ -205,6 +210,16 @@ fn a_t1_problem_becomes_a_spec_and_a_list_of_what_it_leaves_out() {
         assert!(text.contains(line), "{text}");
     }
     project.run("import t1/problem.json -o op.ron").fails_with("would be replaced");
+    project.run("import t1/problem.json -o t1/problem.json").fails_with("would be replaced");
+
+    project.edit("t1/problem.json", "[1000]", r#"[1000, "taps * 8"]"#);
+    project.edit("t1/problem.json", r#""ProblemSize[0]""#, r#""ProblemSize[0] // taps""#);
+    project.edit("t1/problem.json", r#""Default": 1024"#, r#""Default": ["64"]"#);
+    project.run("import t1/problem.json -o other.ron").succeeds();
+    let text = project.read("other.ron");
+    for part in ["2 * (size_x // 1)", "ceil_div(taps * 8, 1)", r#""threads": 64"#] {
+        assert!(text.contains(part), "{text}");
+    }
     project.edit("t1/problem.json", "<= 300", "> 9000");
     project.run("import t1/problem.json -o new.ron").fails_with("no candidate meets `threads * taps > 9000`");
 }

@@ -2,6 +2,7 @@
 
 use pretune::Type;
 use pretune_schema::type_named;
+use pretune_schema::{Expr, Params, Value};
 
 use super::format::{Argument, text_of};
 use super::{Drafter, joined, strings};
@@ -61,18 +62,25 @@ impl Drafter<'_> {
         Arguments { declarations: declarations.join("\n"), kernel_fields }
     }
 
+    /// The values under which a size is largest. A caller's buffer cannot depend on the plan.
+    fn roomiest(&self, size: &Expr) -> Params {
+        let (mut chosen, names) = (Params::default(), size.root().names());
+        let named = || self.params.iter().filter(|(name, _)| names.contains(&name.as_str()));
+        named().for_each(|(name, values)| chosen.set(name.clone(), values[0].clone()));
+        for (name, values) in named() {
+            let with = |value: &Value| chosen.with(&Params::from_iter([(name.clone(), value.clone())]));
+            let tried = values.iter().map(with).max_by_key(|params| size.size(&params.with(&self.key)).ok());
+            chosen = tried.unwrap_or(chosen);
+        }
+        chosen
+    }
+
     fn buffer(&mut self, name: &str, argument: &Argument, of: Type, width: u64) -> String {
         let size = self.expression(
             &format!("the size of `{name}`"),
             &argument.size.as_ref().map(text_of).unwrap_or_default(),
         );
-        // A caller's buffer cannot depend on the plan, so it gets room for the largest values.
-        let largest = self.params.iter().filter_map(|(name, values)| {
-            Some((name.clone(), values.iter().max_by(|a, b| a.by_size(b))?.clone()))
-        });
-        let size = size.map_or("1".into(), |size| {
-            size.root().specialise(&pretune_schema::Params::from_iter(largest)).to_string()
-        });
+        let size = size.map_or("1".into(), |size| size.root().specialise(&self.roomiest(&size)).to_string());
         let len = if width == 1 { size } else { format!("{width} * ({size})") };
         let access = match argument.access_type.as_deref() {
             Some("ReadOnly") => "Read",

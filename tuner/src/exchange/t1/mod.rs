@@ -63,6 +63,15 @@ fn list(Parameter { name, values: listed, .. }: &Parameter) -> Result<Vec<Value>
     }
 }
 
+/// Files have it as a value, as a list of one, or as Python's text for it.
+fn default_of(parameter: &Parameter) -> Option<Value> {
+    let given = parameter.default.as_ref()?;
+    let given = json::value(given.get(0).unwrap_or(given));
+    let Value::Word(text) = &given else { return Some(given) };
+    let is_listed = list(parameter).is_ok_and(|all| all.contains(&given));
+    values(&format!("[{text}]")).ok().filter(|_| !is_listed).and_then(|mut one| one.pop()).or(Some(given))
+}
+
 impl Problem {
     /// Drafts the spec that is to lie at `spec`. `path` is the problem's own file.
     ///
@@ -87,10 +96,7 @@ impl Problem {
         let candidates =
             Space::new(&drafter.params, require.iter().map(|it| it.root().specialise(&drafter.key)));
         let wanted = Params::from_iter(
-            space
-                .tuning_parameters
-                .iter()
-                .filter_map(|it| Some((it.name.as_str(), json::value(it.default.as_ref()?)))),
+            space.tuning_parameters.iter().filter_map(|it| Some((it.name.as_str(), default_of(it)?))),
         );
         let default = candidates.nearest(&wanted).ok_or_else(|| {
             invalid(candidates.emptied_by().map_or("no candidate was found".into(), |last| {
@@ -166,22 +172,26 @@ impl Problem {
     }
 }
 
+impl Kernel {
+    /// The problem's size along each axis.
+    fn sizes(&self) -> &[serde_json::Value] {
+        self.problem_size.as_array().map_or(std::slice::from_ref(&self.problem_size), Vec::as_slice)
+    }
+}
+
 impl Drafter<'_> {
     fn read_the_size(&mut self) {
-        let size = &self.kernel.problem_size;
-        let sizes = size.as_array().map_or(std::slice::from_ref(size), Vec::as_slice);
         let constant = |size| text_of(size).parse::<Expr>().ok()?.size(&()).ok().map(Value::Int);
-        self.key = SIZES
-            .into_iter()
-            .zip(sizes.iter().map(constant).collect::<Option<Vec<_>>>().unwrap_or_default())
-            .collect();
+        let sizes = SIZES.into_iter().zip(self.kernel.sizes());
+        self.key = sizes.filter_map(|(field, size)| Some((field, constant(size)?))).collect();
     }
 
     /// An expression in the spec's terms, or none and a note. `max(x)` is the largest value of a parameter.
     fn expression(&mut self, what: &str, text: &str) -> Option<Expr> {
         let mut plain = text.to_owned();
-        for (axis, field) in self.key.names().enumerate() {
-            plain = plain.replace(&format!("ProblemSize[{axis}]"), field);
+        for (axis, (field, size)) in SIZES.into_iter().zip(self.kernel.sizes()).enumerate() {
+            let size = self.key.get(field).map_or_else(|| format!("({})", text_of(size)), |_| field.into());
+            plain = plain.replace(&format!("ProblemSize[{axis}]"), &size);
         }
         for (name, values) in self.params.iter() {
             let extremes = [
@@ -199,7 +209,7 @@ impl Drafter<'_> {
                 None => return Some(expr),
                 Some(name) => format!("`{name}` is not a parameter"),
             },
-            Err(error) => error.to_string(),
+            Err(error) => format!("specs have only part of Python ({error})"),
         };
         self.notes.push(format!("{what} `{text}` is left out: {cause}"));
         None
@@ -230,11 +240,7 @@ impl Drafter<'_> {
                 expr.map_or("1".into(), |expr| expr.to_string())
             };
             let threads = size("block's size", kernel.local_size.get(name));
-            let given = kernel
-                .problem_size
-                .as_array()
-                .map_or((axis == 0).then_some(&kernel.problem_size), |sizes| sizes.get(axis));
-            grid.push(match given.filter(|size| !size.is_null()) {
+            grid.push(match kernel.sizes().get(axis).filter(|size| !size.is_null()) {
                 Some(given) => {
                     let factors = Vec::from_iter(
                         divisors[axis].iter().flatten().map(|it| size("grid's divisor", Some(it))),
@@ -243,7 +249,7 @@ impl Drafter<'_> {
                         |text: &String| if is_identifier(text) { text.clone() } else { format!("({text})") };
                     let divisor =
                         if factors.is_empty() { threads.clone() } else { joined(&factors, " * ", factor) };
-                    let whole = if self.key.is_empty() {
+                    let whole = if self.key.get(SIZES[axis]).is_none() {
                         self.expression("the problem's size", &text_of(given))
                             .map_or("1".into(), |it| it.to_string())
                     } else {
