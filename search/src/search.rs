@@ -13,8 +13,6 @@ use crate::space::{Point, Space};
 /// A space of up to this many points is listed, and a larger one sampled.
 const MAX_LISTED: usize = 100_000;
 const SAMPLED: usize = 16_384;
-/// A newly compiled candidate earns more compiling if it takes under this share of the best time.
-const WORTH_COMPILING: f64 = 0.97;
 
 /// How candidates are chosen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,6 +67,8 @@ impl Search {
     pub const BATCH: usize = 4;
     /// The most candidates of a space that [`Strategy::Exhaustive`] takes.
     pub const MAX_EXHAUSTIVE: usize = 2_000_000;
+    /// A newly compiled candidate earns more compiling if it takes under this share of the best time.
+    pub const WORTH_COMPILING: f64 = 0.97;
 
     /// A search that ends after `budget` candidates, or when there are no more.
     ///
@@ -128,6 +128,11 @@ impl Search {
         }
     }
 
+    /// Has a guided search try all candidates that were noted as compiled before any other.
+    pub fn keep_to_compiled(&mut self) {
+        self.allowance = 0;
+    }
+
     fn ration(&self) -> usize {
         (self.budget.min(self.arms.iter().map(|arm| arm.compiled.len()).sum()) / 8).max(2)
     }
@@ -149,7 +154,7 @@ impl Search {
         let time = time.filter(|time| time.is_normal() && *time > 0.0);
         let ration = self.ration();
         let arm = &mut self.arms[place];
-        if time.zip(self.best).is_some_and(|(time, best)| time < WORTH_COMPILING * best)
+        if time.zip(self.best).is_some_and(|(time, best)| time < Self::WORTH_COMPILING * best)
             && !arm.compiled.contains(&point)
         {
             self.allowance = self.allowance.max(ration);

@@ -133,6 +133,14 @@ fn with_compiled(widest: i64, seed: u64) -> Vec<Pick> {
 }
 
 #[test]
+fn can_keep_to_compiled_candidates_wholly() {
+    let mut search = guided(cube(2, 30), 0, 64);
+    (1..=3).for_each(|a| (1..=30).for_each(|b| search.note_compiled(&pick(&[a, b]))));
+    search.keep_to_compiled();
+    assert_eq!(run(search, bowl).iter().filter(|pick| sizes(pick)[0] <= 3.0).count(), 64);
+}
+
+#[test]
 fn mostly_keeps_to_compiled_candidates() {
     for seed in 0..SEEDS {
         assert!(with_compiled(15, seed).iter().filter(|pick| sizes(pick)[0] > 15.0).count() <= 16);

@@ -11,6 +11,8 @@ use super::{Disturbance, Load, Method, Rejection, Sampling, Timing};
 const MARGIN: f64 = 0.99;
 /// A candidate this many times slower than the best so far is not sampled further.
 const HOPELESS: f64 = 1.5;
+/// The same once it has had three samples.
+const OUTCLASSED: f64 = 1.1;
 /// How many of the fastest reach the final round, besides the incumbents.
 const LEADERS: usize = 6;
 /// How often a disturbed measurement is taken again before it is kept and flagged.
@@ -133,9 +135,9 @@ fn estimate(
         Sampling::Race => {
             // The fastest sample counts: a lucky one costs a lane in the final, an unlucky one a winner.
             let (launches, mut fastest) = size_batch(track, lane, SCREENING_BATCH)?;
-            for _ in 0..4 {
+            for lag in [HOPELESS, OUTCLASSED, OUTCLASSED, OUTCLASSED] {
                 fastest = fastest.min(micros(track, lane, launches)?);
-                if best.is_some_and(|best| fastest > HOPELESS * best) {
+                if best.is_some_and(|best| fastest > lag * best) {
                     break;
                 }
             }

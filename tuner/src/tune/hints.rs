@@ -7,10 +7,15 @@ use pretune_schema::{Key, Params, Results, Text, Value};
 use pretune_search::Search;
 
 use super::task::Task;
+use crate::candidate::Candidate;
 
 /// How many of the best plans are taken from each of the nearest keys.
 const FROM_THIS_DEVICE: [usize; 3] = [6, 3, 2];
 const FROM_OTHERS: [usize; 2] = [4, 2];
+
+/// A key compiles candidates of its own only past this [`distance`] from every key that did, and one more
+/// for each such key in a row that gained nothing by it.
+const REACH: f64 = 1.5;
 
 /// A source's name, and parameters.
 type Named = (Text, Params);
@@ -20,8 +25,11 @@ pub struct Hints {
     /// Keys with their best plans in order, on this device and on others.
     here: Vec<(Key, Vec<Named>)>,
     elsewhere: Vec<(Key, Vec<Named>)>,
-    /// Every candidate that ran on any key of this run.
+    /// Every candidate that was tried on any key of this run.
     compiled: BTreeSet<Named>,
+    /// The keys that compiled candidates of their own, and how many of the latest did so in vain.
+    pioneers: Vec<Key>,
+    fruitless: u32,
 }
 
 /// The sum of the sizes' log ratios. Another kind counts as much as a size that is 16 times off.
@@ -50,15 +58,24 @@ impl Hints {
         hints
     }
 
+    fn is_remote(&self, key: &Key) -> bool {
+        self.pioneers.iter().all(|pioneer| distance(key, pioneer) > REACH + f64::from(self.fruitless))
+    }
+
     /// Takes in a key whose search is over.
     pub fn learn(&mut self, task: &Task<'_>) {
-        let leaders = Vec::from_iter(
-            task.leaders().into_iter().map(|(it, _)| (it.source.recipe().name.clone(), it.params.clone())),
-        );
-        self.here.retain(|(key, _)| *key != task.problem.key);
+        let (key, leaders) = (&task.problem.key, task.leaders());
+        let named = |it: &Candidate<'_>| (it.source.recipe().name.clone(), it.params.clone());
+        if self.is_remote(key) {
+            let known = leaders.iter().find(|(it, _)| self.compiled.contains(&named(it)));
+            let is_vain = known.is_some_and(|(_, time)| leaders[0].1 > Search::WORTH_COMPILING * time);
+            self.fruitless = if is_vain { self.fruitless + 1 } else { 0 };
+            self.pioneers.push(key.clone());
+        }
+        self.here.retain(|(other, _)| other != key);
         self.here
-            .push((task.problem.key.clone(), leaders.iter().take(FROM_THIS_DEVICE[0]).cloned().collect()));
-        self.compiled.extend(leaders);
+            .push((key.clone(), leaders.iter().take(FROM_THIS_DEVICE[0]).map(|(it, _)| named(it)).collect()));
+        self.compiled.extend(task.tried.values().map(|(it, _)| named(it)));
     }
 
     pub fn advise(&self, task: &Task<'_>, search: &mut Search) {
@@ -76,6 +93,9 @@ impl Hints {
             task.find(source, params)
                 .filter(|it| it.params == *params)
                 .inspect(|it| search.note_compiled(&task.pick(it)));
+        }
+        if !self.is_remote(&task.problem.key) {
+            search.keep_to_compiled();
         }
     }
 }
