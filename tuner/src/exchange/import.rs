@@ -6,7 +6,7 @@ use std::path::Path;
 use pretune::Device;
 use pretune::measure::Timing;
 use pretune_schema::results::{
-    DefaultBuild, DeviceResults, Entry, Failure, Measured, Plan, Provenance, Reference, Source,
+    DefaultBuild, DeviceResults, Entry, Failure, Measured, Plan, Provenance, Reference, SUFFIX, Source,
 };
 use pretune_schema::{Diagnostic, Key, Map, Params, Recipe, Results, Text, Value};
 
@@ -177,7 +177,8 @@ impl Timings {
     /// As for [`Timings::to_section`], and if the results cannot be read, or were tuned here.
     pub fn save(&self, file: &Path, results: &Path, op: Option<&str>, device: &str) -> Result<DeviceResults> {
         let mut section = self.to_section(device, file)?;
-        let saved = results.exists().then(|| Results::load(results)).transpose()?;
+        let has_results = results.exists() && results.to_string_lossy().ends_with(SUFFIX);
+        let saved = has_results.then(|| Results::load(results)).transpose()?;
         let mut sections = saved.iter().flat_map(|saved| &saved.devices);
         if let Some(earlier) = sections.find(|it| it.device == section.device && it.is_imported()) {
             if earlier.key != section.key {
