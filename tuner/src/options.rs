@@ -87,9 +87,12 @@ impl Options {
 
     /// The budget that applies.
     pub fn candidates(&self) -> usize {
-        let has_other_limit =
-            self.strategy == Strategy::Exhaustive || self.time_per_key.or(self.time_limit).is_some();
+        let has_other_limit = self.strategy == Strategy::Exhaustive || self.is_timed();
         self.budget.map_or(if has_other_limit { usize::MAX } else { Self::USUAL_BUDGET }, usize::from)
+    }
+
+    pub(crate) fn is_timed(&self) -> bool {
+        self.time_per_key.or(self.time_limit).is_some()
     }
 
     pub(crate) fn compilers(&self) -> usize {

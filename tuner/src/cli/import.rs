@@ -105,9 +105,7 @@ fn draft(problem: &Problem, file: &Path, spec: &Path) -> Outcome {
         )
         .into());
     }
-    if spec.exists() {
-        return Err(format!("{} would be replaced\n  help: give `-o` another name", spec.display()).into());
-    }
+    output::require_new(spec)?;
     let draft = problem.draft(file, spec)?;
     output::deliver(Some(spec), draft.text.as_bytes())?;
     let count =

@@ -24,13 +24,20 @@ pub fn print(lines: impl IntoIterator<Item = impl Display>) -> io::Result<()> {
     }
 }
 
+pub fn require_new(path: &Path) -> Result<(), String> {
+    if path.exists() {
+        return Err(format!("{} would be replaced\n  help: give `-o` another name", path.display()));
+    }
+    Ok(())
+}
+
 /// Writes a file whole or not at all, or with no path prints it.
 pub fn deliver(path: Option<&Path>, content: &[u8]) -> Result<(), String> {
     let Some(path) = path else {
         return print([String::from_utf8_lossy(content).trim_end()]).map_err(|error| error.to_string());
     };
-    if path.to_string_lossy().ends_with(".ron") && path.exists() {
-        return Err(format!("{} would be replaced\n  help: give `-o` another name", path.display()));
+    if path.to_string_lossy().ends_with(".ron") {
+        require_new(path)?;
     }
     let written =
         AtomicWriteFile::open(path).and_then(|mut file| file.write_all(content).and_then(|()| file.commit()));

@@ -6,16 +6,13 @@ use std::path::Path;
 use pretune::Device;
 use pretune::measure::Timing;
 use pretune_schema::results::{
-    DefaultBuild, DeviceResults, Entry, Failure, Measured, Plan, Provenance, Reference, SUFFIX, Source,
+    DefaultBuild, DeviceResults, Entry, Failure, Measured, Plan, Provenance, Reference, Source,
 };
-use pretune_schema::{Diagnostic, Key, Map, Params, Recipe, Results, Text, Value};
+use pretune_schema::{Diagnostic, Key, Map, Params, Recipe, Text, Value};
 
 use super::{Row, Timings};
 use crate::error::Result;
-use crate::store;
-
-/// As many as tuning keeps, besides the default.
-const KEPT: usize = 4;
+use crate::store::{self, KEPT};
 const SOURCE: &str = "imported";
 
 /// By key and candidate: its time, or why it has none.
@@ -176,17 +173,9 @@ impl Timings {
     /// # Errors
     /// As for [`Timings::to_section`], and if the results cannot be read, or were tuned here.
     pub fn save(&self, file: &Path, results: &Path, op: Option<&str>, device: &str) -> Result<DeviceResults> {
-        let mut section = self.to_section(device, file)?;
-        let has_results = results.exists() && results.to_string_lossy().ends_with(SUFFIX);
-        let saved = has_results.then(|| Results::load(results)).transpose()?;
-        let mut sections = saved.iter().flat_map(|saved| &saved.devices);
-        if let Some(earlier) = sections.find(|it| it.device == section.device && it.is_imported()) {
-            if earlier.key != section.key {
-                let clash = format!("has the key {:?}, and these timings {:?}", earlier.key, section.key);
-                return Err(Diagnostic::new(results, clash, "give `-o` another file").into());
-            }
-            section = self.joined_to(earlier, file)?;
-        }
-        store::save_imported(results, op, self.op.as_deref(), &section).map(|()| section)
+        let section = self.to_section(device, file)?;
+        store::save_imported(results, op, self.op.as_deref(), section, |earlier| {
+            self.joined_to(earlier, file)
+        })
     }
 }

@@ -17,18 +17,20 @@ pub fn op_name(text: &str) -> String {
 }
 
 /// The op's name is `asked`, or else that of the results already there, `hint`, or that of the file.
+///
+/// `join` makes the section that is saved if the file has one for that device already.
 pub fn save_imported(
     path: &Path,
     asked: Option<&str>,
     hint: Option<&str>,
-    section: &DeviceResults,
-) -> Result {
+    mut section: DeviceResults,
+    join: impl FnOnce(&DeviceResults) -> Result<DeviceResults, Diagnostic>,
+) -> Result<DeviceResults> {
     let path = &results::follow_link(path);
     let stem = name_of(path, "op")?.trim_end_matches(results::SUFFIX);
     let name = asked.map_or_else(|| op_name(hint.unwrap_or(stem)), Into::into);
     let mut results =
         if path.try_exists().at(path)? { Results::load(path)? } else { Results::new(name.as_str().into()) };
-    results.devices.retain(|other| other.device != section.device);
     let clash = match results.devices.first() {
         _ if asked.is_some_and(|asked| asked != results.op.as_str()) => {
             Some(format!("holds the results of `{}`", results.op))
@@ -44,10 +46,14 @@ pub fn save_imported(
     if let Some(clash) = clash {
         return Err(Diagnostic::new(path, clash, "give `-o` another file").into());
     }
+    if let Some(earlier) = results.on(&section.device) {
+        section = join(earlier)?;
+    }
+    results.devices.retain(|other| other.device != section.device);
     results.devices.push(section.clone());
     results.devices.sort_by_key(|section| section.device);
     let text = results.to_ron().map_err(|error| Error::Setup(error.to_string()))?;
     Results::parse(path, text.clone())
         .map_err(|error| Error::Setup(format!("the timings would not make valid results\n{error}")))?;
-    write_atomically(path, text.as_bytes())
+    write_atomically(path, text.as_bytes()).map(|()| section)
 }

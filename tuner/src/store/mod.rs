@@ -28,6 +28,9 @@ use crate::Error;
 use crate::error::{At, Result};
 use crate::source::Built;
 
+/// How many of a key's best plans are saved. The default is too, wherever it ranks.
+pub const KEPT: usize = 4;
+
 pub struct Store {
     path: PathBuf,
     op: Text,

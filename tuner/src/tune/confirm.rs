@@ -15,10 +15,8 @@ use super::station::{Station, program};
 use crate::builds::Artifact;
 use crate::candidate::Candidate;
 use crate::error::Result;
+use crate::store::KEPT;
 use crate::worker::Final;
-
-/// The winner and its runners-up. The default is kept too, wherever it ranks.
-const KEPT: usize = 4;
 /// Saved plans change only if that many workers agree. Where code and buffers happen to lie in
 /// memory can favour one of two equal plans for the whole life of a process.
 const WITNESSES: usize = 3;

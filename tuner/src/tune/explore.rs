@@ -111,7 +111,7 @@ impl<'a> Station<'_, 'a> {
                     "use another search, or list fewer values",
                 )
             })?;
-        if options.time_per_key.or(options.time_limit).is_some() {
+        if options.is_timed() {
             search.race_the_clock();
         }
         for (candidate, trial) in task.tried.values().filter(|(_, trial)| !self.run.deserves_more_time(trial))
