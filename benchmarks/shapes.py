@@ -8,7 +8,14 @@ import shutil
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
+
+
+def with_shapes(spec: Path, shapes: Sequence[Sequence[int]]) -> str:
+    """The text of a spec, with these shapes in place of its own."""
+    listed = rf"\1shapes: List({json.dumps(shapes)}),\n\1"
+    return re.sub(r"(?ms)^( *)shapes: .*?^\1(?=\w)", listed, spec.read_text())
 
 
 def tune(command: str, spec: Path, shapes: list[list[int]], flags: list[str]) -> float:
@@ -16,9 +23,7 @@ def tune(command: str, spec: Path, shapes: list[list[int]], flags: list[str]) ->
         copy = shutil.copytree(
             spec.parent, Path(home, "op"), ignore=shutil.ignore_patterns("*.tuned.*", ".*")
         )
-        listed = rf"\1shapes: List({json.dumps(shapes)}),\n\1"
-        text = re.sub(r"(?ms)^( *)shapes: .*?^\1(?=\w)", listed, spec.read_text())
-        Path(copy, spec.name).write_text(text)
+        Path(copy, spec.name).write_text(with_shapes(spec, shapes))
         caches = {"PRETUNE_CACHE": f"{home}/pretune", "CUDA_CACHE_PATH": f"{home}/cuda"}
         started = time.perf_counter()
         line = [command, "tune", str(Path(copy, spec.name)), *flags]

@@ -74,6 +74,6 @@ fn stand_in(model: &Model<'_>, buffer: &Buffer) -> Option<TokenStream> {
         let (relative, absolute) = (float(tolerance.relative), float(tolerance.absolute));
         quote!(Tolerance { relative: #relative, absolute: #absolute })
     });
-    let cold = model.entries.values().any(|(_, entry)| entry.measured.cold.contains(&buffer.name));
+    let cold = model.catalogue.entries.iter().any(|entry| entry.measured.cold.contains(&buffer.name));
     Some(quote!(StandIn { fill: #fill, tolerance: #tolerance, written: #written, cold: #cold }))
 }

@@ -13,7 +13,8 @@ use crate::names::{Names, rust_type, type_tag};
 use crate::page::{doc, number};
 
 /// Names that generated functions use for their own parameters and locals.
-const LOCALS: [&str; 9] = ["_loan", "key", "device", "call", "args", "stream", "workspace", "plan", "op"];
+const LOCALS: [&str; 10] =
+    ["_loan", "chosen", "key", "device", "call", "args", "stream", "workspace", "plan", "op"];
 
 /// A field of `Call`.
 struct Member {
@@ -60,7 +61,7 @@ impl CallType {
             cases: Vec::new(),
             members: Vec::new(),
             later: Vec::new(),
-            scope: Names::default(),
+            scope: Names::besides(&["key"]),
         };
         call.add_the_key();
         let used = names_used(signature, sections);
@@ -206,9 +207,9 @@ impl CallType {
         });
         let values = self.members.iter().map(|Member { field, value, .. }| quote!(#field: #value));
         let body = if later.is_empty() {
-            quote!(Some(Self { #(#values),* }))
+            quote!(Some(Self { key, #(#values),* }))
         } else {
-            quote!(let mut call = Self { #(#values),* }; #(#later)* Some(call))
+            quote!(let mut call = Self { key, #(#values),* }; #(#later)* Some(call))
         };
         let layouts = self.layouts.as_ref().map(Layouts::declarations);
         quote! {
@@ -216,12 +217,17 @@ impl CallType {
             #layouts
 
             /// All that guards and launch sizes depend on.
-            #[derive(Clone, Copy, Debug)]
+            #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
             #[non_exhaustive]
-            pub struct Call { #(#fields),* }
+            pub struct Call {
+                /// The key.
+                pub key: Key,
+                #(#fields),*
+            }
 
             impl Call {
                 /// A call with buffers as they were in tuning, unless a value needs over 63 bits.
+                #[inline]
                 pub fn new(device: &Device, key: Key, #(#passed),*) -> Option<Self> { #body }
             }
         }

@@ -122,7 +122,7 @@ impl Layouts {
             }
 
             const fn layout_place(device: &Device) -> usize {
-                match TABLE.place_of(device) {
+                match TABLE.choices.place_of(device) {
                     Some(place) => [#(#places),*][place],
                     None => 0,
                 }

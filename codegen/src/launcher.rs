@@ -95,10 +95,11 @@ fn dispatch(
     });
     let (_, scalars) = model.call.passed(model.on_gpu);
     quote! {
+        let (key, chosen) = key.into_parts();
         let mut call = self.call(key, #(#scalars),*)?;
         let mut args = [#(#erased),*];
         #(#observations)*
-        self.0.run(&key.fields(), &call, &mut args, #workspace, #stream)
+        self.0.run(&call, chosen, &mut args, #workspace, #stream)
     }
 }
 
@@ -116,13 +117,13 @@ fn host_methods(model: &Model<'_>) -> TokenStream {
     };
     let body = dispatch(model, &args, workspace, quote!(RawStream::DEFAULT));
     quote! {
-        /// The table for the CPU that runs this program.
+        /// The table for the CPU that runs this program. It fails only on the operator's files.
         pub fn for_host() -> Result<Self, Error> {
-            Ok(Self(Handle::new(&TABLE, Host)))
+            Handle::new(&TABLE, Host).map(Self)
         }
 
-        /// Selects a plan, checks its guards and the buffers' lengths, and runs it.
-        pub fn run #types (&self, key: Key, #declared #workspace_parameter) -> Result<Origin, Error> { #body }
+        /// Selects a plan for a `Key` or takes an `Answer`, checks its guards and the buffers' lengths, and runs it.
+        pub fn run #types (&self, key: impl Job<Op>, #declared #workspace_parameter) -> Result<Origin, Error> { #body }
     }
 }
 
@@ -153,20 +154,20 @@ fn gpu_methods(model: &Model<'_>) -> TokenStream {
         dispatch(model, &args, quote!(workspace.into()), quote!(stream)),
     );
     quote! {
-        /// The table for a GPU. Kernels load into its context on first use.
-        pub fn new(gpu: D) -> Self {
-            Self(Handle::new(&TABLE, gpu))
+        /// The table for a GPU. Kernels load into its context on first use. It fails only on the operator's files.
+        pub fn new(gpu: D) -> Result<Self, Error> {
+            Handle::new(&TABLE, gpu).map(Self)
         }
 
-        /// Selects a plan, checks its guards and the buffers' lengths, and queues it on the stream.
-        pub fn run #types (&self, stream: &D::Stream, key: Key, #typed #workspace_parameter) -> Result<Origin, Error> {
+        /// Selects a plan for a `Key` or takes an `Answer`, checks its guards and the buffers' lengths, and queues it.
+        pub fn run #types (&self, stream: &D::Stream, key: impl Job<Op>, #typed #workspace_parameter) -> Result<Origin, Error> {
             #(#loans)*
             #workspace
             self.run_raw(D::raw_stream(stream), key, #(#names,)* workspace)
         }
 
         /// As `run`, for the raw pointers and stream of any CUDA binding.
-        pub fn run_raw #types (&self, stream: RawStream<'_>, key: Key, #raw workspace: DeviceSliceMut<'_, u8>) -> Result<Origin, Error> {
+        pub fn run_raw #types (&self, stream: RawStream<'_>, key: impl Job<Op>, #raw workspace: DeviceSliceMut<'_, u8>) -> Result<Origin, Error> {
             #body
         }
     }
@@ -199,15 +200,15 @@ pub fn launcher(model: &Model<'_>) -> TokenStream {
     } else if model.is_imported {
         let methods = quote! {
             /// The table for one of `DEVICES`, or for `Device::named`. It only selects, since it has no code.
-            pub fn new(device: ::pretune::Device) -> Self { Self(Handle::new(&TABLE, Selector(device))) }
+            pub fn new(device: ::pretune::Device) -> Result<Self, Error> { Handle::new(&TABLE, Codeless(device)).map(Self) }
         };
         (
             quote!(
-                use ::pretune::driver::Selector;
+                use ::pretune::driver::Codeless;
             ),
             quote!(),
             quote!(Table),
-            quote!(Selector),
+            quote!(Codeless),
             methods,
         )
     } else {
@@ -226,6 +227,11 @@ pub fn launcher(model: &Model<'_>) -> TokenStream {
     let ranges = model.call.whole_scalars().map(|(name, parameter)| {
     quote!(i64::try_from(#parameter).map_err(|_| Error::OutOfRange { op, argument: #name, of: Type::I64 })?;)
 });
+    let (ask, counted) = if model.is_imported {
+        (quote!(select), Some(quote!(#[doc = " The program launches it, so a miss counts as one."])))
+    } else {
+        (quote!(best), None)
+    };
     let layout = model.call.layouts.as_ref().map(|_| {
         quote! {
             /// How the caller must lay its data out on this device.
@@ -236,14 +242,24 @@ pub fn launcher(model: &Model<'_>) -> TokenStream {
     });
     quote! {
         #[allow(unused_imports, unreachable_pub)]
-        pub use self::pretune_launcher::Table;
+        pub use self::pretune_launcher::{Table, answer};
 
         #allow
         mod pretune_launcher {
             use ::pretune::driver::{Argument, RawStream};
-            use ::pretune::{Error, Handle, Origin, Type};
+            use ::pretune::{Answer, Device, Error, Handle, Job, Origin, Type};
             #imports
             use super::pretune_table::{Call, Key, Op, Plan, TABLE};
+
+            impl Job<Op> for Key {
+                #[inline]
+                fn into_parts(self) -> (Key, Option<Answer<Op>>) { (self, None) }
+            }
+
+            /// As `lookup`, in the form that `run` takes. A handle on another device, or with a pin for the key, selects anew.
+            pub const fn answer(device: &Device, key: Key) -> Option<Answer<Op>> {
+                Answer::constant(&TABLE, device, key, &key.fields())
+            }
 
             /// The table on one device. It is `Send` and `Sync`, and derefs to its handle.
             pub struct Table #generics (Handle<Op, #driver>);
@@ -253,19 +269,23 @@ pub fn launcher(model: &Model<'_>) -> TokenStream {
                 #layout
 
                 /// The plan that well-aligned buffers and an ample workspace would get now.
-                pub fn plan(&self, key: Key, #(#declared),*) -> Result<(&'static Plan, Origin), Error> {
-                    self.0.select(&key.fields(), &self.call(key, #(#scalars),*)?)
+                #counted
+                #[inline]
+                pub fn plan(&self, key: Key, #(#declared),*) -> Result<Answer<Op>, Error> {
+                    self.0.#ask(&self.call(key, #(#scalars),*)?)
                 }
 
                 /// The workspace that this plan needs, whichever optional buffers are passed. With less, another plan answers.
                 pub fn workspace_bytes(&self, key: Key, #(#declared),*) -> Result<usize, Error> {
                     let mut call = self.call(key, #(#scalars),*)?;
-                    let needed = |call: &Call| self.0.select(&key.fields(), call).map(|(plan, _)| plan.workspace_bytes(call).unwrap_or(usize::MAX));
+                    let needed = |call: &Call| self.0.best(call).map(|answer| answer.plan.workspace_bytes(call).unwrap_or(usize::MAX));
                     #workspace
                 }
 
-                fn call(&self, key: Key, #(#declared),*) -> Result<Call, Error> {
-                    let op = TABLE.name;
+                /// A call with well-aligned buffers, which is what the handle's queries take.
+                #[inline]
+                pub fn call(&self, key: Key, #(#declared),*) -> Result<Call, Error> {
+                    let op = TABLE.name();
                     #(#ranges)*
                     Call::new(&self.0.device(), key, #(#scalars),*).ok_or(Error::OutOfRange { op, argument: "key", of: Type::I64 })
                 }
@@ -282,7 +302,7 @@ pub fn launcher(model: &Model<'_>) -> TokenStream {
 
             impl #generics ::core::fmt::Debug for #table {
                 fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
-                    write!(f, "{} on {}", TABLE.name, self.0.device())
+                    write!(f, "{} on {}", TABLE.name(), self.0.device())
                 }
             }
         }

@@ -12,6 +12,7 @@
 mod args;
 mod call;
 mod cases;
+mod choices;
 mod config;
 mod formula;
 mod launcher;

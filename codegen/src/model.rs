@@ -1,11 +1,11 @@
 //! One op's results, joined across files and checked against each other.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use pretune::Device;
-use pretune_schema::results::{DeviceResults, Entry, Format, follow_link, kernel_folder};
-use pretune_schema::{Diagnostic, Key, Results, Signature, Value};
+use pretune_schema::results::{Catalogue, DeviceResults, Format, follow_link, kernel_folder};
+use pretune_schema::{Diagnostic, Results, Signature};
 
 use crate::call::CallType;
 
@@ -32,9 +32,7 @@ pub struct Model<'a> {
     pub signature: Signature,
     pub call: CallType,
     pub sections: Vec<&'a DeviceResults>,
-    pub devices: Vec<Device>,
-    /// By the place of the device, and the key.
-    pub entries: BTreeMap<(usize, Vec<u64>), (&'a DeviceResults, &'a Entry)>,
+    pub catalogue: Catalogue<'a>,
     /// By the name of a kernel's file.
     pub kernels: BTreeMap<&'a str, Embedded>,
     /// Files to write beside the table.
@@ -57,11 +55,14 @@ impl<'a> Model<'a> {
             ));
         };
         let sections: Vec<_> = located.iter().map(|&(_, section)| section).collect();
-        let mut devices: Vec<Device> = sections.iter().map(|section| section.device).collect();
-        devices.dedup();
-        let (on_gpu, signature) = (matches!(first.device, Device::Cuda(_)), joined_signature(&sections));
-        let (op, call) = (inputs[0].results.op.as_str(), CallType::new(&signature, &sections));
-        let (entries, kernels, copies) = Default::default();
+        let op = inputs[0].results.op.as_str();
+        for &(path, section) in &located {
+            require_to_agree(op, section, &sections)
+                .map_err(|(message, help)| Diagnostic::new(path, message, help))?;
+        }
+        let catalogue = Catalogue::new(op, sections.iter().copied());
+        let (on_gpu, signature) = (matches!(first.device, Device::Cuda(_)), catalogue.signature.clone());
+        let (call, (kernels, copies)) = (CallType::new(&signature, &sections), Default::default());
         let mut model = Self {
             op,
             path,
@@ -70,60 +71,18 @@ impl<'a> Model<'a> {
             signature,
             call,
             sections,
-            devices,
-            entries,
+            catalogue,
             kernels,
             copies,
         };
 
         for (path, section) in located {
-            if std::mem::discriminant(&section.device) != std::mem::discriminant(&first.device) {
-                return Err(Diagnostic::new(
-                    path,
-                    format!("`{op}` mixes results for CPUs, for GPUs or from imports"),
-                    "give the two ops different names",
-                ));
-            }
-            if section.signature().essence() != model.signature.essence() {
-                let message =
-                    format!("`{op}` had other arguments on {} than on {}", section.name, first.name);
-                return Err(Diagnostic::new(path, message, "tune the present spec on both"));
-            }
-            let twin = model.sections.iter().find(|other| other.device == section.device);
-            if twin.is_some_and(|twin| twin.chosen_layout() != section.chosen_layout()) {
-                let message = format!("{} has another layout in another of the files", section.name);
-                return Err(Diagnostic::new(path, message, "tune all shapes into one file"));
-            }
-            model.add_entries(path, section)?;
             model.add_kernels(path, section, may_link.then(|| link(path, folder)).flatten())?;
         }
-        if model.entries.is_empty() {
+        if model.catalogue.entries.is_empty() {
             return Err(Diagnostic::new(path, "has no plan for any key", first.remedy(path)));
         }
         Ok(model)
-    }
-
-    /// A key as `Key::fields` gives it.
-    fn fields_of(&self, key: &Key) -> Vec<u64> {
-        let field = |(name, value): (&pretune_schema::Text, &Value)| match value {
-            Value::Int(size) => size.cast_unsigned(),
-            word => {
-                self.signature.kinds.get(name).map_or(0, |words| words.partition_point(|it| it < word) as u64)
-            }
-        };
-        key.iter().map(field).collect()
-    }
-
-    fn add_entries(&mut self, path: &Path, section: &'a DeviceResults) -> Result<(), Diagnostic> {
-        let device = self.devices.partition_point(|device| *device < section.device);
-        for entry in &section.entries {
-            let earlier = self.entries.insert((device, self.fields_of(&entry.key)), (section, entry));
-            if earlier.is_some_and(|(_, earlier)| earlier != entry) {
-                let message = format!("{} on {} is also in another of the files", entry.key, section.name);
-                return Err(Diagnostic::new(path, message, "pass only one of the two"));
-            }
-        }
-        Ok(())
     }
 
     fn add_kernels(
@@ -149,13 +108,35 @@ impl<'a> Model<'a> {
     }
 }
 
-/// The first section's signature, with the words that any section has, in sorted order.
-fn joined_signature(sections: &[&DeviceResults]) -> Signature {
-    let mut signature = sections[0].signature();
-    let words =
-        |field| BTreeSet::from_iter(sections.iter().filter_map(|it| it.kinds.get(field)).flatten().cloned());
-    signature.kinds = sections[0].kinds.names().map(|field| (field, Vec::from_iter(words(field)))).collect();
-    signature
+/// Whether a section can share a table with the others. An error is what is wrong, and the fix.
+fn require_to_agree(
+    op: &str,
+    section: &DeviceResults,
+    all: &[&DeviceResults],
+) -> Result<(), (String, &'static str)> {
+    let first = all[0];
+    if std::mem::discriminant(&section.device) != std::mem::discriminant(&first.device) {
+        let message = format!("`{op}` mixes results for CPUs, for GPUs or from imports");
+        return Err((message, "give the two ops different names"));
+    }
+    if section.signature().essence() != first.signature().essence() {
+        let message = format!("`{op}` had other arguments on {} than on {}", section.name, first.name);
+        return Err((message, "tune the present spec on both"));
+    }
+    let earlier = all.iter().take_while(|other| !std::ptr::eq(**other, section));
+    for twin in earlier.filter(|other| other.device == section.device) {
+        if twin.chosen_layout() != section.chosen_layout() {
+            let message = format!("{} has another layout in another of the files", section.name);
+            return Err((message, "tune all shapes into one file"));
+        }
+        if let Some(entry) =
+            section.entries.iter().find(|it| twin.entry(&it.key).is_some_and(|theirs| theirs != *it))
+        {
+            let message = format!("{} on {} is also in another of the files", entry.key, section.name);
+            return Err((message, "pass only one of the two"));
+        }
+    }
+    Ok(())
 }
 
 /// The way to the results' kernels from a folder in or below their own.

@@ -102,11 +102,7 @@ impl ParamsType {
         let sources = model.sections.iter().flat_map(|section| &section.sources);
         let defaults =
             sources.flat_map(|source| source.defaults.iter().map(|it| (&source.recipe.name, &it.params)));
-        let kept = model
-            .entries
-            .values()
-            .flat_map(|(_, entry)| &entry.plans)
-            .map(|plan| (&plan.source, &plan.params));
+        let kept = model.catalogue.plans.iter().map(|plan| (&plan.source.recipe.name, plan.params));
         let (mut variants, mut names) = (BTreeMap::new(), Names::default());
         for (source, params) in defaults.chain(kept) {
             let new =

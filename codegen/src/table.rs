@@ -1,19 +1,20 @@
 //! The module that holds an op's types and static data.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use pretune::Device;
+use pretune::choices::Rank;
 use pretune::cuda::Target;
-use pretune_schema::Diagnostic;
-use pretune_schema::results::{self, Choice, Format, Reference};
+use pretune_schema::results::{Catalogue, Choice, Format, Reference};
+use pretune_schema::{Diagnostic, digest};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
 use crate::args::arg;
 use crate::cases::KindType;
 use crate::model::Model;
-use crate::page::{Page, doc, number, one_line, printable};
+use crate::page::{Page, doc, number, one_line};
 use crate::params::ParamsType;
 use crate::plans::{Shared, Writer};
 
@@ -33,31 +34,21 @@ pub fn table(model: &Model<'_>, page: &mut Page) -> Result<TokenStream, Diagnost
 
 fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
     let params = ParamsType::new(model);
-    let mut plans = Plans {
-        writer: Writer { model, page, shared: Shared::default() },
-        params: &params,
-        places: HashMap::new(),
-        rows: Vec::new(),
-    };
-    let mut defaults = Vec::new();
-    for choice in results::defaults(&model.sections) {
-        let place = plans.place(choice)?;
-        plans.rows[place].is_default = true;
-        defaults.extend(Some(place).filter(|place| !defaults.contains(place)));
-    }
-    let entries = entries(model, &mut plans)?;
-    let (listing, count) = (plans.listing()?, plans.rows.len());
-    let mut writer = plans.writer;
+    let (catalogue, mut writer) = (&model.catalogue, Writer { model, page, shared: Shared::default() });
+    let listing = listing(&mut writer, &params)?;
     let references =
         references(model).map(|choice| writer.reference(choice)).collect::<syn::Result<Vec<_>>>()?;
     let args: Vec<TokenStream> =
         model.signature.args.iter().map(|it| arg(model, it, &mut writer.shared)).collect();
     let shared = writer.shared.into_items();
 
-    let (salt, index) = index(model);
-    let [listing, entries, index] = [listing, entries, index].map(|text| page.items(text));
-    let (name, types, params, allow) =
-        (model.op, model.call.declarations(model.on_gpu), params.declaration(), allowances());
+    let (choices, kernels) = (crate::choices::items(catalogue), model.kernels.keys().copied());
+    let code_digest = format!("{:016x}", catalogue.code_digest());
+    let whole_digest = digest([&*code_digest, &listing, &choices].into_iter().chain(kernels));
+    let [code_digest, whole_digest] =
+        [code_digest, whole_digest].map(|hex| format!("0x{hex}").parse::<TokenStream>().unwrap_or_default());
+    let [listing, choices] = [listing, choices].map(|text| page.items(text));
+    let (types, params, allow) = (model.call.declarations(model.on_gpu), params.declaration(), allowances());
     let (code, code_imports) = if model.on_gpu {
         (
             quote!(Kernel<'static>),
@@ -80,16 +71,16 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
             ),
         )
     };
-    let devices = model.devices.iter().map(device);
-    let names: Vec<&str> = model
+    let devices = catalogue.choices.devices.iter().map(device);
+    let names: Vec<&str> = catalogue
+        .choices
         .devices
         .iter()
         .filter_map(|id| model.sections.iter().find(|it| it.device == *id))
         .map(|it| &*it.name)
         .collect();
     let devices_doc = doc(&format!("The devices that were tuned: `{}`.", names.join("`, `")));
-    let (defaults, salt) = (defaults.into_iter().map(number), number(salt));
-    let plans = (0..count).map(|place| format_ident!("PLAN_{place}"));
+    let plans = (0..catalogue.plans.len()).map(|place| format_ident!("PLAN_{place}"));
     let (needs, kinds) = (needs(model), model.call.kinds.iter().map(KindType::declaration));
     let has_kinds = !model.call.kinds.is_empty();
     let kinds_import = has_kinds.then(|| {
@@ -115,8 +106,9 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
         #allow
         mod pretune_table {
             use ::pretune::arith::{self, Number};
+            use ::pretune::choices::{Choices, Field, Index, Model, Nearest, Node, Region, Rows};
             use ::pretune::signature::{Access, Arg, Buffer, Fill, StandIn, Tolerance, Written};
-            use ::pretune::{Cpu, CpuArch, Device, Entry, Geometry, Gpu, Guard, Launch, Reference, Supplied, Supply, Type, phf};
+            use ::pretune::{Cpu, CpuArch, Device, Geometry, Gpu, Guard, Launch, Reference, Supplied, Supply, Type, phf};
             #code_imports
             #kinds_import
 
@@ -128,9 +120,16 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
             pub enum Op {}
 
             impl ::pretune::Op for Op {
+                type Key = Key;
                 type Call = Call;
                 type Params = Params;
                 type Code = #code;
+
+                #[inline]
+                fn key(call: &Call) -> Key { call.key }
+
+                #[inline]
+                fn fields(key: Key) -> impl AsRef<[usize]> { key.fields() }
             }
 
             /// A way to run the op, with its parameters, guards and launch geometry.
@@ -148,20 +147,16 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
 
             /// All that is known of the op.
             pub static TABLE: ::pretune::Table<Op> = ::pretune::Table {
-                name: #name,
+                choices: CHOICES,
                 args: &[#(#args),*],
-                devices: DEVICES,
                 plans: &[#(#plans),*],
-                defaults: &[#(#defaults),*],
                 references: &[#(#references),*],
-                entries: ENTRIES,
-                index: &INDEX,
-                salt: #salt,
+                code_digest: #code_digest,
+                digest: #whole_digest,
             };
 
             #listing
-            #entries
-            #index
+            #choices
             #shared
         }
     })
@@ -196,95 +191,38 @@ fn needs(model: &Model<'_>) -> TokenStream {
     }
 }
 
-struct Row {
-    tokens: TokenStream,
-    is_default: bool,
-    /// For each key that it wins, its gain over the default, if that ran.
-    wins: Vec<Option<f64>>,
-}
-
-/// The distinct plans, in the order of their first use.
-struct Plans<'a> {
-    writer: Writer<'a>,
-    params: &'a ParamsType,
-    /// By a source's record, a kernel's record and parameters, which spares writing a plan again.
-    places: HashMap<(usize, usize, String), usize>,
-    rows: Vec<Row>,
-}
-
-impl Plans<'_> {
-    fn place(&mut self, choice: Choice<'_>) -> syn::Result<usize> {
-        let identity = (
-            std::ptr::from_ref(choice.source).addr(),
-            choice.kernel.map_or(0, |kernel| std::ptr::from_ref(kernel).addr()),
-            format!("{} {:?}", choice.params, choice.when.map(pretune_schema::Expr::text)),
-        );
-        if let Some(&place) = self.places.get(&identity) {
-            return Ok(place);
+/// Why the table has each plan.
+fn merits(Catalogue { plans, entries, choices, .. }: &Catalogue<'_>) -> Vec<String> {
+    let (mut wins, mut predicts) = (vec![Vec::new(); plans.len()], vec![false; plans.len()]);
+    for (row, entry) in choices.entries.iter().zip(entries) {
+        wins[Rank::of(row[1 + choices.key.len()]).place].push(entry.gain());
+    }
+    choices.regions.iter().flatten().for_each(|region| region.for_each_place(|place| predicts[place] = true));
+    let merit = |(place, wins): (usize, &Vec<Option<f64>>)| {
+        let keys = if wins.len() == 1 { "1 key".into() } else { format!("{} keys", wins.len()) };
+        let also = if predicts[place] { " It also serves predictions." } else { "" };
+        match (choices.defaults.contains(&place), wins.iter().flatten().copied().reduce(f64::max)) {
+            (true, _) if wins.is_empty() => "The default.".into(),
+            (true, _) => format!("The default, unbeaten on {keys}."),
+            (false, Some(gain)) => {
+                format!("Wins {keys}, at up to {gain:.2} times the default's speed.{also}")
+            }
+            (false, None) if wins.is_empty() && predicts[place] => "It serves predictions.".into(),
+            (false, None) if wins.is_empty() => "A runner-up.".into(),
+            (false, None) => format!("Wins {keys}.{also}"),
         }
-        let tokens = self.writer.plan(choice, self.params)?;
-        let text = tokens.to_string();
-        // Devices of one architecture may share a plan.
-        let twin = (self.writer.model.sections.len() > 1)
-            .then(|| self.rows.iter().position(|row| row.tokens.to_string() == text));
-        let place = twin.flatten().unwrap_or_else(|| {
-            self.rows.push(Row { tokens, is_default: false, wins: Vec::new() });
-            self.rows.len() - 1
-        });
-        self.places.insert(identity, place);
-        Ok(place)
-    }
-
-    fn listing(&self) -> syn::Result<String> {
-        let mut text = String::new();
-        for (place, Row { tokens, is_default, wins }) in self.rows.iter().enumerate() {
-            let keys = if wins.len() == 1 { "1 key".into() } else { format!("{} keys", wins.len()) };
-            let merit = match (is_default, wins.iter().flatten().copied().reduce(f64::max)) {
-                (true, _) if wins.is_empty() => "The default.".into(),
-                (true, _) => format!("The default, unbeaten on {keys}."),
-                (false, Some(gain)) => format!("Wins {keys}, at up to {gain:.2} times the default's speed."),
-                (false, None) if wins.is_empty() => "A runner-up.".into(),
-                (false, None) => format!("Wins {keys}."),
-            };
-            let name = format_ident!("PLAN_{place}");
-            _ = writeln!(text, "/// {merit}\n{}", one_line(quote!(const #name: Plan = #tokens;))?);
-        }
-        Ok(text)
-    }
-}
-
-fn entries(model: &Model<'_>, plans: &mut Plans<'_>) -> syn::Result<String> {
-    let mut text = String::from("#[rustfmt::skip]\nstatic ENTRIES: &[Entry] = &[\n");
-    for ((device, key), (section, entry)) in &model.entries {
-        let choices = entry.plans.iter().filter_map(|plan| section.choice(plan));
-        let places = choices.map(|choice| plans.place(choice)).collect::<syn::Result<Vec<_>>>()?;
-        plans.rows[places[0]].wins.push(entry.gain());
-        let gain = entry.gain().map_or(String::new(), |gain| format!(", {gain:.2}x"));
-        let remark = printable(&format!("{} us{gain}", entry.plans[0].time_us));
-        _ = writeln!(
-            text,
-            "    Entry {{ device: {device}, key: &{key:?}, plans: &{places:?} }}, // {remark}"
-        );
-    }
-    Ok(text + "];")
-}
-
-/// The first salt under which all fingerprints differ, and the map. Equal ones would hang `phf`.
-fn index(model: &Model<'_>) -> (u64, String) {
-    let prints = |salt| {
-        model
-            .entries
-            .keys()
-            .map(move |(device, key)| pretune::fingerprint(salt, *device, key.iter().copied()))
     };
-    let salt =
-        (1..).find(|&salt| prints(salt).collect::<BTreeSet<_>>().len() == model.entries.len()).unwrap_or(1);
-    let mut map = phf_codegen::Map::new();
-    map.phf_path("phf");
-    for (place, print) in prints(salt).enumerate() {
-        map.entry(print, place.to_string());
+    wins.iter().enumerate().map(merit).collect()
+}
+
+/// One plan a line.
+fn listing(writer: &mut Writer<'_>, params: &ParamsType) -> syn::Result<String> {
+    let (catalogue, mut text) = (&writer.model.catalogue, String::new());
+    for (place, (&choice, merit)) in catalogue.plans.iter().zip(merits(catalogue)).enumerate() {
+        let (name, plan) = (format_ident!("PLAN_{place}"), writer.plan(choice, params)?);
+        _ = writeln!(text, "/// {merit}\n{}", one_line(quote!(const #name: Plan = #plan;))?);
     }
-    (salt, format!("static INDEX: phf::Map<u64, u32> = {};", map.build()))
+    Ok(text)
 }
 
 /// The builds of the reference that run where the plans do.

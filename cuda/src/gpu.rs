@@ -133,6 +133,14 @@ impl Gpu {
         Ok((version.cast_unsigned() / 1000, version.cast_unsigned() % 1000 / 10))
     }
 
+    /// Only for a thread of our own: the caller's threads keep the context that they have.
+    #[cfg(feature = "measure")]
+    pub(crate) fn make_current(&self) -> Result {
+        // SAFETY: the context lives for as long as this `Gpu`.
+        let code = unsafe { sys::cuCtxSetCurrent(std::ptr::with_exposed_provenance_mut(self.context)) };
+        library::check(code, "binding the context to the live tuner's thread")
+    }
+
     #[inline]
     pub(crate) fn require_current(&self) -> Result {
         if current_context()? == self.context {
@@ -158,6 +166,10 @@ impl Driver for Gpu {
 
     fn load(&self, kernel: &Kernel<'static>) -> Result<LoadedKernel> {
         LoadedKernel::new(self, kernel)
+    }
+
+    fn admit(&self, kernel: &LoadedKernel, geometry: Geometry) -> Result {
+        kernel.admit(geometry)
     }
 
     unsafe fn launch(

@@ -151,10 +151,11 @@ impl LoadedKernel {
     /// take this geometry or these arguments.
     pub unsafe fn launch(&self, geometry: Geometry, args: &[Argument<'_>], stream: RawStream<'_>) -> Result {
         self.module.gpu.require_current()?;
-        self.admit(geometry, args)?;
+        self.admit(geometry)?;
+        self.require_constants_to_fit(args)?;
         let stream = stream.as_ptr().cast();
         for Constant { address, place, .. } in &self.constants {
-            // SAFETY: `admit` saw that the buffer fits the variable.
+            // SAFETY: the buffer was seen to fit the variable.
             let code = unsafe {
                 sys::cuMemcpyDtoDAsync_v2(*address, *args[*place].bits(), args[*place].bytes(), stream)
             };
@@ -166,7 +167,7 @@ impl LoadedKernel {
         })
     }
 
-    fn admit(&self, geometry: Geometry, args: &[Argument<'_>]) -> Result {
+    pub(crate) fn admit(&self, geometry: Geometry) -> Result {
         let (threads, shared) = (geometry.block.iter().product::<u32>(), geometry.shared_bytes);
         if threads > self.max_threads {
             let most = self.max_threads;
@@ -180,7 +181,10 @@ impl LoadedKernel {
                 "{shared} bytes of dynamic shared memory, but this GPU leaves it {most}"
             )));
         }
-        launch::admit(self.function, geometry, self.module.gpu.identity())?;
+        launch::admit(self.function, geometry, self.module.gpu.identity())
+    }
+
+    fn require_constants_to_fit(&self, args: &[Argument<'_>]) -> Result {
         match self
             .constants
             .iter()

@@ -110,7 +110,8 @@ fn gpu_measuring_does_not_break_a_capture_on_another_thread() {
     assert!(gpu.is_capturing(Gpu::raw_stream(&captured)));
     let measure = || {
         context.bind_to_thread().unwrap();
-        let backend = gpu.backend(Gpu::raw_stream(&other)).unwrap();
+        gpu.wait_for(Gpu::raw_stream(&other)).unwrap();
+        let backend = gpu.backend().unwrap();
         let memory = backend.allocate(1 << 20).unwrap();
         backend.time(&mut || backend.set(memory.all(), 1)).unwrap();
         backend.digest(memory.all()).unwrap();

@@ -2,14 +2,17 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use pretune::cuda::{Kernel, Target};
 use pretune::driver::{Argument, Driver, RawStream};
 use pretune::gpu::{DeviceSlice, DeviceSliceMut, GpuDriver};
+use pretune::ladder::Explanation;
 use pretune::{Device, DriverError, DriverErrorKind, Error, Geometry, Gpu, Origin};
 use pretune_generated::{conv2d, rms_norm, transpose};
-use pretune_schema::{Results, plan_id, results};
+use pretune_schema::Results;
+use pretune_schema::results::Catalogue;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Launched {
@@ -62,6 +65,11 @@ impl Driver for Recorder {
         Ok(kernel.target)
     }
 
+    fn admit(&self, _: &Target, geometry: Geometry) -> Result<(), DriverError> {
+        let refusal = || DriverError::new(DriverErrorKind::Unsupported, "too much shared memory");
+        (geometry.shared_bytes <= self.max_shared_bytes).then_some(()).ok_or_else(refusal)
+    }
+
     unsafe fn launch(
         &self,
         &target: &Target,
@@ -69,9 +77,7 @@ impl Driver for Recorder {
         args: &[Argument<'_>],
         stream: RawStream<'_>,
     ) -> Result<(), DriverError> {
-        if geometry.shared_bytes > self.max_shared_bytes {
-            return Err(DriverError::new(DriverErrorKind::Unsupported, "too much shared memory"));
-        }
+        self.admit(&target, geometry)?;
         let args = std::array::from_fn(|place| *args[place].bits());
         LAST.set(Some(Launched { target, geometry, args, stream: stream.as_ptr().addr() }));
         Ok(())
@@ -102,7 +108,7 @@ const TUNED: transpose::Key = transpose::Key { rows: 4096, cols: 4096 };
 
 fn run(
     table: &transpose::Table<Recorder>,
-    key: transpose::Key,
+    key: impl pretune::Job<transpose::Op>,
     input: u64,
     len: usize,
 ) -> Result<Origin, Error> {
@@ -119,14 +125,14 @@ fn run(
 
 #[test]
 fn a_hit_passes_the_callers_pointers_and_stream_and_allocates_nothing() {
-    let table = transpose::Table::new(on(transpose::DEVICES[0]));
+    let table = transpose::Table::new(on(transpose::DEVICES[0])).unwrap();
     assert_eq!(LOADS.get(), 0);
     run(&table, TUNED, 0x2000, usize::MAX / 8).unwrap();
     let before = ALLOCATIONS.get();
     assert_eq!(run(&table, TUNED, 0x2000, usize::MAX / 8), Ok(Origin::Exact));
     assert_eq!((ALLOCATIONS.get() - before, LOADS.get(), table.misses()), (0, 1, 0));
 
-    let (plan, _) = table.plan(TUNED).unwrap();
+    let plan = table.plan(TUNED).unwrap().plan;
     let geometry = plan.geometry(&transpose::Call::new(&table.device(), TUNED).unwrap()).unwrap();
     assert_eq!(
         LAST.get(),
@@ -140,39 +146,63 @@ fn a_hit_passes_the_callers_pointers_and_stream_and_allocates_nothing() {
 }
 
 #[test]
-fn a_plan_that_is_not_legal_for_the_call_or_the_gpu_yields_to_the_next() {
-    let default_shared_bytes = 4 * 32 * 32;
-    let table = transpose::Table::new(on(transpose::DEVICES[0]));
-    assert!(table.plan(TUNED).unwrap().0.params.vec > 1);
+fn a_plan_that_is_not_legal_for_the_call_yields_to_the_next() {
+    let table = transpose::Table::new(on(transpose::DEVICES[0])).unwrap();
+    assert!(table.plan(TUNED).unwrap().plan.params.vec > 1);
     run(&table, TUNED, 0x2004, 1 << 24).unwrap();
     let unaligned = LAST.get().unwrap();
     run(&table, TUNED, 0x2000, 1 << 24).unwrap();
     assert_ne!(LAST.get().unwrap().geometry, unaligned.geometry);
+}
 
-    let small = transpose::Table::new(Recorder {
-        max_shared_bytes: default_shared_bytes,
-        ..on(transpose::DEVICES[0])
-    });
-    run(&small, TUNED, 0x2000, 1 << 24).unwrap();
-    assert_eq!(LAST.get().unwrap().geometry.shared_bytes, default_shared_bytes);
+#[test]
+fn case_3_a_relatives_plan_that_needs_too_much_shared_memory_yields_to_the_next_rung() {
+    let Device::Cuda(tuned) = transpose::DEVICES[0] else { panic!() };
+    let (device, default_bytes) = (Device::Cuda(Gpu { multiprocessors: 114, ..tuned }), 4 * 32 * 32);
+    let roomy = transpose::Table::new(on(device)).unwrap();
+    assert_eq!(run(&roomy, TUNED, 0x2000, 1 << 24), Ok(Origin::Predicted));
+    assert!(LAST.take().unwrap().geometry.shared_bytes > default_bytes);
+
+    let cramped = transpose::Table::new(Recorder { max_shared_bytes: default_bytes, ..on(device) }).unwrap();
+    assert!(run(&cramped, TUNED, 0x2000, 1 << 24).unwrap().is_miss());
+    assert!(LAST.take().unwrap().geometry.shared_bytes <= default_bytes);
+    let call = |rows| cramped.call(transpose::Key { rows, ..TUNED });
+    for layer in [cramped.prepare(4000..=4096, call).unwrap(), cramped.freeze(4000..=4096, call).unwrap()] {
+        assert!(layer[4096].plan.geometry(&call(4096).unwrap()).unwrap().shared_bytes <= default_bytes);
+    }
+}
+
+#[test]
+fn a_miss_and_a_prepared_call_allocate_nothing() {
+    let table = transpose::Table::new(on(transpose::DEVICES[0])).unwrap();
+    let layer = table.prepare(0..=300, |rows| table.call(transpose::Key { rows, cols: 2000 })).unwrap();
+    let before = (ALLOCATIONS.get(), LOADS.get());
+    for rows in 1..=300 {
+        assert_eq!(run(&table, layer[rows], 0x2000, 1 << 24), Ok(layer[rows].origin()));
+        let prepared = LAST.take();
+        assert_eq!(run(&table, layer[rows].key, 0x2000, 1 << 24), Ok(layer[rows].origin()));
+        assert_eq!(LAST.take(), prepared);
+    }
+    assert_eq!(((ALLOCATIONS.get(), LOADS.get()), table.misses()), (before, 600));
+    assert_eq!((run(&table, layer[0], 0, 0), LAST.get(), layer.get(301)), (Ok(Origin::Default), None, None));
 }
 
 #[test]
 fn other_gpus_get_the_default_as_a_cubin_or_ptx_or_else_an_error() {
     for (arch, target) in [(90, Target::Cubin(90)), (89, Target::Ptx(75)), (120, Target::Ptx(75))] {
-        let table = transpose::Table::new(on(gpu(arch)));
+        let table = transpose::Table::new(on(gpu(arch))).unwrap();
         assert_eq!(run(&table, TUNED, 0x2000, 1 << 24), Ok(Origin::Default));
         assert_eq!((LAST.get().unwrap().target, table.misses()), (target, 1));
     }
     assert!(matches!(
-        run(&transpose::Table::new(on(gpu(61))), TUNED, 0, 1 << 24),
+        run(&transpose::Table::new(on(gpu(61))).unwrap(), TUNED, 0, 1 << 24),
         Err(Error::NoDefault { .. })
     ));
 }
 
 #[test]
 fn bad_calls_are_errors_and_an_empty_one_launches_nothing() {
-    let table = transpose::Table::new(on(transpose::DEVICES[0]));
+    let table = transpose::Table::new(on(transpose::DEVICES[0])).unwrap();
     let error = |rows, cols, len| run(&table, transpose::Key { rows, cols }, 0, len).unwrap_err().to_string();
     assert_eq!(error(4, 4, 15), "transpose: `out` has 15 elements, but this key needs 16");
     assert_eq!(error(1 << 31, 1, 1 << 31), "transpose: for this call, `rows` is out of range for I32");
@@ -188,13 +218,16 @@ fn bad_calls_are_errors_and_an_empty_one_launches_nothing() {
 /// Case 21, and `explain` answers as the compiled table does.
 fn agrees_with_its_results(
     file: &str,
-    ask: impl Fn(Device, usize, usize) -> (&'static str, Origin, Option<&'static str>),
+    ask: impl Fn(Device, usize, usize) -> (&'static str, Explanation, Option<&'static str>),
 ) {
     let results = Results::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join(file)).unwrap();
-    let defaults = results::defaults(&Vec::from_iter(&results.devices));
+    let catalogue = Catalogue::new(&results.op, &results.devices);
     for section in &results.devices {
+        let (ladder, mut origins) = (catalogue.ladder(&section.device), BTreeSet::new());
         assert!(section.entries.len() >= 8);
-        for (entry, step) in section.entries.iter().flat_map(|entry| [(entry, 0), (entry, 1), (entry, 8)]) {
+        for (entry, step) in
+            section.entries.iter().flat_map(|entry| [0, 1, 8, 1000, 200_000].map(|step| (entry, step)))
+        {
             let sizes: Vec<usize> =
                 entry.key.values().map(|size| size.to_string().parse::<usize>().unwrap() + step).collect();
             let key = entry
@@ -203,14 +236,14 @@ fn agrees_with_its_results(
                 .zip(&sizes)
                 .map(|(name, &size)| (name, pretune_schema::Value::Int(size as i64)))
                 .collect();
-            let (choice, origin) = results::choose(section, &defaults, &key).unwrap();
-            let id = plan_id(&choice.source.recipe.name, choice.params);
-            assert_eq!(origin, if step == 0 { Origin::Exact } else { Origin::Default });
-            assert_eq!(
-                ask(section.device, sizes[0], sizes[1]),
-                (id.as_str(), origin, (step == 0).then_some(id.as_str()))
-            );
+            let explanation = catalogue.explain(&ladder, section, &key);
+            let Some(offer) = explanation.answer else { continue };
+            let id = catalogue.ids[offer.place].as_str();
+            assert_eq!(offer.origin == Origin::Exact, step == 0);
+            assert_eq!(ask(section.device, sizes[0], sizes[1]), (id, explanation, (step == 0).then_some(id)));
+            origins.insert(offer.origin);
         }
+        assert_eq!(Vec::from_iter(origins), [Origin::Exact, Origin::Predicted, Origin::Default]);
     }
 }
 
@@ -220,8 +253,9 @@ fn every_tuned_key_is_an_exact_hit() {
         ($op:ident { $a:ident, $b:ident } $(, $scalar:expr)?) => {
             agrees_with_its_results(concat!(stringify!($op), ".tuned.ron"), |device, $a, $b| {
                 let key = $op::Key { $a, $b };
-                let (plan, origin) = $op::Table::new(on(device)).plan(key $(, $scalar)?).unwrap();
-                (plan.id, origin, $op::lookup(&device, key).map(|plan| plan.id))
+                let table = $op::Table::new(on(device)).unwrap();
+                let call = table.call(key $(, $scalar)?).unwrap();
+                (table.best(&call).unwrap().plan.id, table.explain(&call), $op::lookup(&device, key).map(|plan| plan.id))
             })
         };
     }

@@ -243,6 +243,15 @@ impl PartialEq for Number {
     }
 }
 
+impl Eq for Number {}
+
+impl core::hash::Hash for Number {
+    fn hash<H: core::hash::Hasher>(&self, state: &mut H) {
+        // Adding zero makes -0.0 the 0.0 that it equals.
+        (self.to_f64() + 0.0).to_bits().hash(state);
+    }
+}
+
 impl PartialOrd for Number {
     /// Compares exactly, as Python does, also where an integer has no float of its own.
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {

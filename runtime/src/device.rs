@@ -112,6 +112,25 @@ impl Device {
         }
     }
 
+    /// How far a close relative is from this device, in a measure that only orders. None for any other.
+    ///
+    /// GPUs are close if they are of one generation and neither has over twice the other's
+    /// multiprocessors. CPUs are if they have one instruction set.
+    pub fn kinship(&self, other: &Self) -> Option<[u32; 4]> {
+        match (self, other) {
+            (Self::Cuda(a), Self::Cuda(b)) => {
+                let gap = a.multiprocessors.abs_diff(b.multiprocessors);
+                let is_close = a.arch / 10 == b.arch / 10 && gap <= a.multiprocessors.min(b.multiprocessors);
+                let memory = a.memory_class_gib.abs_diff(b.memory_class_gib);
+                is_close.then_some([a.arch.abs_diff(b.arch), gap, a.cache_kib.abs_diff(b.cache_kib), memory])
+            }
+            (Self::Cpu(a), Self::Cpu(b)) if a.arch == b.arch => {
+                Some([(a.features ^ b.features).count_ones(), 0, 0, 0])
+            }
+            _ => None,
+        }
+    }
+
     const fn gpu(&self) -> Gpu {
         match self {
             Self::Cuda(gpu) => *gpu,

@@ -1,6 +1,5 @@
 //! The little that a handle asks of a device.
 
-use std::convert::Infallible;
 use std::ffi::c_void;
 use std::marker::PhantomData;
 
@@ -21,6 +20,14 @@ pub trait Driver: Send + Sync {
     /// # Errors
     /// [`Unsupported`](crate::DriverErrorKind::Unsupported) makes the handle try the next plan.
     fn load(&self, code: &Self::Code) -> Result<Self::Loaded, DriverError>;
+
+    /// Whether the device would take a launch of this shape. `launch` must refuse the same.
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::DriverErrorKind::Unsupported) makes the handle try the next plan.
+    fn admit(&self, _code: &Self::Loaded, _geometry: Geometry) -> Result<(), DriverError> {
+        Ok(())
+    }
 
     /// Queues a launch with all of the op's arguments.
     ///
@@ -49,32 +56,36 @@ pub trait Driver: Send + Sync {
 
 /// The driver of a table of imported plans, which only selects.
 #[derive(Clone, Copy, Debug)]
-pub struct Selector(pub Device);
+pub struct Codeless(pub Device);
 
-impl Driver for Selector {
+fn no_code() -> Result<(), DriverError> {
+    Err(DriverError::new(DriverErrorKind::Other, "an imported plan has no code"))
+}
+
+impl Driver for Codeless {
     type Code = Elsewhere;
-    type Loaded = Infallible;
+    type Loaded = ();
 
     fn device(&self) -> Device {
         self.0
     }
 
-    fn load(&self, _: &Elsewhere) -> Result<Infallible, DriverError> {
-        Err(DriverError::new(DriverErrorKind::Other, "an imported plan has no code"))
+    fn load(&self, _: &Elsewhere) -> Result<(), DriverError> {
+        Ok(())
     }
 
     unsafe fn launch(
         &self,
-        code: &Infallible,
+        (): &(),
         _: Geometry,
         _: &[Argument<'_>],
         _: RawStream<'_>,
     ) -> Result<(), DriverError> {
-        match *code {}
+        no_code()
     }
 
     unsafe fn zero(&self, _: &Argument<'_>, _: RawStream<'_>) -> Result<(), DriverError> {
-        self.load(&Elsewhere).map(drop)
+        no_code()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Device, Type};
+use crate::{Device, FileError, Type};
 
 /// Why a table could not run a call. Nothing was launched, unless the driver says otherwise.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +19,18 @@ pub enum Error {
     NoLegalPlan { op: &'static str, plan: &'static str, guard: &'static str },
     /// The table has no default that this device can run.
     NoDefault { op: &'static str, device: Device },
+    /// The key was not tuned, and the handle is strict.
+    Miss { op: &'static str, key: String },
+    /// An operator denied the plan that would have been the last resort.
+    Denied { op: &'static str, line: usize },
+    /// The table has no plan with this id for this device.
+    UnknownPlan { op: &'static str, id: String },
+    /// No one plan is legal for all keys of a group, or the group is empty.
+    NoCommonPlan { op: &'static str },
+    /// A range is too long to prepare.
+    TooManySizes { op: &'static str, most: usize },
+    /// A file of pins, misses or findings cannot be used.
+    File(Box<FileError>),
     /// The arguments are not those of the table. Generated launchers never cause this.
     Mismatch { op: &'static str },
     /// The driver failed.
@@ -45,6 +57,17 @@ impl fmt::Display for Error {
                 "{op}: this key was not tuned for this device ({device}), and the table has no \
                  default for it: the default failed verification or was built for another GPU"
             ),
+            Self::Miss { op, key } => write!(
+                f,
+                "{op}: no tuned plan serves {key} on this device, and strict mode allows no other; tune this key"
+            ),
+            Self::Denied { op, line } => {
+                write!(f, "{op}: line {line} of the pins denies the last plan that could serve this call")
+            }
+            Self::UnknownPlan { op, id } => write!(f, "{op}: the table has no plan `{id}` for this device"),
+            Self::NoCommonPlan { op } => write!(f, "{op}: no one plan is legal for all keys of this group"),
+            Self::TooManySizes { op, most } => write!(f, "{op}: a prepared range has at most {most} sizes"),
+            Self::File(error) => error.fmt(f),
             Self::Mismatch { op } => write!(f, "{op}: the arguments do not match the table"),
             Self::Driver(error) => error.fmt(f),
         }
@@ -56,6 +79,12 @@ impl std::error::Error for Error {}
 impl From<DriverError> for Error {
     fn from(error: DriverError) -> Self {
         Self::Driver(error)
+    }
+}
+
+impl From<FileError> for Error {
+    fn from(error: FileError) -> Self {
+        Self::File(error.into())
     }
 }
 

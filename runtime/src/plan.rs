@@ -1,6 +1,7 @@
 //! A plan: code, how to launch it, and the calls for which it is legal.
 
 use core::fmt;
+use core::hash::Hash;
 
 use crate::{Device, Geometry, Type};
 
@@ -9,12 +10,19 @@ pub(crate) const SCRATCH_ALIGNMENT: usize = 256;
 
 /// The types of one op. Generated code implements this.
 pub trait Op: Sized + 'static {
+    /// One problem of the op.
+    type Key: Copy + fmt::Debug + PartialEq + Send + Sync + 'static;
     /// All that guards and sizes may name: the key, the caller's scalars, alignments, the device.
-    type Call: 'static;
+    type Call: Clone + fmt::Debug + Eq + Hash + Send + Sync + 'static;
     /// The values of a plan's parameters.
-    type Params: fmt::Debug + 'static;
+    type Params: fmt::Debug + Sync + 'static;
     /// What a plan runs.
-    type Code: Code + 'static;
+    type Code: Code + Sync + 'static;
+
+    /// A call's key.
+    fn key(call: &Self::Call) -> Self::Key;
+    /// A key's fields in order, each kind as the place of its word.
+    fn fields(key: Self::Key) -> impl AsRef<[usize]>;
 }
 
 /// Something that a device may be able to run.
@@ -67,6 +75,8 @@ pub enum Supplied {
 }
 
 impl Supplied {
+    /// What each must meet, in the words of a guard.
+    pub const LIMITS: &str = "the plan's own scalars and scratch lengths fit their types";
     /// Scratch of a length that memory could hold.
     #[inline]
     pub fn scratch(of: Type, len: i64, zeroed: bool) -> Option<Self> {
@@ -155,7 +165,7 @@ impl<O: Op> Plan<O> {
             return Err(Unmet { text: guard.text, selects: guard.selects });
         }
         let text = match workspace_end(self.launch.supplied(call)) {
-            None => "the plan's own scalars and scratch lengths fit their types",
+            None => Supplied::LIMITS,
             Some(needed) if needed > workspace_bytes => "the workspace holds the plan's scratch buffers",
             Some(_) => return self.geometry(call).ok_or(Unmet { text: Geometry::LIMITS, selects: false }),
         };

@@ -54,7 +54,7 @@ fn value(
     };
     let (cell, names) =
         (row.get(column).unwrap_or("").trim(), StringRecord::from_iter(words.iter().map(Value::to_string)));
-    match columns(&names, cell.trim_matches('"'))[..] {
+    match columns(&names, crate::timings::unguarded(cell.trim_matches('"')))[..] {
         [place] => Ok(words[place].clone()),
         _ => Err(sheet.error(row, format!("`{cell}` is not a word of `{field}`"), &suggest(cell, &names))),
     }

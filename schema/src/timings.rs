@@ -172,7 +172,7 @@ pub fn guarded(word: &str) -> String {
     if word.starts_with(FORMULA_SIGNS) { format!("'{word}") } else { word.into() }
 }
 
-fn unguarded(cell: &str) -> &str {
+pub(crate) fn unguarded(cell: &str) -> &str {
     cell.strip_prefix('\'').filter(|rest| rest.starts_with(FORMULA_SIGNS)).unwrap_or(cell)
 }
 

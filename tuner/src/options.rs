@@ -9,6 +9,7 @@ use std::time::Duration;
 use pretune::measure::{Method, cold};
 use pretune_search::{Search, Strategy};
 
+use crate::Predicting;
 use crate::error::{Error, Result};
 
 /// How to tune. What to tune is in the spec.
@@ -24,6 +25,8 @@ pub struct Options {
     /// The time after which a key's search tries no further candidate.
     pub time_per_key: Option<Duration>,
     /// The same for the whole run. The keys share it, and those that are not begun by then wait for the next run.
+    ///
+    /// A tenth of it is kept for timing the predictor's plans.
     pub time_limit: Option<Duration>,
     /// Whether the search learns of outcomes in the order in which it proposed them, as it always does on a CPU.
     ///
@@ -39,6 +42,8 @@ pub struct Options {
     pub refresh: bool,
     /// Whether to drop this device's saved keys that the spec does not list.
     pub prune: bool,
+    /// How keys that were not tuned get a plan.
+    pub predicting: Predicting,
     /// How to time.
     pub method: Method,
     /// The bounds on copies of cold buffers.
@@ -69,6 +74,7 @@ impl Default for Options {
             timeout: None,
             refresh: false,
             prune: false,
+            predicting: Predicting::default(),
             method: Method::default(),
             cold_limits: cold::Limits::default(),
             gpus: vec![0],

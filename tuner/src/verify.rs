@@ -164,7 +164,7 @@ impl Verifier<'_> {
         };
         let choice = section
             .default_choices(source)
-            .find(|choice| choice.admits(&problem.signature, &call))
+            .find(|choice| choice.admit(&problem.signature, &call).is_ok())
             .ok_or_else(missing)?;
         self.program(problem, choice)
     }

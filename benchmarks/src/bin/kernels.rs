@@ -18,11 +18,12 @@ fn measure<O: Op>(
     element_bytes: usize,
     mut run: impl FnMut(bool, usize, usize) -> std::result::Result<pretune::Origin, pretune::Error>,
 ) -> Result {
-    let device = table.place_of(&pretune::Device::Cuda(gpu.identity())).ok_or("this GPU was not tuned")?;
+    let device =
+        table.choices.place_of(&pretune::Device::Cuda(gpu.identity())).ok_or("this GPU was not tuned")?;
     let (from, mut to) = (random(stream, LEN, |x| x)?, stream.alloc_zeros::<f32>(LEN)?);
     let mut gains = Vec::new();
-    for entry in table.entries.iter().filter(|entry| entry.device == device) {
-        let (a, b) = (entry.key[0], entry.key[1]);
+    for row in table.choices.entries.iter().filter(|row| row[0] == device) {
+        let (a, b) = (row[1], row[2]);
         let tuned = Replay::capture(stream, || Ok(run(false, a, b).map(drop)?))?;
         let default = Replay::capture(stream, || Ok(run(true, a, b).map(drop)?))?;
         let words = a * b * element_bytes / 4;
@@ -35,13 +36,13 @@ fn measure<O: Op>(
             (default / tuned, 8e-3 * words as f64 / tuned, 100.0 * in_graph.min(direct) / tuned);
         println!(
             "{:<10}{a:>6} x {b:<6}{tuned:>9.2}{default:>10.2}{gain:>7.2}{rate:>8.0}{share:>9.1}%",
-            table.name
+            table.name()
         );
         gains.push(gain.ln());
     }
     println!(
         "{:<10}gain in geometric mean: {:.2}",
-        table.name,
+        table.name(),
         (gains.iter().sum::<f64>() / gains.len() as f64).exp()
     );
     Ok(())
@@ -52,7 +53,7 @@ fn main() -> Result {
     println!("op              key       tuned µs default µs  gain    GB/s  of a copy");
     macro_rules! tables {
         ($op:ident) => {{
-            let mut tables = [(); 2].map(|()| $op::Table::new(gpu.clone()));
+            let mut tables = [$op::Table::new(gpu.clone())?, $op::Table::new(gpu.clone())?];
             tables[1].ignore_tuning();
             move |default: bool, run: &mut dyn FnMut(&$op::Table<Gpu>) -> _| run(&tables[usize::from(default)])
         }};

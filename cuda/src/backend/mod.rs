@@ -214,9 +214,16 @@ impl Laboratory for Gpu {
         status != Ok(idle)
     }
 
-    fn backend(&self, after: RawStream<'_>) -> Result<GpuBackend> {
+    fn wait_for(&self, stream: RawStream<'_>) -> Result {
         self.require_current()?;
-        outside_capture(|| stream::synchronize(after.as_ptr().cast()))?;
+        outside_capture(|| stream::synchronize(stream.as_ptr().cast()))
+    }
+
+    fn adopt_thread(&self) -> Result {
+        self.make_current()
+    }
+
+    fn backend(&self) -> Result<GpuBackend> {
         GpuBackend::new(self)
     }
 }

@@ -15,7 +15,7 @@ macro_rules! tables {
     ($op:ident, $gpu:expr, $live:expr) => {{
         let mut tables = tuned_and_default!($op, $gpu);
         if $live {
-            tables[0].enable_live_tuner(LiveTuner::default());
+            tables[0].enable_live_tuner(LiveTuner::default())?;
         }
         tables
     }};

@@ -13,17 +13,17 @@ fn run(key: Key, input: &[f32]) -> Result<(Vec<f32>, &'static str, pretune::Orig
     let table = Table::for_host()?;
     let mut out = vec![0.0; input.len()];
     let origin = table.run(key, &mut out, input)?;
-    Ok((out, table.plan(key)?.0.id, origin))
+    Ok((out, table.plan(key)?.plan.id, origin))
 }
 
 #[cfg(feature = "gpu")]
 fn run(key: Key, input: &[f32]) -> Result<(Vec<f32>, &'static str, pretune::Origin)> {
     let context = pretune_cuda::open_context(0)?;
-    let table = Table::new(pretune_cuda::Gpu::new(&context)?);
+    let table = Table::new(pretune_cuda::Gpu::new(&context)?)?;
     let stream = context.default_stream();
     let (input, mut out) = (stream.clone_htod(input)?, stream.alloc_zeros::<f32>(input.len())?);
     let origin = table.run(&stream, key, &mut out, &input)?;
-    Ok((stream.clone_dtoh(&out)?, table.plan(key)?.0.id, origin))
+    Ok((stream.clone_dtoh(&out)?, table.plan(key)?.plan.id, origin))
 }
 
 fn main() -> Result<()> {

@@ -34,7 +34,7 @@ fn main() -> ExitCode {
             report(key, &tables, stream, |table| {
                 table.run(stream, key, &mut y, &row_starts, &cols, &values, &x, entries)
             })?;
-            println!("    by {}", tables[0].plan(key, entries)?.0.id);
+            println!("    by {}", tables[0].plan(key, entries)?.plan.id);
         }
         Ok(())
     })

@@ -84,7 +84,7 @@ mod tests {
             let device =
                 Device::Cuda(Gpu { arch, multiprocessors: 58, cache_kib: 4096, memory_class_gib: 32 });
             let call = Call::new(&device, Key { nx: 9, ny: 9, nz: 9, real }, 0.5, 0.5).unwrap();
-            let mut defaults = TABLE.defaults.iter().map(|&place| &TABLE.plans[place]);
+            let mut defaults = TABLE.choices.defaults.iter().map(|&place| &TABLE.plans[place]);
             let plan = defaults
                 .find(|plan| plan.launch.code.runs_on(&device) && plan.admit(&call, 0).is_ok())
                 .unwrap();

@@ -16,7 +16,7 @@ pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[macro_export]
 macro_rules! tuned_and_default {
     ($op:ident, $gpu:expr) => {{
-        let [tuned, mut default] = [(); 2].map(|()| $op::Table::new($gpu.clone()));
+        let (tuned, mut default) = ($op::Table::new($gpu.clone())?, $op::Table::new($gpu.clone())?);
         default.ignore_tuning();
         [tuned, default]
     }};

@@ -75,11 +75,23 @@ pub trait Laboratory: Driver {
     /// Whether the stream is being captured into a graph, which tuning would break.
     fn is_capturing(&self, stream: RawStream<'_>) -> bool;
 
-    /// A backend whose work starts once that of the caller's stream is done.
+    /// Returns once the work on a stream is done.
     ///
     /// # Errors
     /// The driver's own.
-    fn backend(&self, after: RawStream<'_>) -> Result<Self::Backend>;
+    fn wait_for(&self, stream: RawStream<'_>) -> Result;
+
+    /// Readies a thread that the live tuner has started for work on this device.
+    ///
+    /// # Errors
+    /// The driver's own.
+    fn adopt_thread(&self) -> Result;
+
+    /// A backend with a stream of its own, which waits for no other and breaks no capture.
+    ///
+    /// # Errors
+    /// The driver's own.
+    fn backend(&self) -> Result<Self::Backend>;
 }
 
 /// Something that makes a sample say more about the moment than about the candidate.

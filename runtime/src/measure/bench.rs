@@ -103,7 +103,7 @@ impl<'b, B: Backend> Bench<'b, B> {
         self.cold_limits = limits;
     }
 
-    pub(super) fn memory_left(&self) -> usize {
+    pub(crate) fn memory_left(&self) -> usize {
         self.memory_left.get()
     }
 

@@ -168,7 +168,15 @@ impl Laboratory for Host {
         false
     }
 
-    fn backend(&self, _: RawStream<'_>) -> Result<HostBackend> {
+    fn wait_for(&self, _: RawStream<'_>) -> Result {
+        Ok(())
+    }
+
+    fn adopt_thread(&self) -> Result {
+        Ok(())
+    }
+
+    fn backend(&self) -> Result<HostBackend> {
         Ok(HostBackend::default())
     }
 }

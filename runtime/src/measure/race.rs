@@ -51,6 +51,11 @@ pub trait Track {
 
     /// What is spoiling samples now.
     fn disturbances(&mut self) -> Vec<Disturbance>;
+
+    /// Whether a final round may go on. It is asked after each lap.
+    fn has_time_for_a_lap(&mut self) -> bool {
+        true
+    }
 }
 
 /// A contestant that failed during a final round.
@@ -203,7 +208,7 @@ pub fn final_round(track: &mut impl Track, lanes: usize, method: Method) -> Resu
             continue;
         }
         heat.flags.extend(disturbances);
-        if method.sampling != Sampling::Race || is_settled(&heat, spent_us) {
+        if method.sampling != Sampling::Race || is_settled(&heat, spent_us) || !track.has_time_for_a_lap() {
             break;
         }
     }

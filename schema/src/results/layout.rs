@@ -6,14 +6,17 @@ use ron::value::RawValue;
 use serde::ser::Error;
 use serde::{Serialize, Serializer};
 
-use super::Results;
 use crate::Map;
 use crate::document::dialect;
 use crate::mirror::DeviceDef;
 
 /// RON with line breaks down to a depth, and the same line ends on every system.
 fn render(value: &impl Serialize, depth: usize) -> Result<String, ron::Error> {
-    let config = PrettyConfig::new().new_line("\n").depth_limit(depth).struct_names(depth == usize::MAX);
+    let config = PrettyConfig::new()
+        .new_line("\n")
+        .indentor("  ")
+        .depth_limit(depth)
+        .struct_names(depth == usize::MAX);
     dialect().to_string_pretty(value, config)
 }
 
@@ -45,31 +48,23 @@ pub fn keyed_lines<S: Serializer>(map: &Map<impl Serialize>, serializer: S) -> R
     serializer.collect_map(pairs.collect::<Result<Vec<_>, _>>()?)
 }
 
-/// Each field on a line of its own. [`Results::to_ron`] indents them.
+/// Each field on a line of its own. [`document`] indents them.
 pub fn fields<S: Serializer>(value: &impl Serialize, serializer: S) -> Result<S::Ok, S::Error> {
     raw(render(value, 1).map(|text| text.replace('\n', "\n\t")))?.serialize(serializer)
 }
 
-impl Results {
-    /// The text of the file. Equal results give equal bytes.
-    ///
-    /// # Errors
-    /// If a value has no RON form.
-    pub fn to_ron(&self) -> Result<String, ron::Error> {
-        let mut text = String::from(
-            "// Written by `pretune tune`. Check it in, with the `.kernels` folder beside it.\n",
-        );
-        let mut indent = "";
-        for line in render(self, usize::MAX)?.lines() {
-            // A tab, which RON would escape within a string, stands for the indent of the line above.
-            match line.strip_prefix('\t') {
-                Some(inner) => text.extend([indent, inner, "\n"]),
-                None => {
-                    indent = &line[..line.len() - line.trim_start().len()];
-                    text.extend([line, "\n"]);
-                }
+/// A whole file under a header.
+pub fn document(header: &str, value: &impl Serialize) -> Result<String, ron::Error> {
+    let (mut text, mut indent) = (String::from(header), "");
+    for line in render(value, usize::MAX)?.lines() {
+        // A tab, which RON would escape within a string, stands for the indent of the line above.
+        match line.strip_prefix('\t') {
+            Some(inner) => text.extend([indent, inner, "\n"]),
+            None => {
+                indent = &line[..line.len() - line.trim_start().len()];
+                text.extend([line, "\n"]);
             }
         }
-        Ok(text)
     }
+    Ok(text)
 }

@@ -1,17 +1,19 @@
 //! Checks that results are consistent, since they may have been edited or merged by hand.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
+use pretune::choices::{Node, Rank};
 use pretune::{Code, Device};
 
-use super::{DeviceResults, Entry, Plan, Results, Source};
+use super::{Build, DeviceResults, Entry, Prediction, Region, Results, Source};
 use crate::document::{Checked, mistake, require_distinct};
 use crate::spec::Language;
 use crate::spec::kernel::parameter;
 use crate::spec::validate::checker_signature;
 use crate::{Params, Signature, Text};
 
-const MEND: &str = "restore the file from version control, or remove this part and tune again";
+pub(super) const MEND: &str = "restore the file from version control, or remove this part and tune again";
 
 fn require(holds: bool, at: &Text, message: impl FnOnce() -> String) -> Checked {
     if holds { Ok(()) } else { mistake(at, message(), MEND) }
@@ -49,6 +51,11 @@ impl DeviceResults {
         for (output, checker) in self.checkers.iter() {
             self.validate_source(&checker_signature(output, &signature)?, checker)?;
         }
+        let mut seen = HashSet::new();
+        self.builds()
+            .filter(|build| seen.insert(Arc::as_ptr(build)))
+            .try_for_each(|it| self.validate_build(it))?;
+        self.prediction.iter().try_for_each(|prediction| self.validate_prediction(&signature, prediction))?;
         for (place, entry) in self.entries.iter().enumerate() {
             let at = entry.key.iter().next().map_or(&self.name, |(name, _)| name);
             require(signature.fits(&entry.key), at, || format!("the key {} does not fit the op", entry.key))?;
@@ -58,7 +65,7 @@ impl DeviceResults {
             require(entry.default_us.is_none_or(is_time), at, || {
                 "the default's time is not a positive number".into()
             })?;
-            entry.plans.iter().try_for_each(|plan| self.validate_plan(&signature, entry, plan))?;
+            self.validate_plans(&signature, entry, at)?;
         }
         Ok(())
     }
@@ -87,24 +94,67 @@ impl DeviceResults {
         params.iter().try_for_each(|(name, value)| parameter(language, name, std::slice::from_ref(value)))
     }
 
-    fn validate_plan(&self, signature: &Signature, entry: &Entry, plan: &Plan) -> Checked {
+    fn validate_build(&self, plan: &Build) -> Checked {
         let at = &plan.source;
         let Some(source) = self.source(at) else {
             return mistake(at, format!("there is no source `{at}`"), MEND);
         };
         self.validate_params(source, &plan.params, at)?;
-        let times = [plan.time_us, plan.interval_us.0, plan.interval_us.1];
-        require(times.into_iter().all(is_time), at, || "a time is not a positive number".into())?;
+
         let kernel = plan.kernel.as_ref().and_then(|id| self.kernels.get(id));
         let runs_here = kernel.map_or(self.is_imported(), |kernel| kernel.format.runs_on(&self.device));
         require(runs_here, plan.kernel.as_ref().unwrap_or(at), || {
             format!("there is no kernel `{}` for this device", plan.kernel.clone().unwrap_or_default())
-        })?;
-        let legal = source.recipe.admits(signature, &plan.params, &self.scope(signature, &entry.key));
-        require(legal, at, || format!("the plan {} is not legal for its key, {}", plan.params, entry.key))
+        })
+    }
+
+    fn validate_plans(&self, signature: &Signature, entry: &Entry, at: &Text) -> Checked {
+        let call = (!self.is_imported()).then(|| self.scope(signature, &entry.key));
+        for plan in &entry.plans {
+            let is_timed =
+                is_time(plan.time_us) && is_time(plan.interval_us.0) && is_time(plan.interval_us.1);
+            require(is_timed, at, || format!("a time of {} is not a positive number", entry.key))?;
+            let legal = call.as_ref().zip(self.source(&plan.source));
+            let legal =
+                legal.is_none_or(|(call, source)| source.recipe.admits(signature, &plan.params, call));
+            require(legal, at, || {
+                format!("the plan {} is not legal for its key, {}", plan.params, entry.key)
+            })?;
+        }
+        let columns = self.prediction.as_ref().map(|prediction| 1 + prediction.plans.len());
+        let fits =
+            entry.cover_us.read().is_some_and(|cells| cells.is_empty() || Some(cells.len()) == columns);
+        require(fits, &entry.cover_us.0, || "these are not the times of the prediction's plans".into())
+    }
+
+    fn validate_prediction(&self, signature: &Signature, prediction: &Prediction) -> Checked {
+        let (fields, columns) = (self.key.len(), 1 + prediction.plans.len());
+        let is_sound = |Region { kinds, reach, expected, tree, .. }: &Region| {
+            let is_node = |(place, node): (usize, &Node<Vec<usize>>)| {
+                let is_ahead = |otherwise: &usize| (place + 2..tree.len()).contains(otherwise);
+                match node {
+                    Node::Tiles { of, otherwise, .. } => of.len() == fields && is_ahead(otherwise),
+                    Node::Multiple { field, of, otherwise } => {
+                        *field < fields && of.is_power_of_two() && is_ahead(otherwise)
+                    }
+                    Node::Leaf(ranks) => Rank::all(ranks).all(|rank| rank.place < columns),
+                }
+            };
+            let shares = [expected.share, expected.low_share, expected.default_share];
+            kinds.names().eq(self.key.iter().map(Text::as_str).filter(|name| self.kinds.get(name).is_some()))
+                && kinds.names().len() + reach.len() == fields
+                && kinds.iter().all(|(name, word)| signature.may_hold(name, word))
+                && shares.iter().all(|share| (0.0..=1.0).contains(share))
+                && tree.iter().enumerate().all(is_node)
+        };
+        let is_sound = (1..=Prediction::MAX_COVER).contains(&prediction.cover)
+            && prediction.regions.iter().all(is_sound);
+        require(is_sound, &self.name, || {
+            format!("the prediction of `{}` does not fit its op or its plans", self.name)
+        })
     }
 }
 
-fn is_time(us: f64) -> bool {
+pub(super) fn is_time(us: f64) -> bool {
     us > 0.0 && us.is_finite()
 }

@@ -42,6 +42,11 @@ pub fn expand(
     if rows.is_empty() {
         once(mistake(at, "`shapes` holds no shape", "give at least one"))?;
     }
+    Ok(tally(rows))
+}
+
+/// Each key once, in the order of its first row, with the sum of its rows' counts.
+pub fn tally(rows: Vec<(Key, u64)>) -> Vec<(Key, f64)> {
     let (mut keys, mut places) = (Vec::new(), BTreeMap::new());
     for (key, count) in rows {
         let place = *places.entry(Vec::from_iter(key.values().cloned())).or_insert(keys.len());
@@ -50,7 +55,7 @@ pub fn expand(
         }
         keys[place].1 += count as f64;
     }
-    Ok(keys)
+    keys
 }
 
 /// Multiplies each key's occurrences by the spec's `frequency`.

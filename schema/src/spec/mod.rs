@@ -172,6 +172,22 @@ impl Spec {
         Ok(spec)
     }
 
+    /// Adds up to `most` keys of a CSV file to those to tune, the most frequent first by its `count` column.
+    ///
+    /// # Errors
+    /// As for [`shapes::read`](crate::shapes::read).
+    pub fn add_shapes(&mut self, path: &Path, most: usize) -> Result<(), Diagnostic> {
+        let mut counted = keys::tally(crate::shapes::read_counted(path, &self.signature)?);
+        counted.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let listed = BTreeSet::from_iter(&self.keys);
+        counted.retain(|(key, _)| !listed.contains(key));
+        for (key, count) in counted.into_iter().take(most) {
+            self.keys.push(key);
+            self.frequencies.push(count);
+        }
+        Ok(())
+    }
+
     /// The spec's own file.
     pub fn path(&self) -> &Path {
         &self.document.path

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use pretune_schema::Results;
 use pretune_tuner::exchange;
 
-use crate::explain::Which;
+use crate::flags::Which;
 use crate::{Outcome, output};
 
 #[derive(clap::Args)]

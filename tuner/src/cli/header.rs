@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use pretune::Supplied;
-use pretune_schema::results::{self, Choice};
-use pretune_schema::{Key, Results, Scope, Signature, Value, in_cpp, is_identifier, is_one_macro, plan_id};
+use pretune_schema::results::{Catalogue, Choice};
+use pretune_schema::{Results, Scope, Signature, Value, in_cpp, is_identifier, is_one_macro, plan_id};
 use pretune_tuner::source::instantiate;
 
-use crate::explain::Which;
+use crate::flags::{self, Which};
 use crate::{Outcome, output};
 
 #[derive(clap::Args)]
@@ -33,55 +33,6 @@ fn prefix(text: &str) -> Result<String, &'static str> {
     let is_name = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         && !text.starts_with(|c: char| c.is_ascii_digit());
     if is_name { Ok(text.into()) } else { Err("use letters, digits and `_`, with no digit first") }
-}
-
-fn key<'a>(
-    given: &[String],
-    signature: &Signature,
-    tuned: impl Iterator<Item = &'a Key> + Clone,
-) -> Result<Key, String> {
-    let words = |field| {
-        signature
-            .kinds
-            .get(field)
-            .map_or("N".into(), |words| Vec::from_iter(words.iter().map(Value::to_string)).join("|"))
-    };
-    let fields =
-        || Vec::from_iter(signature.key.iter().map(|field| format!("{field}={}", words(field)))).join(",");
-    let mut named = Key::default();
-    for pair in given {
-        let (field, text) =
-            pair.split_once('=').map_or(("", ""), |(field, text)| (field.trim(), text.trim()));
-        let value = match signature.kinds.get(field) {
-            Some(words) => words
-                .iter()
-                .filter(|word| word.to_string().eq_ignore_ascii_case(text))
-                .min_by_key(|word| word.to_string() != text)
-                .cloned(),
-            None => text.parse().ok().map(Value::Int),
-        };
-        match value.filter(|value| {
-            signature.key.iter().any(|known| known.as_str() == field) && signature.may_hold(field, value)
-        }) {
-            Some(value) => named.set(field, value),
-            None => {
-                return Err(format!(
-                    "`{pair}` does not fit the key\n  help: write `--key {}`; `pretune show` lists the tuned keys",
-                    fields()
-                ));
-            }
-        }
-    }
-    let value = |field: &pretune_schema::Text| {
-        let mut values = tuned.clone().filter_map(|key| key.get(field));
-        let shared = values.next().filter(|&first| values.all(|value| value == first));
-        let value = named
-            .get(field)
-            .or(shared)
-            .ok_or_else(|| format!("`--key` lacks `{field}`\n  help: write `--key {}`", fields()))?;
-        Ok((field.clone(), value.clone()))
-    };
-    signature.key.iter().map(value).collect()
 }
 
 /// A comment that C, C++ and Fortran's preprocessors all take, and that its text cannot end.
@@ -160,16 +111,18 @@ pub fn run(args: &Args) -> Outcome {
     let results = Results::load(&args.results)?;
     let section = args.device.among(&results, &args.results)?;
     let signature = section.signature();
-    let key = key(&args.key, &signature, section.entries.iter().map(|entry| &entry.key))?;
-    let defaults = results::defaults(&Vec::from_iter(&results.devices));
-    let (choice, origin) = results::choose(section, &defaults, &key)
-        .ok_or(format!("no plan is legal for {key}; tune this shape"))?;
+    let key = flags::key(&args.key, &signature, section.entries.iter().map(|entry| &entry.key))?;
+    let catalogue = Catalogue::new(&results.op, &results.devices);
+    let answer = catalogue.explain(&catalogue.ladder(&section.device), section, &key).answer;
+    let answer = answer.ok_or(format!("no plan is legal for {key}; tune this shape"))?;
+    let (choice, origin) = (catalogue.plans[answer.place], answer.origin);
     let Choice { source, params, .. } = choice;
     for warning in results.staleness(&args.results) {
         output::say(format_args!("warning: {warning}"));
     }
     if origin != pretune::Origin::Exact {
-        output::say(format_args!("warning: {key} was not tuned, so this plan is the {}", origin.name()));
+        let standing = if origin == pretune::Origin::Default { "the default" } else { "a prediction" };
+        output::say(format_args!("warning: {key} was not tuned, so this plan is {standing}"));
     }
 
     let mut lines = vec![

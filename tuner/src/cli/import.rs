@@ -7,6 +7,7 @@ use pretune_schema::Spec;
 use pretune_tuner::exchange::{self, Found, Problem, Timings, microseconds_in};
 
 use crate::Outcome;
+use crate::flags::Predicting;
 use crate::output::{self, say};
 
 #[derive(clap::Args)]
@@ -35,6 +36,8 @@ pub struct Args {
     /// What to call the op [default: what the file says, or else the results' name]
     #[arg(long)]
     name: Option<String>,
+    #[command(flatten)]
+    predicting: Predicting,
 }
 
 fn unit(text: &str) -> Result<f64, &'static str> {
@@ -69,7 +72,8 @@ pub fn run(args: &Args) -> Outcome {
         .or(timings.device.as_deref())
         .filter(|name| !name.trim().is_empty())
         .unwrap_or("imported");
-    let section = timings.save(&args.file, &args.output, args.name.as_deref(), device)?;
+    let section =
+        timings.save(&args.file, &args.output, args.name.as_deref(), device, args.predicting.settings())?;
     let failed = timings.rows.iter().filter(|row| row.time.is_err()).count();
     say(format_args!(
         "Imported {} rows, {failed} of them failures. The device has plans on {} keys.",
@@ -77,6 +81,7 @@ pub fn run(args: &Args) -> Outcome {
         section.entries.len()
     ));
     say(format_args!("The default is the best single plan: {}.", section.sources[0].recipe.default));
+    section.prediction.iter().flat_map(output::prediction).for_each(say);
     if let Some(failure) = section.failures.first() {
         say(format_args!(
             "warning: {} keys have no row with a time, such as {}",

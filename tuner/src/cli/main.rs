@@ -4,9 +4,11 @@ mod check;
 mod device;
 mod explain;
 mod export;
+mod flags;
 mod generate;
 mod header;
 mod import;
+mod merge;
 mod output;
 mod progress;
 mod replay;
@@ -39,8 +41,10 @@ enum Command {
     Header(header::Args),
     /// Fails if results are invalid, or a kernel changed since tuning
     Check(check::Args),
-    /// Says which plan a table gives each shape of a CSV file
+    /// Says which plan a table gives a shape, and why
     Explain(explain::Args),
+    /// Takes what live tuners found into results
+    Merge(merge::Args),
     /// Checks and times saved plans again on this machine
     Verify(verify::Args),
     /// Makes results from timings taken elsewhere, or a spec from a T1 problem
@@ -62,6 +66,7 @@ fn main() -> ExitCode {
         Command::Header(args) => header::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Explain(args) => explain::run(&args),
+        Command::Merge(args) => merge::run(&args),
         Command::Verify(args) => verify::run(&args),
         Command::Import(args) => import::run(&args),
         Command::Export(args) => export::run(&args),

@@ -8,7 +8,7 @@ use std::path::Path;
 use atomic_write_file::AtomicWriteFile;
 use comfy_table::{CellAlignment, Table, presets};
 use pretune_schema::plan_id;
-use pretune_schema::results::{Entry, Layout, Plan};
+use pretune_schema::results::{Entry, Expected, Layout, Plan, Prediction, Region, Rule};
 
 /// Prints a message. A closed terminal is no reason to give up a run.
 pub fn say(message: impl Display) {
@@ -87,6 +87,29 @@ pub fn layout(layout: &Layout) -> String {
     format!("The layout is {}.{reason}", layout.chosen)
 }
 
+/// What keys that were not tuned can expect, for each combination of kinds.
+pub fn prediction(Prediction { rule, plans, regions, .. }: &Prediction) -> Vec<String> {
+    let describe = |Region { kinds, keys, expected, .. }: &Region| {
+        let Expected { share, low_share, default_share, beats_default } = expected;
+        let subject =
+            if kinds.is_empty() { "Untuned keys".into() } else { format!("Untuned keys with {kinds}") };
+        let (rule, plans) = (rule.name(), 1 + plans.len());
+        if *beats_default {
+            format!(
+                "{subject} get one of {plans} plans by the rule `{rule}`. On {keys} keys held out in turn, it reached \
+                 {share:.3} of the best speed ({low_share:.3} at the 5th percentile), and the default {default_share:.3}."
+            )
+        } else {
+            format!(
+                "{subject} get the default, at {default_share:.3} of the best speed. On {keys} keys held out in turn, \
+                 the rule `{rule}` reached {share:.3}, which is no clear gain."
+            )
+        }
+    };
+    let exact = (*rule == Rule::Exact).then(|| "Untuned keys get the default, by the rule `exact`.".into());
+    regions.iter().map(describe).chain(exact).collect()
+}
+
 /// The winners of some entries.
 pub fn winners(entries: &[Entry], with_source: bool) -> String {
     let row = |entry: &Entry| {
@@ -100,7 +123,11 @@ pub fn winners(entries: &[Entry], with_source: bool) -> String {
             entry.default_us.map_or("-".into(), time),
             entry.gain().map_or("-".into(), |gain| format!("{gain:.2}x")),
             entry.tried.to_string(),
-            rejected.chain(flags).collect::<Vec<_>>().join(", "),
+            rejected
+                .chain(flags)
+                .chain(entry.live.then(|| "(tuned live)".into()))
+                .collect::<Vec<_>>()
+                .join(", "),
         ]
     };
     table(

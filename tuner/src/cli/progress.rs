@@ -71,6 +71,10 @@ impl Progress {
                 say(format_args!("Tuning on {}: {keys} keys{trials}.", hardware.name));
             }
             Event::Layout { layout } => say(format_args!("Trying the layout {layout}.")),
+            Event::Covering { plans, keys } => {
+                self.bar.finish_and_clear();
+                say(format_args!("Fitting the predictor to {plans} plans and the default, on {keys} keys."));
+            }
             Event::Started { key } => self.bar.set_prefix(key.to_string()),
             Event::Screened { key, plan, outcome } => {
                 tally.trials.0 += usize::from(tally.began.is_some());

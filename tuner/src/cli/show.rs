@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use pretune::cuda::Target;
-use pretune_schema::results::{DeviceResults, Entry, Format, Kernel};
+use pretune_schema::results::{Catalogue, DeviceResults, Entry, Format, Kernel};
 use pretune_schema::{Key, Params, Results, Text};
 
 use crate::{Outcome, output};
@@ -17,6 +17,9 @@ pub struct Args {
     /// Print a line of JSON for each device and key
     #[arg(long)]
     json: bool,
+    /// Print the id of each plan that a table would hold, as pins name them
+    #[arg(long, conflicts_with = "json")]
+    plans: bool,
 }
 
 #[derive(serde::Serialize)]
@@ -82,6 +85,10 @@ fn needs(section: &DeviceResults) -> impl Iterator<Item = String> {
 
 pub fn run(args: &Args) -> Outcome {
     let Results { op, devices, .. } = &Results::load(&args.results)?;
+    if args.plans {
+        output::print(BTreeSet::from_iter(Catalogue::new(op, devices).ids))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     for section in devices {
         if args.json {
             let lines = section.entries.iter().map(|entry| serde_json::to_string(&line(op, section, entry)));
@@ -89,7 +96,8 @@ pub fn run(args: &Args) -> Outcome {
         } else {
             let title = format!("{op} on {} ({})", section.name, section.device);
             let table = output::winners(&section.entries, section.sources.len() > 1);
-            output::print([title, table].into_iter().chain(needs(section)))?;
+            let untuned = section.prediction.iter().flat_map(output::prediction);
+            output::print([title, table].into_iter().chain(untuned).chain(needs(section)))?;
         }
     }
     Ok(ExitCode::SUCCESS)

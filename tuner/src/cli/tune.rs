@@ -11,6 +11,7 @@ use pretune_schema::Spec;
 use pretune_schema::spec::Cold;
 use pretune_tuner::{Options, Strategy, Summary, Tuner};
 
+use crate::flags::Predicting;
 use crate::output::{self, say};
 use crate::progress::Progress;
 use crate::{Outcome, signals};
@@ -26,8 +27,16 @@ pub struct Args {
     /// The results, which are created or updated [default: the spec's name, ending in .tuned.ron]
     #[arg(short, long, value_name = "RESULTS")]
     output: Option<PathBuf>,
+    /// Tune the shapes of this CSV file too, such as a log of misses, the most frequent first
+    #[arg(long, value_name = "FILE.csv")]
+    shapes: Option<PathBuf>,
+    /// Take only that many of them
+    #[arg(long, value_name = "N", requires = "shapes")]
+    most: Option<usize>,
     #[command(flatten)]
     searching: Searching,
+    #[command(flatten)]
+    predicting: Predicting,
     /// The time after which a key's search tries no further candidate
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     time_per_key: Option<Duration>,
@@ -166,7 +175,9 @@ impl Running {
 pub fn run(args: Args) -> Outcome {
     let mut spec = Spec::load(&args.spec)?;
     spec.cold = args.cold.unwrap_or(spec.cold);
+    args.shapes.iter().try_for_each(|file| spec.add_shapes(file, args.most.unwrap_or(usize::MAX)))?;
     let mut options = args.running.options()?;
+    options.predicting = args.predicting.settings();
     args.searching.apply_to(&mut options);
     (options.time_per_key, options.time_limit, options.in_order) =
         (args.time_per_key, args.time_limit, args.in_order);
@@ -214,6 +225,7 @@ fn remark_on(summary: &Summary, assumed: Option<usize>) {
         say(format_args!("The gain over the default is {mean:.2}x in geometric mean."));
     }
     summary.layout.iter().for_each(|layout| say(output::layout(layout)));
+    summary.prediction.iter().flat_map(output::prediction).for_each(say);
     if let Some(budget) =
         assumed.filter(|&budget| summary.entries.iter().any(|it| !it.exhausted && it.tried == budget))
     {

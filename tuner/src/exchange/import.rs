@@ -1,17 +1,20 @@
 //! Makes a device's results from timings.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::path::Path;
+use std::sync::Arc;
 
 use pretune::Device;
 use pretune::measure::Timing;
 use pretune_schema::results::{
-    DefaultBuild, DeviceResults, Entry, Failure, Measured, Plan, Provenance, Reference, Source,
+    Build, Cell, DefaultBuild, DeviceResults, Entry, Failure, Plan, Prediction, Provenance, Reference, Source,
 };
 use pretune_schema::{Diagnostic, Key, Map, Params, Recipe, Text, Value};
 
 use super::{Row, Timings};
 use crate::error::Result;
+use crate::prediction::{Predicting, Times};
 use crate::store::{self, KEPT};
 const SOURCE: &str = "imported";
 
@@ -47,21 +50,25 @@ fn best_single<'a>(matrix: &Matrix<'a>) -> Option<&'a Params> {
         .map(|(params, _)| params)
 }
 
-fn entry(
+fn build(params: &Params) -> Arc<Build> {
+    Arc::new(Build { source: SOURCE.into(), params: params.clone(), kernel: None })
+}
+
+/// `builds` has those that other entries made already.
+fn entry<'a>(
     key: &Key,
-    outcomes: &BTreeMap<&Params, Result<Timing, &'static str>>,
+    outcomes: &BTreeMap<&'a Params, Result<Timing, &'static str>>,
     default: &Params,
+    builds: &mut BTreeMap<&'a Params, Arc<Build>>,
 ) -> Option<Entry> {
     let mut ranking =
         Vec::from_iter(outcomes.iter().filter_map(|(&params, time)| Some((params, time.ok()?))));
     ranking.sort_by(|a, b| a.1.median.total_cmp(&b.1.median));
-    let plan = |&(params, time): &(&Params, Timing)| Plan {
-        source: SOURCE.into(),
-        params: params.clone(),
+    let plan = |&(params, time): &(&'a Params, Timing)| Plan {
+        build: builds.entry(params).or_insert_with(|| build(params)).clone(),
         time_us: tidy(time.median),
         interval_us: (tidy(time.low), tidy(time.high)),
         repeatable: false,
-        kernel: None,
     };
     let mut rejected = BTreeMap::new();
     outcomes
@@ -71,19 +78,31 @@ fn entry(
     let kept = ranking.iter().enumerate().filter(|(rank, (params, _))| *rank < KEPT || *params == default);
     (!ranking.is_empty()).then(|| Entry {
         key: key.clone(),
-        data: Map::default(),
-        lens: Map::default(),
-        plans: kept.map(|(_, ranked)| plan(ranked)).collect(),
+        plans: kept.map(|(_, ranked)| ranked).map(plan).collect(),
         default_us: outcomes.get(default).and_then(|time| time.ok()).map(|time| tidy(time.median)),
-        failed_defaults: Vec::new(),
-        budget: None,
-        seconds: None,
         tried: outcomes.len(),
-        exhausted: false,
         rejected,
-        measured: Measured::default(),
-        covers: String::new(),
+        ..Entry::default()
     })
+}
+
+/// Fits a section's predictor to all of its timings. Imported plans have no guards.
+fn predict(section: &mut DeviceResults, matrix: &Matrix<'_>, blank: Prediction) {
+    if section.entries.len() < 2 {
+        return section.prediction = Some(blank).filter(|blank| *blank != Prediction::default());
+    }
+    let (mut times, default) = (Times::new(section), &section.sources[0].recipe.default);
+    for (row, entry) in section.entries.iter().enumerate() {
+        for (&params, time) in matrix.get(&entry.key).into_iter().flatten() {
+            let column = if params == default { 0 } else { times.column(SOURCE, params) };
+            times.note(row, column, time.map_or(Cell::Failed, |time| Cell::Time(time.median)));
+        }
+    }
+    times.columns.iter_mut().for_each(|column| column.is_eligible = true);
+    let build = |column: usize| Ok::<_, Infallible>(build(&times.columns[column].params));
+    let Ok(prediction) =
+        times.fit(blank, &mut section.entries, &|_, columns| vec![true; columns.len()], build);
+    section.prediction = Some(prediction);
 }
 
 /// Drops the noise that a change of unit leaves in the last digits.
@@ -92,12 +111,9 @@ fn tidy(time: f64) -> f64 {
 }
 
 impl Timings {
-    /// The results for a device of this name. `file` is where the timings came from.
-    ///
-    /// # Errors
-    /// If no row has a time, or the rows do not have the same parameters.
-    pub fn to_section(&self, device: &str, file: &Path) -> Result<DeviceResults, Diagnostic> {
-        let matrix = matrix(&self.rows);
+    /// The results for a device of this name, with a predictor of `blank`'s settings.
+    fn to_section(&self, device: &str, file: &Path, blank: Prediction) -> Result<DeviceResults, Diagnostic> {
+        let (matrix, mut builds) = (matrix(&self.rows), BTreeMap::new());
         let default = best_single(&matrix).ok_or_else(|| {
             Diagnostic::new(file, "has no row with a time", "check the file and, for CSV, `--time`")
         })?;
@@ -121,7 +137,7 @@ impl Timings {
         (recipe.name, recipe.default) = (SOURCE.into(), default.clone());
         let defaults = vec![DefaultBuild { when: None, params: default.clone(), kernels: Vec::new() }];
         let failed = matrix.iter().filter(|(_, outcomes)| outcomes.values().all(Result::is_err));
-        Ok(DeviceResults {
+        let mut section = DeviceResults {
             name: device.into(),
             device: Device::named(device),
             driver: None,
@@ -135,30 +151,50 @@ impl Timings {
             checkers: Map::default(),
             data: None,
             archs: Vec::new(),
-            entries: matrix.iter().filter_map(|(key, outcomes)| entry(key, outcomes, default)).collect(),
+            entries: matrix
+                .iter()
+                .filter_map(|(key, outcomes)| entry(key, outcomes, default, &mut builds))
+                .collect(),
             failures: failed
                 .map(|(&key, _)| Failure { key: key.clone(), failed_defaults: Vec::new() })
                 .collect(),
             outdated: Vec::new(),
+            prediction: None,
             kernels: Map::default(),
-        })
+        };
+        predict(&mut section, &matrix, blank);
+        Ok(section)
     }
 
-    /// The default is chosen anew, by these rows and by the plans that were kept of the other keys.
-    fn joined_to(&self, earlier: &DeviceResults, file: &Path) -> Result<DeviceResults, Diagnostic> {
+    /// The default and the predictor are made anew, from these rows and the times that were kept of the other keys.
+    fn joined_to(
+        &self,
+        earlier: &DeviceResults,
+        file: &Path,
+        blank: Prediction,
+    ) -> Result<DeviceResults, Diagnostic> {
         let ours = BTreeSet::from_iter(self.rows.iter().map(|row| &row.key));
         let others = earlier.entries.iter().filter(|entry| !ours.contains(&entry.key));
         let (others, mut rows) = (BTreeMap::from_iter(others.map(|it| (&it.key, it))), self.rows.clone());
         for (&key, entry) in &others {
-            let row =
-                |plan: &Plan| Row { key: key.clone(), params: plan.params.clone(), time: Ok(plan.time_us) };
-            rows.extend(entry.plans.iter().map(row));
+            let covering =
+                earlier.prediction.iter().flat_map(|prediction| &prediction.plans).map(|build| &build.params);
+            let cells = covering.zip(entry.cover_us.read().into_iter().flatten().skip(1));
+            let kept = entry.plans.iter().map(|plan| (&plan.params, Cell::Time(plan.time_us)));
+            let known = BTreeMap::from_iter(cells.filter(|(_, cell)| *cell != Cell::Unknown).chain(kept));
+            let row = |(params, cell): (&Params, Cell)| Row {
+                key: key.clone(),
+                params: params.clone(),
+                time: cell.time().ok_or("failed"),
+            };
+            rows.extend(known.into_iter().map(row));
         }
         let all = Self { op: None, device: None, rows, is_unfinished: false };
-        let mut section = all.to_section(&earlier.name, file)?;
+        let mut section = all.to_section(&earlier.name, file, blank)?;
         for entry in &mut section.entries {
             if let Some(&kept) = others.get(&entry.key) {
-                *entry = Entry { default_us: entry.default_us, ..kept.clone() };
+                *entry =
+                    Entry { default_us: entry.default_us, cover_us: entry.cover_us.clone(), ..kept.clone() };
             }
         }
         section.failures.extend(earlier.failures.iter().filter(|it| !ours.contains(&it.key)).cloned());
@@ -171,11 +207,24 @@ impl Timings {
     /// With no `op`, the name is that of the results already there, of the timings, or of the file.
     ///
     /// # Errors
-    /// As for [`Timings::to_section`], and if the results cannot be read, or were tuned here.
-    pub fn save(&self, file: &Path, results: &Path, op: Option<&str>, device: &str) -> Result<DeviceResults> {
-        let section = self.to_section(device, file)?;
-        store::save_imported(results, op, self.op.as_deref(), section, |earlier| {
-            self.joined_to(earlier, file)
+    /// If no row has a time, the rows do not have the same parameters, or the results cannot be read or were tuned here.
+    pub fn save(
+        &self,
+        file: &Path,
+        results: &Path,
+        op: Option<&str>,
+        device: &str,
+        predicting: Predicting,
+    ) -> Result<DeviceResults> {
+        let key = Vec::from_iter(
+            self.rows.iter().take(1).flat_map(|row| row.key.iter()).map(|(name, _)| name.clone()),
+        );
+        store::save_imported(results, op, self.op.as_deref(), (Device::named(device), &key), |earlier| {
+            let blank = predicting.blank(earlier.and_then(|it| it.prediction.as_ref()));
+            match earlier.filter(|_| self.rows.iter().any(|row| row.time.is_ok())) {
+                Some(earlier) => self.joined_to(earlier, file, blank),
+                None => self.to_section(device, file, blank),
+            }
         })
     }
 }

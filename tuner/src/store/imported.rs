@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use pretune::Device;
 use pretune_schema::results::{self, DeviceResults};
-use pretune_schema::{Diagnostic, Results};
+use pretune_schema::{Diagnostic, Results, Text};
 
 use super::{name_of, write_atomically};
 use crate::Error;
@@ -18,13 +19,13 @@ pub fn op_name(text: &str) -> String {
 
 /// The op's name is `asked`, or else that of the results already there, `hint`, or that of the file.
 ///
-/// `join` makes the section that is saved if the file has one for that device already.
+/// `make` gives the section to save, from the one that the file has for that device already.
 pub fn save_imported(
     path: &Path,
     asked: Option<&str>,
     hint: Option<&str>,
-    mut section: DeviceResults,
-    join: impl FnOnce(&DeviceResults) -> Result<DeviceResults, Diagnostic>,
+    (device, key): (Device, &[Text]),
+    make: impl FnOnce(Option<&DeviceResults>) -> Result<DeviceResults, Diagnostic>,
 ) -> Result<DeviceResults> {
     let path = &results::follow_link(path);
     let stem = name_of(path, "op")?.trim_end_matches(results::SUFFIX);
@@ -38,17 +39,15 @@ pub fn save_imported(
         Some(other) if !other.is_imported() => {
             Some("holds results that were tuned, which imported ones cannot join".into())
         }
-        Some(other) if other.key != section.key => {
-            Some(format!("has the key {:?}, and these timings {:?}", other.key, section.key))
+        Some(other) if other.key != key => {
+            Some(format!("has the key {:?}, and these timings {key:?}", other.key))
         }
         _ => None,
     };
     if let Some(clash) = clash {
         return Err(Diagnostic::new(path, clash, "give `-o` another file").into());
     }
-    if let Some(earlier) = results.on(&section.device) {
-        section = join(earlier)?;
-    }
+    let section = make(results.on(&device))?;
     results.devices.retain(|other| other.device != section.device);
     results.devices.push(section.clone());
     results.devices.sort_by_key(|section| section.device);

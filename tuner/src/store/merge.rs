@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pretune_schema::results::{DeviceResults, Entry, Failure, Kernel, Plan, Reference, Source};
+use pretune_schema::results::{DeviceResults, Entry, Failure, Kernel, Plan, Prediction, Reference, Source};
 use pretune_schema::{Key, Map, Scope, Text};
 
 /// How far the run is that saves.
@@ -15,12 +15,7 @@ pub enum Stage<'a> {
 }
 
 /// A device's section after an update, which has the op as it is now and only the new keys.
-pub fn merge<'a>(
-    old: Option<DeviceResults>,
-    mut update: DeviceResults,
-    stage: Stage<'_>,
-    staged: impl Fn(&str) -> Option<&'a Kernel>,
-) -> DeviceResults {
+pub fn merge(old: Option<DeviceResults>, mut update: DeviceResults, stage: Stage<'_>) -> DeviceResults {
     let only = if let Stage::Finished { only } = stage { only } else { None };
     if let Some(old) = old.as_ref().filter(|old| is_same_problem(old, &update)) {
         let redone = settled_keys(&update);
@@ -45,18 +40,60 @@ pub fn merge<'a>(
     update.entries.sort_by(|a, b| a.key.cmp(&b.key));
     update.failures.sort_by(|a, b| a.key.cmp(&b.key));
 
-    let planned = update.entries.iter().flat_map(|entry| &entry.plans).flat_map(|plan| &plan.kernel);
-    let used = update
-        .all_sources()
-        .flat_map(|source| &source.defaults)
-        .flat_map(|default| &default.kernels)
-        .chain(planned);
-    let known = |name: &Text| {
-        let saved = || update.kernels.get(name).or_else(|| old.as_ref()?.kernels.get(name));
-        Some((name.clone(), staged(name).or_else(saved)?.clone()))
+    if let Some(old) = old {
+        let holds =
+            old.prediction.as_ref().is_some_and(|prediction| still_predicts(prediction, &old, &update));
+        match old.prediction {
+            Some(prediction) if !holds => {
+                update.set_prediction(Prediction::new(prediction.rule, prediction.cover))
+            }
+            prediction => update.prediction = prediction,
+        }
+        update.kernels = Map::from_iter(
+            BTreeMap::from_iter(old.kernels.iter().chain(update.kernels.iter()))
+                .into_iter()
+                .map(|(name, kernel)| (name.clone(), kernel.clone())),
+        );
+    }
+    update
+}
+
+/// Puts a new predictor in place, unless another tuner has changed the op. Entries that it changed stay.
+pub fn amend(now: &mut DeviceResults, before: &DeviceResults, after: &DeviceResults) {
+    let Some(prediction) = after.prediction.as_ref().filter(|it| still_predicts(it, before, now)) else {
+        return;
     };
-    let kernels: BTreeMap<Text, Kernel> = BTreeSet::from_iter(used).into_iter().filter_map(known).collect();
-    DeviceResults { kernels: Map::from_iter(kernels), ..update }
+    let is_unchanged = |entry: &Entry| {
+        before
+            .entry(&entry.key)
+            .is_some_and(|then| *entry == Entry { cover_us: entry.cover_us.clone(), ..then.clone() })
+    };
+    now.set_prediction(prediction.clone());
+    for entry in now.entries.iter_mut().filter(|entry| is_unchanged(entry)) {
+        after.entry(&entry.key).inspect(|&amended| entry.clone_from(amended));
+    }
+}
+
+/// Leaves a section with just the kernels that it names. A `staged` one comes before one that it has.
+pub fn gather_kernels<'a>(section: &mut DeviceResults, staged: impl Fn(&str) -> Option<&'a Kernel>) {
+    let defaults =
+        section.all_sources().flat_map(|source| &source.defaults).flat_map(|default| &default.kernels);
+    let used = BTreeSet::from_iter(defaults.chain(section.builds().flat_map(|build| &build.kernel)));
+    let saved = BTreeMap::from_iter(section.kernels.iter());
+    let known = |name: &Text| Some((name.clone(), staged(name).or(saved.get(name).copied())?.clone()));
+    section.kernels = used.into_iter().filter_map(known).collect();
+}
+
+/// Whether a predictor that was made for one section holds for another: the code, the guards and its words are the same.
+fn still_predicts(prediction: &Prediction, old: &DeviceResults, new: &DeviceResults) -> bool {
+    let code = |section: &'_ DeviceResults| {
+        Vec::from_iter(section.sources.iter().map(|it| (it.recipe.clone(), it.built_from.hash.clone())))
+    };
+    let (signature, mut kinds) =
+        (new.signature(), prediction.regions.iter().flat_map(|region| region.kinds.iter()));
+    is_same_problem(old, new)
+        && code(old) == code(new)
+        && kinds.all(|(name, word)| signature.may_hold(name, word))
 }
 
 /// The keys that have an entry or are known to have failed.

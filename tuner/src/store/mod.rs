@@ -8,6 +8,7 @@
 
 mod imported;
 mod journal;
+mod live;
 mod merge;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,6 +24,7 @@ use pretune_schema::{Diagnostic, Text, digest};
 
 pub use self::imported::{op_name, save_imported};
 pub use self::journal::{Journal, Outcome, Trial};
+pub use self::live::{Merged, merge_findings};
 pub use self::merge::Stage;
 use crate::Error;
 use crate::error::{At, Result};
@@ -136,33 +138,53 @@ impl Store {
     }
 
     /// Merges a device's sources and new entries into the file as it is now, whoever else writes it.
+    pub fn save(&self, update: DeviceResults, stage: Stage<'_>) -> Result {
+        let rewritten = self.rewrite(&update.device.clone(), |results| {
+            let place = results.devices.iter().position(|section| section.device == update.device);
+            let old = place.map(|place| results.devices.remove(place));
+            results.devices.push(merge::merge(old, update, stage));
+        });
+        rewritten.map(drop)
+    }
+
+    /// Saves a predictor that was made for a section as it was `before`. Gives the section as it then is.
+    pub fn amend(&self, before: &DeviceResults, after: DeviceResults) -> Result<DeviceResults> {
+        let mut results = self.rewrite(&before.device, |results| {
+            let now = results.devices.iter_mut().find(|section| section.device == before.device);
+            now.into_iter().for_each(|now| merge::amend(now, before, &after));
+        })?;
+        let place = results.devices.iter().position(|section| section.device == before.device);
+        Ok(place.map_or(after, |place| results.devices.swap_remove(place)))
+    }
+
+    /// Changes the file as it is now, under a lock. Each section keeps just the kernels that it names.
     ///
     /// Kernels are written before the results name them, and removed only afterwards. So the file
     /// is whole and its kernels are there, whenever the process dies.
-    pub fn save(&self, update: DeviceResults, stage: Stage<'_>) -> Result {
+    fn rewrite(&self, device: &Device, change: impl FnOnce(&mut Results)) -> Result<Results> {
         let lock = lock_file(&self.work.join("save.lock"))?;
         lock.lock().at(&self.work)?;
-        let mut results = self.load(&update.device)?;
-        let place = results.devices.iter().position(|section| section.device == update.device);
-        let old = place.map(|place| results.devices.remove(place));
-        let staged = self.staged.lock().unwrap_or_else(PoisonError::into_inner);
-        let section = merge::merge(old, update, stage, |name| staged.get(name).map(|(kernel, _)| kernel));
+        let mut results = self.load(device)?;
+        change(&mut results);
 
-        let folder = results::kernel_folder(&self.path);
+        let (folder, staged) =
+            (results::kernel_folder(&self.path), self.staged.lock().unwrap_or_else(PoisonError::into_inner));
         fs::create_dir_all(&folder).at(&folder)?;
-        for (kernel, content) in section.kernels.names().filter_map(|name| staged.get(name)) {
-            if section.read_kernel(&self.path, kernel).is_err() {
-                write_atomically(&folder.join(kernel.file.as_str()), content)?;
+        for section in &mut results.devices {
+            merge::gather_kernels(section, |name| staged.get(name).map(|(kernel, _)| kernel));
+            for (kernel, content) in section.kernels.names().filter_map(|name| staged.get(name)) {
+                if section.read_kernel(&self.path, kernel).is_err() {
+                    write_atomically(&folder.join(kernel.file.as_str()), content)?;
+                }
             }
         }
         drop(staged);
-        results.devices.push(section);
         results.devices.sort_by_key(|section| section.device);
         let text = results.to_ron().map_err(|error| Error::Setup(error.to_string()))?;
         if !fs::read_to_string(&self.path).is_ok_and(|now| now.replace("\r\n", "\n") == text) {
             write_atomically(&self.path, text.as_bytes())?;
         }
-        remove_orphans(&folder, &results)
+        remove_orphans(&folder, &results).map(|()| results)
     }
 
     /// After a whole run, drops the builds and condenses the journal, unless another tuner is at work.

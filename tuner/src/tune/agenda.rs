@@ -139,9 +139,9 @@ impl<'a> Agenda<'a> {
         Ok(digest(parts))
     }
 
-    /// The work on the key at a place of the spec's list, with nothing tried yet.
-    pub fn task(&self, place: usize, layout: &Params, saved: Option<&DeviceResults>) -> Result<Task<'a>> {
-        let (problem, id, data) = self.problem(&self.spec.keys[place], layout, saved)?;
+    /// The work on a key, with nothing tried yet.
+    pub fn task(&self, key: &Key, layout: &Params, saved: Option<&DeviceResults>) -> Result<Task<'a>> {
+        let (problem, id, data) = self.problem(key, layout, saved)?;
         let (plans, context) =
             (saved.and_then(|saved| saved.entry(&problem.key)).map(|entry| &entry.plans), self.context(&id));
         let mut task = Task::new(problem, id, data, context, &self.values, self.sources);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use pretune::measure::Reason;
 use pretune::measure::race::{self, Casualty, Heat};
 use pretune_schema::Text;
-use pretune_schema::results::{Entry, Failure, Measured, Plan};
+use pretune_schema::results::{Build, Entry, Failure, Measured, Plan};
 
 use super::Task;
 use super::explore::Ending;
@@ -196,13 +196,13 @@ impl<'a> Station<'_, 'a> {
         let mut plans = Vec::new();
         for lane in field.kept(&heats) {
             let (candidate, time) = (&field.lanes[lane], race::timing(&heats, lane));
+            let (source, params) = (candidate.source.recipe().name.clone(), candidate.params.clone());
+            let kernel = Some(self.run.store.stage(&artifacts[lane].built, candidate.source.compiler())?);
             plans.push(Plan {
-                source: candidate.source.recipe().name.clone(),
-                params: candidate.params.clone(),
+                build: Arc::new(Build { source, params, kernel }),
                 time_us: four_digits(time.median),
                 interval_us: (four_digits(time.low), four_digits(time.high)),
                 repeatable: rounds.iter().all(|round| round.repeatable[lane]),
-                kernel: Some(self.run.store.stage(&artifacts[lane].built, candidate.source.compiler())?),
             });
         }
 
@@ -220,9 +220,7 @@ impl<'a> Station<'_, 'a> {
             default_us: field.default.map(|lane| four_digits(race::timing(&heats, lane).median)),
             failed_defaults: task.failed_defaults(),
             budget: self.run.agenda.options.budget.map(usize::from),
-            seconds: None,
             tried: task.tried.len(),
-            exhausted: false,
             rejected,
             measured: Measured {
                 method: task.problem.method,
@@ -234,6 +232,7 @@ impl<'a> Station<'_, 'a> {
                 flags: flags.into_iter().collect(),
             },
             covers: task.covers.clone(),
+            ..Entry::default()
         })
     }
 }

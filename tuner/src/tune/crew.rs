@@ -26,18 +26,18 @@ impl<'a> Run<'_, 'a> {
     /// Has each worker take the next item whenever it is free, while `gather` gets what they make.
     ///
     /// `work` gets an item's deadline. `later` is the number of items that will share the time after these.
-    /// Once the run's time is over, no further item is begun.
+    /// Once `end` has come, no further item is begun.
     pub(super) fn share<I: Sync, T: Send, R>(
         &self,
         runners: &mut [Runner<'a>],
-        (items, later): (&[I], usize),
+        (items, later, end): (&[I], usize, Option<Instant>),
         work: impl Fn(&mut Station<'_, 'a>, &I, Option<Instant>) -> Result<T> + Sync,
         gather: impl FnOnce(Receiver<T>) -> Result<R>,
     ) -> Result<R> {
         let (options, workers, next) = (self.agenda.options, runners.len(), AtomicUsize::new(0));
         let deadline = |turn: usize| {
             let (now, rounds) = (Instant::now(), (items.len() - turn + later).div_ceil(workers));
-            let share = self.end.map(|end| end.saturating_duration_since(now).div_f64(rounds as f64));
+            let share = end.map(|end| end.saturating_duration_since(now).div_f64(rounds as f64));
             share.into_iter().chain(options.time_per_key).min().and_then(|time| now.checked_add(time))
         };
         let halt_on_error = |_: &Error| options.stop.store(true, Ordering::Relaxed);
@@ -46,7 +46,7 @@ impl<'a> Run<'_, 'a> {
             let mut station = Station::new(self, runner);
             loop {
                 let turn = next.fetch_add(1, Ordering::Relaxed);
-                let Some(item) = items.get(turn).filter(|_| self.end.is_none_or(|end| Instant::now() < end))
+                let Some(item) = items.get(turn).filter(|_| end.is_none_or(|end| Instant::now() < end))
                 else {
                     return Ok(());
                 };

@@ -55,8 +55,9 @@ impl<'a> Run<'_, 'a> {
             Ok(best.ok_or_else(|| format!("{} has no plan: {}", task.problem.key, task.why_no_plan())))
         };
         let places = Vec::from_iter(0..frequencies.len());
-        let costs =
-            self.share(runners, (&places, passes * places.len()), best, |costs| Ok(Vec::from_iter(costs)))?;
+        let costs = self.share(runners, (&places, passes * places.len(), self.end), best, |costs| {
+            Ok(Vec::from_iter(costs))
+        })?;
         if costs.len() < places.len() {
             return Err(Error::Setup(
                 "the time ran out before a layout was chosen; the same command goes on from here".into(),

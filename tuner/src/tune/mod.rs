@@ -2,11 +2,13 @@
 
 mod agenda;
 mod confirm;
+mod cover;
 mod crew;
 mod defaults;
 mod explore;
 mod hints;
 mod layout;
+mod probe;
 mod record;
 mod report;
 mod resume;
@@ -97,7 +99,9 @@ impl<'a> Tuner<'a> {
     }
 
     fn set_up(&self, results: &Path, options: &Options) -> Result<Vec<Summary>> {
-        let (spec, end) = (self.spec, options.time_limit.and_then(|limit| Instant::now().checked_add(limit)));
+        let spec = self.spec;
+        let end =
+            options.time_limit.and_then(|limit| Instant::now().checked_add(limit - limit / run::COVER_PARTS));
         // A wrong path is worth knowing of even on a machine that cannot tune this op.
         spec.sources.iter().try_for_each(|kernel| source::read_kernel(spec, kernel).map(drop))?;
         let runners =

@@ -55,6 +55,7 @@ impl<'a> Run<'_, 'a> {
             entries: Vec::new(),
             failures: Vec::new(),
             outdated: Vec::new(),
+            prediction: None,
             kernels: self.saved.as_ref().map(|saved| saved.kernels.clone()).unwrap_or_default(),
         })
     }

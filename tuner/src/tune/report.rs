@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use pretune::measure::{Method, Reason, Rejection};
-use pretune_schema::results::{Entry, Layout, Measured};
+use pretune_schema::results::{DeviceResults, Entry, Layout, Measured, Prediction};
 use pretune_schema::{Key, Params};
 
 use super::{Run, Task};
@@ -27,6 +27,8 @@ pub enum Event<'a> {
     Screened { key: &'a Key, plan: &'a str, outcome: &'a Result<f64, Rejection> },
     /// A key's final round is over. There is no entry if every candidate failed.
     Confirmed { key: &'a Key, entry: Option<&'a Entry> },
+    /// The search is over, and so many plans besides the default are being timed for the predictor.
+    Covering { plans: usize, keys: usize },
 }
 
 /// How a run ended on one kind of device.
@@ -40,6 +42,8 @@ pub struct Summary {
     /// The entries of the spec's keys, in its order, whether this run or an earlier one made them.
     pub entries: Vec<Entry>,
 
+    /// What answers other keys, unless the run did not get that far or has only one.
+    pub prediction: Option<Prediction>,
     /// The layout, if the op has parameters that fix one.
     pub layout: Option<Layout>,
     /// How many saved keys of this device the spec no longer lists.
@@ -52,6 +56,20 @@ pub struct Summary {
     pub warnings: Vec<String>,
     /// The folder with every candidate's outcome.
     pub journal: PathBuf,
+}
+
+impl Summary {
+    /// Takes in the predictor, and the entries that its plans improved.
+    pub(super) fn update(&mut self, section: DeviceResults) {
+        for entry in &mut self.entries {
+            section.entry(&entry.key).inspect(|&now| entry.clone_from(now));
+        }
+        let unsound = section.prediction.iter().flat_map(|prediction| &prediction.unsound);
+        self.warnings.extend(unsound.map(|(plan, case)| {
+            format!("{plan} serves no untuned key, since it fails where `require` admits it\n{case}")
+        }));
+        self.prediction = section.prediction;
+    }
 }
 
 impl Run<'_, '_> {
@@ -69,6 +87,7 @@ impl Run<'_, '_> {
             hardware: self.hardware.clone(),
             postponed: postponed.len(),
             entries,
+            prediction: None,
             layout,
             unlisted,
             failures,

@@ -15,7 +15,13 @@ use crate::store::Trial;
 impl<'a> Run<'_, 'a> {
     /// The work on the key at a place of the spec's list, with all that the journal knows of it.
     pub(super) fn task(&self, place: usize, layout: &Params) -> Result<Task<'a>> {
-        let mut task = self.agenda.task(place, layout, self.saved.as_ref())?;
+        let mut task = self.agenda.task(&self.agenda.spec.keys[place], layout, self.saved.as_ref())?;
+        self.recall(&mut task);
+        Ok(task)
+    }
+
+    /// Tells a task what the journal has under its problem's id.
+    pub(super) fn recall(&self, task: &mut Task<'a>) {
         for trial in self.journal().trials(&task.problem_id) {
             if let Some(candidate) =
                 task.find(&trial.source, &trial.params).filter(|it| it.id == trial.candidate)
@@ -23,7 +29,6 @@ impl<'a> Run<'_, 'a> {
                 task.absorb(candidate, trial.clone());
             }
         }
-        Ok(task)
     }
 
     /// Finds the keys with work left, those with no plan first, and announces how much there is.

@@ -1,4 +1,4 @@
-//! The run on one kind of device: enumerate, compile, verify, time, confirm, save.
+//! The run on one kind of device: enumerate, compile, verify, time, confirm, save, predict.
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -17,6 +17,9 @@ use crate::error::Result;
 use crate::runner::Runner;
 use crate::store::{Journal, Stage, Store};
 
+/// One part in this many of a run's time is kept for the predictor.
+pub const COVER_PARTS: u32 = 10;
+
 pub struct Run<'r, 'a> {
     pub agenda: &'r Agenda<'a>,
     pub observer: Observer<'a>,
@@ -27,7 +30,7 @@ pub struct Run<'r, 'a> {
     pub store: &'r Store,
     pub journal: &'r Mutex<Journal>,
     pub hints: Mutex<Hints>,
-    /// When the whole run's time is over.
+    /// When the time for searching is over.
     pub end: Option<Instant>,
 }
 
@@ -57,16 +60,24 @@ impl<'a> Run<'_, 'a> {
         let mut settled = 0;
         let section = self.share(
             runners,
-            (&open, 0),
+            (&open, 0, self.end),
             |station, &place, deadline| self.settle(station, place, layout, deadline),
             |keys| self.save_as_they_come(self.heading(choice, &sound)?, keys, &mut settled),
         )?;
 
-        let summary = self.summarise(layout, &open[settled..])?;
+        let mut summary = self.summarise(layout, &open[settled..])?;
         if self.saved.is_some() && summary.failures.is_empty() && summary.postponed == 0 {
             // Even with nothing measured, the op may have moved, or lost a shape or a kernel's file.
             let keys = self.agenda.options.prune.then(|| self.agenda.spec.keys.iter().cloned().collect());
             self.store.save(section, Stage::Finished { only: keys.as_ref() })?;
+        }
+        if summary.postponed == 0 {
+            let end = self
+                .agenda
+                .options
+                .time_limit
+                .and_then(|limit| Instant::now().checked_add(limit / COVER_PARTS));
+            self.predict(runners, layout, end)?.into_iter().for_each(|section| summary.update(section));
         }
         Ok(summary)
     }

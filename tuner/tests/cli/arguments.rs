@@ -45,7 +45,7 @@ fn a_plan_is_checked_with_and_without_an_optional_buffer_and_guards_see_the_real
             table.run(key, &mut out, &x, stride, bias).map(|_| out[7]).map_err(|error| error.to_string())
         };
         assert_eq!([last(2, Some(&[0.5; 8][..])), last(2, None), last(3, None)], [Ok(14.5), Ok(14.0), Ok(21.0)]);
-        assert_eq!([2, 3].map(|stride| table.plan(key, stride).unwrap().0.params.way), [2, 3]);
+        assert_eq!([2, 3].map(|stride| table.plan(key, stride).unwrap().plan.params.way), [2, 3]);
         assert!(last(4, None).unwrap_err().contains("`x` has 24 elements, but this key needs 32"));
         assert!(last(2, Some(&[])).unwrap_err().contains("`bias` has 0 elements"));"#;
     deploy(&project, "gather", main);

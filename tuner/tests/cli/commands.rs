@@ -72,8 +72,9 @@ fn damaged_newer_or_foreign_results_are_named_and_never_overwritten() {
     let good = project.read("op.tuned.ron");
     for (text, expected) in [
         (good[..good.find("entries").unwrap()].to_owned(), "truncated"),
-        (good.replace("            entries", "<<<<<<< HEAD\n"), "merge conflict"),
+        (good.replace("      entries", "<<<<<<< HEAD\n"), "merge conflict"),
         (good.replace("version: 1,", "version: 2, more: 1,"), "a newer pretune"),
+        (good.replace("builds: [", "builds: [], more: ["), "unknown field `more`"),
         (good.replace("default_us: ", "default_us: -"), "not a positive number"),
         (good.replace(r#"{"n": 16}"#, r#"{"n": 8}"#), "repeated or out of order"),
     ] {

@@ -13,7 +13,7 @@ pub fn deploy(project: &Project, name: &str, main: &str) {
     Ran::of(&mut cargo(project, "run")).succeeds();
 }
 
-fn add_crate(project: &Project, name: &str, edition: u32, main: &str) {
+pub fn add_crate(project: &Project, name: &str, edition: u32, main: &str) {
     let home = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let (runtime, codegen) = (home.join("runtime"), home.join("codegen"));
     let manifest = format!(
@@ -26,7 +26,7 @@ fn add_crate(project: &Project, name: &str, edition: u32, main: &str) {
     project.write("src/main.rs", main);
 }
 
-fn cargo(project: &Project, line: &str) -> Command {
+pub fn cargo(project: &Project, line: &str) -> Command {
     let mut command = Command::new(env!("CARGO"));
     command
         .env("CARGO_NET_OFFLINE", "true")
@@ -56,7 +56,7 @@ fn case_5_and_21_hits_misses_and_live_tuning_apply_an_update_exactly_once() {
             x.chunks_exact_mut(STEP).take(300).for_each(|chunk| plain(chunk, total, by));
             while started.elapsed().as_micros() < 900 / STEP as u128 {} }";
     let project = Project::new(&[("op.ron", spec), ("k.rs", kernel)]);
-    project.tune("");
+    project.tune("--predict exact");
     let main = r#"#![forbid(unsafe_code)]
         mod bump { include!(concat!(env!("OUT_DIR"), "/bump.rs")); }
         use pretune::Origin;
@@ -67,7 +67,7 @@ fn case_5_and_21_hits_misses_and_live_tuning_apply_an_update_exactly_once() {
             let (mut x, mut total) = (vec![1; n + 1], [0]);
             let origin = table.run(bump::Key { n }, &mut x, &mut total, 2).unwrap();
             assert!(x[..n].iter().all(|&x| x == 3) && x[n] == 1 && total[0] == 3 * n as i64);
-            (origin, table.plan(bump::Key { n }, 2).unwrap().0.params.step)
+            (origin, table.plan(bump::Key { n }, 2).unwrap().plan.params.step)
         }
 
         fn main() {
@@ -81,7 +81,7 @@ fn case_5_and_21_hits_misses_and_live_tuning_apply_an_update_exactly_once() {
 
             let mut bounds = pretune::LiveTuner::default();
             (bounds.keys, bounds.time_per_key) = (4, std::time::Duration::MAX);
-            table.enable_live_tuner(bounds);
+            table.enable_live_tuner(bounds).unwrap();
             std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| assert_eq!(run(&table, 96), (Origin::Live, 32))))));
             let refusal = table.run(bump::Key { n: 333 }, &mut [0; 333], &mut [0], 1).unwrap_err();
             assert!(refusal.to_string().contains("the default failed verification"));

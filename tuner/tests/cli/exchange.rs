@@ -133,8 +133,8 @@ fn a_csv_becomes_a_table_whose_default_is_the_best_single_plan() {
     );
     let answers = project.run("explain op.tuned.ron --shapes ask.csv --json").succeeds().json();
     assert_eq!([&answers[0]["plan"]["order"], &answers[1]["origin"]], ["=row", "default"]);
-    let main = r#"let table = op::Table::new(pretune::Device::named("imported"));
-        let plan = |m| table.plan(op::Key { m, dtype: op::Dtype::F32 }).map(|(plan, origin)| (plan.params.tile_size, origin)).unwrap();
+    let main = r#"let table = op::Table::new(pretune::Device::named("imported")).unwrap();
+        let plan = |m| table.plan(op::Key { m, dtype: op::Dtype::F32 }).map(|it| (it.plan.params.tile_size, it.origin())).unwrap();
         assert_eq!([plan(16), plan(1 << 40)], [(8, pretune::Origin::Exact), (32, pretune::Origin::Default)]);"#;
     deploy(&project, "op", main);
 

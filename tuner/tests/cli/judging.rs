@@ -31,7 +31,7 @@ fn a_box_must_be_written_in_full_and_its_halo_kept_whatever_the_reference_does_t
     project.run(TUNE).succeeds().says("wrote `out[15]`, outside its `written` region");
     assert_eq!(project.show()[0]["rejected"], json!({"stray_write": 1, "wrong_output": 2}));
     let main = "let (mut table, mut out) = (op::Table::for_host().unwrap(), [7.0; 9]);
-        table.enable_live_tuner(Default::default());
+        table.enable_live_tuner(Default::default()).unwrap();
         assert_eq!(table.run(op::Key { n: 1 }, &mut out, &[0.0; 9]), Ok(pretune::Origin::Live));
         assert_eq!(out, [7.0, 7.0, 7.0, 7.0, 0.0, 7.0, 7.0, 7.0, 7.0]);";
     deploy(&project, "inner", main);

@@ -57,9 +57,9 @@ fn a_table_checks_types_and_has_a_default_for_words_that_were_not_tuned() {
         let mut refusal = |of, a| table.run(Key { n: 8, r#type: of }, &mut y, &[2.0; 8], a, &mut workspace).unwrap_err().to_string();
         assert_eq!(refusal(Type::F32, 1.0), "axpy: `y` is of F64, but this key needs F32");
         assert!(refusal(Type::F64, 100.0).ends_with("requires that a < 100"));
-        table.enable_live_tuner(Default::default());
+        table.enable_live_tuner(Default::default()).unwrap();
         assert_eq!(table.run(Key { n: 16, r#type: Type::F64 }, &mut y, &[2.0; 16], 0.5, &mut workspace), Ok(Origin::Live));
-        assert_eq!(table.plan(Key { n: 16, r#type: Type::F64 }, 0.5).unwrap().0.params.r#type, "f64");"#;
+        assert_eq!(table.plan(Key { n: 16, r#type: Type::F64 }, 0.5).unwrap().plan.params.r#type, "f64");"#;
     deploy(&project, "axpy", main);
 }
 

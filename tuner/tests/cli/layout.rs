@@ -27,7 +27,7 @@ fn one_layout_is_chosen_by_how_often_each_key_occurs() {
     assert_eq!(pages(), [r#"{"PAGE":16,"SLOW":0}"#; 2]);
     let main = "let table = op::Table::for_host().unwrap();
         assert_eq!((table.layout().page, op::layout(&op::DEVICES[0]).page), (16, 16));
-        assert_eq!(table.run(op::Key { n: 5 }, &mut [0.0; 5], &[1.0; 16]), Ok(pretune::Origin::Default));
+        assert!(table.run(op::Key { n: 5 }, &mut [0.0; 5], &[1.0; 16]).unwrap().is_miss());
         assert!(table.run(op::Key { n: 5 }, &mut [0.0; 5], &[1.0; 8]).is_err());";
     deploy(&project, "paged", main);
 

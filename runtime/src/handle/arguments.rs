@@ -7,7 +7,7 @@ use crate::{DriverError, Error, Formula, Launch, Op, Supplied, Table, Type};
 
 /// Trims the buffers to the key and works out the derived scalars. Says if any output is left.
 pub fn complete<O: Op>(table: &Table<O>, call: &O::Call, args: &mut [Argument<'_>]) -> Result<bool, Error> {
-    let op = table.name;
+    let op = table.name();
     if args.len() != table.args.len() {
         return Err(Error::Mismatch { op });
     }
@@ -62,7 +62,13 @@ pub fn require_in_range<O: Op>(table: &Table<O>, call: &O::Call) -> Result<(), E
         .args
         .iter()
         .find_map(overflow)
-        .map_or(Ok(()), |(argument, of)| Err(Error::OutOfRange { op: table.name, argument, of }))
+        .map_or(Ok(()), |(argument, of)| Err(Error::OutOfRange { op: table.name(), argument, of }))
+}
+
+/// Whether a call has any element of output. An imported op states no arguments, so it may have.
+pub fn writes_anything<O: Op>(table: &Table<O>, call: &O::Call) -> bool {
+    let is_output = |arg: &Arg<O::Call>| matches!(arg, Arg::Buffer(it) if it.access != Access::Read && (it.len)(call) != Some(0));
+    table.args.is_empty() || table.args.iter().any(is_output)
 }
 
 /// Gives a plan its own scalars, and its scratch from an aligned workspace that it has admitted.

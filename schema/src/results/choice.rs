@@ -1,13 +1,13 @@
-//! Selection straight from results. It climbs the runtime's ladder, as a compiled table does.
+//! A plan of the results with all that it refers to, and the order of the defaults.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use pretune::cuda::Target;
-use pretune::{Code, Origin};
+use pretune::{Code, Geometry};
 
-use super::{DeviceResults, Format, Kernel, Plan, Source};
-use crate::{Expr, Guard, Key, Params, Scope, Signature};
+use super::{Build, DeviceResults, Format, Kernel, Source};
+use crate::{Expr, Guard, Params, Scope, Signature};
 
 /// A plan with all that it refers to.
 #[derive(Clone, Copy, Debug)]
@@ -34,10 +34,15 @@ impl Choice<'_> {
         self.kernel.is_none_or(|kernel| kernel.format.runs_on(device))
     }
 
-    /// Whether it may serve a call.
-    pub fn admits(&self, signature: &Signature, call: &Scope) -> bool {
-        self.when.is_none_or(|when| when.holds(call))
-            && self.source.recipe.admits(signature, self.params, call)
+    /// Whether it may serve a call, by the same tests as [`pretune::Plan::admit`].
+    ///
+    /// # Errors
+    /// The first condition that the call does not meet.
+    pub fn admit(&self, signature: &Signature, call: &Scope) -> Result<(), String> {
+        let (invocation, names) = (&self.source.recipe.invocation, (self.params, call));
+        self.guards().find(|guard| !guard.holds(call)).map_or(Ok(()), |guard| Err(guard.node.to_string()))?;
+        invocation.supplied(signature, &names).or(Err(pretune::Supplied::LIMITS))?;
+        invocation.geometry(&names).map(drop).or(Err(Geometry::LIMITS.into()))
     }
 
     /// Sorts a source's defaults: by their conditions, machine code before PTX, newer before older.
@@ -53,8 +58,8 @@ impl Choice<'_> {
 }
 
 impl DeviceResults {
-    /// Resolves a plan of one of this device's entries.
-    pub fn choice<'a>(&'a self, plan: &'a Plan) -> Option<Choice<'a>> {
+    /// Resolves a build of one of this device's plans.
+    pub fn choice<'a>(&'a self, plan: &'a Build) -> Option<Choice<'a>> {
         let (source, kernel) =
             (self.source(&plan.source)?, plan.kernel.as_ref().and_then(|id| self.kernels.get(id)));
         Some(Choice { section: self, source, params: &plan.params, kernel, when: None })
@@ -96,19 +101,4 @@ pub fn defaults<'a>(sections: &[&'a DeviceResults]) -> Vec<Choice<'a>> {
     }
     choices.sort_by_cached_key(|(place, choice)| (*place, choice.precedence()));
     choices.into_iter().map(|(_, choice)| choice).collect()
-}
-
-/// The plan that a table gives on a tuned device, for well-aligned buffers and the sample scalars.
-pub fn choose<'a>(
-    section: &'a DeviceResults,
-    defaults: &[Choice<'a>],
-    key: &Key,
-) -> Option<(Choice<'a>, Origin)> {
-    let signature = section.signature();
-    let call = section.scope(&signature, key);
-    signature.is_in_range(&call).then_some(())?;
-    let exact =
-        section.entry(key).into_iter().flat_map(|entry| &entry.plans).filter_map(|plan| section.choice(plan));
-    let defaults = defaults.iter().copied().filter(|choice| choice.runs_on(&section.device));
-    pretune::ladder(exact, [], defaults).find(|(choice, _)| choice.admits(&signature, &call))
 }

@@ -1,0 +1,133 @@
+//! The data that selection reads: entries, their index, and each device's predictor.
+//!
+//! There may be a great many rows, so this writes text and not tokens.
+
+use std::fmt::Write;
+
+use pretune::choices::{Choices, Field, Model, Node, Owned, Rank, Region, Rows, fingerprint};
+use pretune_schema::results::Catalogue;
+
+/// Appends numbers, each with a comma. Those from `ranks_from` on are ranks, which read as `plan_percent`.
+fn write_row(text: &mut String, row: &[usize], ranks_from: usize) {
+    for (column, &word) in row.iter().enumerate() {
+        let Rank { place, percent } = Rank::of(word);
+        _ = if column < ranks_from || word == 0 {
+            write!(text, "{word}, ")
+        } else {
+            write!(text, "{place}_{percent:03}, ")
+        };
+    }
+}
+
+fn node(node: &Node<Vec<usize>>) -> String {
+    match node {
+        Node::Tiles { of, at_most, otherwise } => {
+            format!("Node::Tiles {{ of: &{of:?}, at_most: {at_most}, otherwise: {otherwise} }}")
+        }
+        Node::Multiple { field, of, otherwise } => {
+            format!("Node::Multiple {{ field: {field}, of: {of}, otherwise: {otherwise} }}")
+        }
+        Node::Leaf(ranks) => {
+            let mut listed = String::new();
+            write_row(&mut listed, ranks, 0);
+            format!("Node::Leaf(&[{}])", listed.trim_end_matches(", "))
+        }
+    }
+}
+
+/// A `Region { … }`. Its tree or its rows go to `statics`, under this name.
+fn region(
+    Region { bounds, default_percent, model }: &Region<Owned>,
+    name: &str,
+    statics: &mut String,
+) -> String {
+    let model = match model {
+        Model::ExactOnly => "ExactOnly".into(),
+        Model::Tree(nodes) => {
+            _ = writeln!(statics, "\n#[rustfmt::skip]\nstatic {name}: [Node<&[usize]>; {}] = [", nodes.len());
+            nodes
+                .iter()
+                .enumerate()
+                .for_each(|(place, it)| _ = writeln!(statics, "    /* {place} */ {},", node(it)));
+            *statics += "];\n";
+            format!("Tree(&{name})")
+        }
+        Model::Nearest(rule, rows) => {
+            _ = writeln!(
+                statics,
+                "\n/// A key, then its ranks.\n{}",
+                array(name, rows, bounds.len(), |_| String::new())
+            );
+            format!("Nearest(Nearest::{rule:?}, Rows {{ width: {}, words: &{name} }})", rows.width)
+        }
+        _ => "Unproven".into(),
+    };
+    format!("Region {{ bounds: &{bounds:?}, default_percent: {default_percent}, model: <Model>::{model} }}")
+}
+
+/// A `static` with a row on each line. `remark` gives a row's comment by its place.
+fn array(name: &str, rows: &Rows<Owned>, ranks_from: usize, remark: impl Fn(usize) -> String) -> String {
+    let mut text = format!("#[rustfmt::skip]\nstatic {name}: [usize; {}] = [\n", rows.words.len());
+    for (place, row) in rows.iter().enumerate() {
+        text += "    ";
+        write_row(&mut text, row, ranks_from);
+        text.pop();
+        text.extend([&remark(place), "\n"]);
+    }
+    text + "];"
+}
+
+/// The first salt under which all fingerprints differ, and the map. Equal ones would hang `phf`.
+fn index(choices: &Choices<Owned>) -> (u64, String) {
+    let prints =
+        |salt| choices.entries.iter().map(move |row| fingerprint(salt, row[0], &row[1..=choices.key.len()]));
+    let are_distinct = |&salt: &u64| {
+        let mut sorted = Vec::from_iter(prints(salt));
+        sorted.sort_unstable();
+        sorted.windows(2).all(|pair| pair[0] != pair[1])
+    };
+    let (salt, mut map) = ((1..).find(are_distinct).unwrap_or(1), phf_codegen::Map::new());
+    map.phf_path("phf");
+    for (row, print) in prints(salt).enumerate() {
+        map.entry(print, row.to_string());
+    }
+    (salt, format!("static INDEX: phf::Map<u64, u32> = {};", map.build()))
+}
+
+/// `CHOICES`, and the statics that it names.
+pub fn items(Catalogue { choices, entries, .. }: &Catalogue<'_>) -> String {
+    let field =
+        |Field { name, words }: &Field<Owned>| format!("Field {{ name: {name:?}, words: &{words:?} }}");
+    let (mut regions, mut predictors) = (String::new(), String::new());
+    for (device, of_the_device) in choices.regions.iter().enumerate() {
+        let one = |(place, it)| region(it, &format!("PREDICTOR_{device}_{place}"), &mut predictors);
+        let listed = Vec::from_iter(of_the_device.iter().enumerate().map(one));
+        _ = writeln!(regions, "        &[{}],", listed.join(",\n          "));
+    }
+    let remark = |row: usize| {
+        let gain = entries[row].gain().map_or(String::new(), |gain| format!(", {gain:.2}x"));
+        format!(" // {} us{gain}", entries[row].plans[0].time_us)
+    };
+    let (Choices { op, defaults, .. }, width) = (choices, choices.entries.width);
+    let key = Vec::from_iter(choices.key.iter().map(field)).join(", ");
+    let (rows, (salt, index)) =
+        (array("ENTRIES", &choices.entries, 1 + choices.key.len(), remark), index(choices));
+    format!(
+        "#[rustfmt::skip]
+const CHOICES: Choices = Choices {{
+    op: {op:?},
+    key: &[{key}],
+    devices: DEVICES,
+    entries: Rows {{ width: {width}, words: &ENTRIES }},
+    index: Some(Index {{ salt: {salt}, map: &INDEX }}),
+    regions: &[
+{regions}    ],
+    defaults: &{defaults:?},
+}};
+
+/// A device's place and a key, then the ranks: `7_098` is `PLAN_7`, at 98% of the winner's speed.
+{rows}
+{predictors}
+{index}"
+    )
+}

@@ -1,0 +1,142 @@
+//! Gradient boosting of regression trees, over features that are sorted into bins.
+
+use fastrand::Rng;
+
+const BINS: usize = 128;
+const DEPTH: usize = 8;
+/// The part of its estimate that each tree adds.
+const RATE: f32 = 0.1;
+/// The chance of each feature at each split, and of each example in each tree.
+const CHANCE: f32 = 0.85;
+/// A leaf counts this many made-up examples with nothing to explain, so that a small one says little.
+const PRIOR: f32 = 3.0;
+
+enum Node {
+    /// The next node has the examples in the bins up to this one.
+    Split {
+        feature: usize,
+        last_bin: u8,
+        above: usize,
+    },
+    Leaf(f32),
+}
+
+/// A sum of regression trees.
+pub struct Ensemble {
+    /// For each feature, where one bin ends and the next begins.
+    edges: Vec<Vec<f32>>,
+    mean: f32,
+    trees: Vec<Vec<Node>>,
+}
+
+/// Edges that give the bins about equally many values. Each lies midway between two values.
+fn edges(values: &[f32]) -> Vec<f32> {
+    let mut distinct = Vec::from(values);
+    distinct.sort_by(f32::total_cmp);
+    distinct.dedup();
+    let all = Vec::from_iter(distinct.windows(2).map(|pair| pair[0].midpoint(pair[1])));
+    let count = all.len().min(BINS - 1);
+    (0..count).map(|edge| all[edge * all.len() / count]).collect()
+}
+
+fn binned(edges: &[Vec<f32>], features: &[Vec<f32>]) -> Vec<Vec<u8>> {
+    let bins = |(edges, values): (&Vec<f32>, &Vec<f32>)| {
+        values.iter().map(|value| edges.partition_point(|it| it < value) as u8).collect()
+    };
+    edges.iter().zip(features).map(bins).collect()
+}
+
+fn predict(tree: &[Node], bins: &[Vec<u8>], example: usize) -> f32 {
+    let mut place = 0;
+    loop {
+        match tree[place] {
+            Node::Split { feature, last_bin, above } => {
+                place = if bins[feature][example] <= last_bin { place + 1 } else { above }
+            }
+            Node::Leaf(value) => return value,
+        }
+    }
+}
+
+struct Grower<'a> {
+    /// By feature, then by example.
+    bins: &'a [Vec<u8>],
+    residuals: Vec<f32>,
+    random: Rng,
+}
+
+impl Grower<'_> {
+    /// The best split on a random part of the features.
+    fn split(&mut self, examples: &[usize]) -> Option<(usize, u8)> {
+        let targets = Vec::from_iter(examples.iter().map(|&example| self.residuals[example]));
+        let (total, count) = (targets.iter().sum::<f32>(), targets.len() as f32);
+        let (mut best, mut most) = (None, total * total / (count + PRIOR));
+        for (feature, bins) in self.bins.iter().enumerate().filter(|_| self.random.f32() < CHANCE) {
+            let mut histogram = [(0.0, 0.0); BINS];
+            for (&example, target) in examples.iter().zip(&targets) {
+                let (sum, count) = &mut histogram[usize::from(bins[example]) % BINS];
+                (*sum, *count) = (*sum + target, *count + 1.0);
+            }
+            let (mut sum, mut below, mut last) = (0.0, 0.0, 0);
+            for (bin, (its_sum, its_count)) in
+                histogram.into_iter().enumerate().filter(|(_, (_, count))| *count > 0.0)
+            {
+                let merit = sum * sum / (below + PRIOR) + (total - sum).powi(2) / (count - below + PRIOR);
+                if merit > most && below > 0.0 {
+                    (best, most) = (Some((feature, last..bin as u8)), merit);
+                }
+                (sum, below, last) = (sum + its_sum, below + its_count, bin as u8);
+            }
+        }
+        // Anywhere in the gap, so that the trees together cross it smoothly.
+        best.map(|(feature, gap)| (feature, self.random.u8(gap)))
+    }
+
+    fn grow(&mut self, tree: &mut Vec<Node>, examples: Vec<usize>, depth: usize) {
+        let Some((feature, last_bin)) =
+            (depth > 0 && examples.len() > 1).then(|| self.split(&examples)).flatten()
+        else {
+            let total: f32 = examples.iter().map(|&example| self.residuals[example]).sum();
+            return tree.push(Node::Leaf(RATE * total / (examples.len() as f32 + PRIOR)));
+        };
+        let (low, high) = examples.into_iter().partition(|&example| self.bins[feature][example] <= last_bin);
+        let place = tree.len();
+        tree.push(Node::Leaf(0.0));
+        self.grow(tree, low, depth - 1);
+        tree[place] = Node::Split { feature, last_bin, above: tree.len() };
+        self.grow(tree, high, depth - 1);
+    }
+}
+
+impl Ensemble {
+    /// `features` has a list for each feature, with a value for each target.
+    pub fn fit(features: &[Vec<f32>], targets: &[f32], rounds: usize) -> Self {
+        let mean = targets.iter().sum::<f32>() / targets.len().max(1) as f32;
+        let edges = Vec::from_iter(features.iter().map(|values| edges(values)));
+        let (bins, residuals) =
+            (&binned(&edges, features), targets.iter().map(|target| target - mean).collect());
+        let mut grower = Grower { bins, residuals, random: Rng::with_seed(0) };
+        let mut trees = Vec::new();
+        for _ in 0..rounds {
+            let (mut tree, examples) =
+                (Vec::new(), (0..targets.len()).filter(|_| grower.random.f32() < CHANCE).collect());
+            grower.grow(&mut tree, examples, DEPTH);
+            grower
+                .residuals
+                .iter_mut()
+                .enumerate()
+                .for_each(|(example, it)| *it -= predict(&tree, bins, example));
+            trees.push(tree);
+        }
+        Self { edges, mean, trees }
+    }
+
+    /// The estimates for `count` examples, with `features` as in [`Ensemble::fit`].
+    pub fn predict(&self, features: &[Vec<f32>], count: usize) -> Vec<f32> {
+        let (bins, mut estimates) = (binned(&self.edges, features), vec![self.mean; count]);
+        for tree in &self.trees {
+            estimates.iter_mut().enumerate().for_each(|(example, it)| *it += predict(tree, &bins, example));
+        }
+        estimates
+    }
+}

@@ -1,0 +1,41 @@
+//! Chooses a few plans of which one comes near the best on every key.
+
+use crate::{Column, Row};
+
+/// A plan joins only if it is this much faster on some key than all that are in. Less may be noise.
+const WORTHWHILE: f64 = 1.02;
+/// A key on which nothing in the cover runs counts as this many times slower than its best.
+const UNSERVED: f64 = 10.0;
+
+/// The default's column, and then each time the one that raises the mean speed most: `most` in all, or fewer.
+pub fn cover<'a>(columns: &[Column], rows: impl IntoIterator<Item = &'a Row>, most: usize) -> Vec<usize> {
+    let handicapped = |(column, time): (usize, f64)| {
+        let Column { is_eligible, is_incumbent, .. } = columns[column];
+        is_eligible.then(|| (column, (if is_incumbent { time / WORTHWHILE } else { time }).ln()))
+    };
+    // For each key, the logarithms of the cover's best time and of each candidate's.
+    let mut keys = Vec::from_iter(rows.into_iter().map(|row| {
+        let served = row.cell(0).time().unwrap_or(UNSERVED * row.best());
+        (served.ln(), Vec::from_iter(row.times().filter_map(handicapped)))
+    }));
+    let mut chosen = vec![0];
+    while chosen.len() < most {
+        let (mut gains, mut is_worthwhile) = (vec![0.0; columns.len()], vec![false; columns.len()]);
+        for (served, times) in &keys {
+            for &(column, time) in times.iter().filter(|(_, time)| time < served) {
+                gains[column] += served - time;
+                is_worthwhile[column] |= served - time > WORTHWHILE.ln();
+            }
+        }
+        let candidates = (1..columns.len()).rev().filter(|&column| is_worthwhile[column]);
+        let Some(best) = candidates.max_by(|&a, &b| gains[a].total_cmp(&gains[b])) else { break };
+        for (served, times) in &mut keys {
+            *served = times
+                .iter()
+                .find(|(column, _)| *column == best)
+                .map_or(*served, |(_, time)| time.min(*served));
+        }
+        chosen.push(best);
+    }
+    chosen
+}

@@ -1,0 +1,139 @@
+//! What selection gives, and what `run` takes.
+
+use std::fmt;
+use std::ops::Index;
+
+use crate::ladder::Offer;
+use crate::{Device, Op, Origin, Plan, Table};
+
+/// A plan that was chosen for a key. `run` takes it in place of the key, and then selects nothing.
+///
+/// Answers are equal if they give the same key the same plan.
+pub struct Answer<O: Op> {
+    /// The key.
+    pub key: O::Key,
+    /// The plan.
+    pub plan: &'static Plan<O>,
+    pub(crate) offer: Offer,
+    /// The place among the tuned devices of the one that it is for.
+    pub(crate) device: Option<usize>,
+    /// Whether it was chosen at compile time, when no pin was known.
+    pub(crate) is_constant: bool,
+}
+
+impl<O: Op> Answer<O> {
+    /// The winner for a device and a key with these fields, in a `const`. Generated code wraps this.
+    pub const fn constant(table: &Table<O>, device: &Device, key: O::Key, fields: &[usize]) -> Option<Self> {
+        let Some(place) = table.choices.winner(device, fields) else { return None };
+        let (offer, device) =
+            (Offer { place, origin: Origin::Exact, percent: 100 }, table.choices.place_of(device));
+        Some(Self { key, plan: &table.plans[place], offer, device, is_constant: true })
+    }
+    /// The rung that gave it.
+    pub fn origin(&self) -> Origin {
+        self.offer.origin
+    }
+
+    /// The share of the key's best speed that the plan reached or is expected to, where that is known.
+    pub fn fitness(&self) -> Option<f64> {
+        self.offer.fitness()
+    }
+
+    /// The same plan for another key of its group. `run` still checks its guards.
+    #[must_use]
+    pub fn on(self, key: O::Key) -> Self {
+        Self { key, ..self }
+    }
+}
+
+impl<O: Op> Clone for Answer<O> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<O: Op> Copy for Answer<O> {}
+
+impl<O: Op> PartialEq for Answer<O> {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key && self.plan.id == other.plan.id
+    }
+}
+
+impl<O: Op> fmt::Debug for Answer<O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} for {:?} ({})", self.plan.id, self.key, self.origin())
+    }
+}
+
+/// The best few answers for a key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Top<A> {
+    /// Best first, with no plan twice.
+    pub answers: Vec<A>,
+    /// Whether there are no more.
+    pub is_all: bool,
+}
+
+/// What `run` is to do: a key, or an [`Answer`] that was chosen beforehand.
+pub trait Job<O: Op> {
+    /// The key, and the answer if there is one.
+    fn into_parts(self) -> (O::Key, Option<Answer<O>>);
+}
+
+impl<O: Op> Job<O> for Answer<O> {
+    #[inline]
+    fn into_parts(self) -> (O::Key, Option<Answer<O>>) {
+        (self.key, Some(self))
+    }
+}
+
+impl<O: Op> Job<O> for &Answer<O> {
+    #[inline]
+    fn into_parts(self) -> (O::Key, Option<Answer<O>>) {
+        (*self).into_parts()
+    }
+}
+
+/// An answer for each size of a range, with its code loaded. Indexing by a size outside it panics.
+pub struct Prepared<O: Op> {
+    pub(crate) first: usize,
+    pub(crate) answers: Box<[Answer<O>]>,
+    pub(crate) workspace_bytes: usize,
+}
+
+impl<O: Op> Prepared<O> {
+    /// The most sizes in a range.
+    pub const MAX_SIZES: usize = 1 << 22;
+
+    /// The answer for a size, if that is in the range.
+    #[inline]
+    pub fn get(&self, size: usize) -> Option<&Answer<O>> {
+        self.answers.get(size.wrapping_sub(self.first))
+    }
+
+    /// The answers in the order of their sizes.
+    pub fn answers(&self) -> &[Answer<O>] {
+        &self.answers
+    }
+
+    /// A workspace that serves every one of them.
+    pub fn workspace_bytes(&self) -> usize {
+        self.workspace_bytes
+    }
+}
+
+impl<O: Op> Index<usize> for Prepared<O> {
+    type Output = Answer<O>;
+
+    #[inline]
+    fn index(&self, size: usize) -> &Answer<O> {
+        self.get(size).unwrap_or_else(|| panic!("the size {size} is not in the prepared range"))
+    }
+}
+
+impl<O: Op> fmt::Debug for Prepared<O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} sizes from {}", self.answers.len(), self.first)
+    }
+}

@@ -1,0 +1,231 @@
+//! A bounded memory of answers, as a layer over any [`Selector`].
+//!
+//! A table needs none, since it answers sooner than a cache could. A cache is for selectors that
+//! cost more, for lists and groups, and for holding an answer still once it was given.
+
+mod selector;
+mod shelf;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Debug;
+use std::hash::Hash;
+use std::sync::PoisonError;
+#[cfg(not(test))]
+use std::sync::RwLock;
+
+#[cfg(test)]
+use loom::sync::RwLock;
+
+pub use self::selector::Selector;
+use self::shelf::Shelf;
+use crate::counter::Counter;
+use crate::{Device, Top};
+
+/// The most plans whose wins are counted for one key.
+const CONTENDERS: usize = 8;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Question<K> {
+    Key(K),
+    Group(Vec<K>),
+}
+
+type Topic<K> = (Device, Question<K>);
+
+/// What is known of a question.
+enum Memory<A> {
+    /// No plan has won often enough yet. Each has its wins.
+    Contested(Vec<(A, u32)>),
+    /// The best answers so far. The list grows, but what it holds never changes.
+    Admitted(Top<A>),
+}
+
+/// What a cache has done since it was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The hits and the misses.
+    pub lookups: u64,
+    /// Lookups that it answered.
+    pub hits: u64,
+    /// Lookups that went to the selector.
+    pub misses: u64,
+    /// Entries that made room for others.
+    pub evictions: u64,
+    /// The keys and groups that it holds now, those still short of saturation included.
+    pub entries: usize,
+}
+
+/// Answers by device and key, so that one cache serves a machine with different GPUs.
+///
+/// ```
+/// # fn layer<S: pretune::cache::Selector>(on_gpu_0: S, on_gpu_1: S, key: S::Key) -> Result<(), S::Error> {
+/// use pretune::cache::{PlanCache, Selector};
+///
+/// let cache = PlanCache::new("attention", 4096);
+/// let first = cache.over(&on_gpu_0).best(&key)?;
+/// let others = cache.over(&on_gpu_1).top(&key, 3)?;
+/// # Ok(()) }
+/// ```
+pub struct PlanCache<K, A> {
+    name: String,
+    saturation: u32,
+    shelf: RwLock<Shelf<Topic<K>, Memory<A>>>,
+    hits: Counter,
+    misses: Counter,
+}
+
+impl<A: Clone + PartialEq> Memory<A> {
+    /// The first `count` answers, if it has that many or there are no more.
+    fn serve(&self, count: usize) -> Option<Top<A>> {
+        let Self::Admitted(Top { answers, is_all }) = self else { return None };
+        let first = || answers.iter().take(count).cloned().collect();
+        (*is_all || count <= answers.len())
+            .then(|| Top { answers: first(), is_all: *is_all && answers.len() <= count })
+    }
+
+    fn best(&self) -> Option<A> {
+        if let Self::Admitted(top) = self { top.answers.first().cloned() } else { None }
+    }
+
+    /// Counts a win, unless a plan was already admitted.
+    fn elect(&mut self, winner: &A, saturation: u32) {
+        let Self::Contested(contenders) = self else { return };
+        let earlier = contenders.iter().position(|(known, _)| known == winner);
+        let wins = 1 + earlier.map_or(0, |place| contenders.remove(place).1);
+        contenders.truncate(CONTENDERS - 1);
+        contenders.insert(contenders.partition_point(|(_, theirs)| *theirs > wins), (winner.clone(), wins));
+        if wins >= saturation {
+            *self = Self::Admitted(Top { answers: vec![winner.clone()], is_all: false });
+        }
+    }
+
+    /// Puts a selector's list behind the answers that were admitted before.
+    fn extend(&mut self, news: &Top<A>) {
+        let Self::Admitted(top @ Top { is_all: false, .. }) = self else { return };
+        for answer in &news.answers {
+            top.answers.extend((!top.answers.contains(answer)).then(|| answer.clone()));
+        }
+        top.is_all = news.is_all;
+    }
+}
+
+impl<K: Clone + Debug + Eq + Hash, A: Clone + PartialEq> PlanCache<K, A> {
+    /// A cache of at most `capacity` keys and groups. Past that, one that was not used of late goes.
+    pub fn new(name: impl Into<String>, capacity: usize) -> Self {
+        let (hits, misses) = Default::default();
+        Self { name: name.into(), saturation: 1, shelf: RwLock::new(Shelf::new(capacity)), hits, misses }
+    }
+
+    /// Admits a plan only once it has been the best for its key this many times.
+    #[must_use]
+    pub fn saturation(self, wins: u32) -> Self {
+        Self { saturation: wins, ..self }
+    }
+
+    /// The name in its events.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// This cache in front of a selector. The result is a selector too.
+    pub fn over<S: Selector<Key = K, Answer = A>>(&self, selector: S) -> Cached<'_, S> {
+        Cached { cache: self, selector }
+    }
+
+    /// The best answer, if the cache has it. No selector is asked, and nothing in the cache changes.
+    pub fn probe(&self, device: Device, key: &K) -> Option<A> {
+        let shelf = self.shelf.read().unwrap_or_else(PoisonError::into_inner);
+        shelf.peek(&(device, Question::Key(key.clone())))?.best()
+    }
+
+    /// Counts a win for a plan. Gives what the cache then holds for the key: the first that it admitted.
+    pub fn insert(&self, device: Device, key: K, answer: A) -> Option<A> {
+        self.learn((device, Question::Key(key)), &answer, |memory| memory.best())
+    }
+
+    /// Forgets every answer, as is due once pins or live findings have changed.
+    pub fn clear(&self) {
+        self.shelf.write().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
+    /// Its counts.
+    pub fn stats(&self) -> Stats {
+        let shelf = self.shelf.read().unwrap_or_else(PoisonError::into_inner);
+        let (hits, misses) = (self.hits.get(), self.misses.get());
+        Stats { lookups: hits + misses, hits, misses, evictions: shelf.evictions(), entries: shelf.len() }
+    }
+
+    fn recall<T>(&self, question: &Topic<K>, read: impl FnOnce(&Memory<A>) -> Option<T>) -> Option<T> {
+        let known = self.shelf.read().unwrap_or_else(PoisonError::into_inner).get(question).and_then(read);
+        if known.is_some() { &self.hits } else { &self.misses }.raise();
+        event!(TRACE, cache = self.name, ?question, hit = known.is_some(), "a lookup");
+        known
+    }
+
+    /// Counts a win, and lets `then` go on under the same lock.
+    fn learn<T>(
+        &self,
+        question: Topic<K>,
+        winner: &A,
+        then: impl FnOnce(&mut Memory<A>) -> Option<T>,
+    ) -> Option<T> {
+        event!(DEBUG, cache = self.name, ?question, "an insert");
+        let mut shelf = self.shelf.write().unwrap_or_else(PoisonError::into_inner);
+        let (memory, evicted) = shelf.entry(question, || Memory::Contested(Vec::new()))?;
+        memory.elect(winner, self.saturation);
+        let known = then(memory);
+        drop(shelf);
+        if let Some(_question) = evicted {
+            event!(DEBUG, cache = self.name, question = ?_question, "an eviction");
+        }
+        known
+    }
+
+    /// The selector is asked with no lock held, so threads may ask it at once. All get the first insert.
+    fn best_or<E>(&self, question: Topic<K>, ask: impl FnOnce() -> Result<A, E>) -> Result<A, E> {
+        if let Some(known) = self.recall(&question, Memory::best) {
+            return Ok(known);
+        }
+        let answer = ask()?;
+        Ok(self.learn(question, &answer, |memory| memory.best()).unwrap_or(answer))
+    }
+}
+
+/// A selector behind a cache. Errors are not cached.
+pub struct Cached<'a, S: Selector> {
+    cache: &'a PlanCache<S::Key, S::Answer>,
+    selector: S,
+}
+
+impl<S: Selector> Selector for Cached<'_, S> {
+    type Key = S::Key;
+    type Answer = S::Answer;
+    type Error = S::Error;
+
+    fn device(&self) -> Device {
+        self.selector.device()
+    }
+
+    fn best(&self, key: &S::Key) -> Result<S::Answer, S::Error> {
+        self.cache.best_or((self.device(), Question::Key(key.clone())), || self.selector.best(key))
+    }
+
+    fn top(&self, key: &S::Key, count: usize) -> Result<Top<S::Answer>, S::Error> {
+        let question = (self.device(), Question::Key(key.clone()));
+        if let Some(known) = self.cache.recall(&question, |memory| memory.serve(count)) {
+            return Ok(known);
+        }
+        let news = self.selector.top(key, count)?;
+        let merge = |memory: &mut Memory<_>| {
+            memory.extend(&news);
+            memory.serve(count)
+        };
+        Ok(news.answers.first().and_then(|winner| self.cache.learn(question, winner, merge)).unwrap_or(news))
+    }
+
+    fn group(&self, keys: &[S::Key]) -> Result<S::Answer, S::Error> {
+        self.cache.best_or((self.device(), Question::Group(keys.into())), || self.selector.group(keys))
+    }
+}

@@ -1,0 +1,82 @@
+//! A bounded map that evicts by the clock algorithm, so that a hit needs only shared access.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+struct Slot<K, V> {
+    key: K,
+    value: V,
+    /// Whether it was used since the hand last passed.
+    is_fresh: AtomicBool,
+}
+
+pub struct Shelf<K, V> {
+    capacity: usize,
+    places: HashMap<K, usize>,
+    slots: Vec<Slot<K, V>>,
+    hand: usize,
+    evictions: u64,
+}
+
+impl<K: Clone + Eq + Hash, V> Shelf<K, V> {
+    pub fn new(capacity: usize) -> Self {
+        Self { capacity, places: HashMap::new(), slots: Vec::new(), hand: 0, evictions: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn evictions(&self) -> u64 {
+        self.evictions
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self { evictions: self.evictions, ..Self::new(self.capacity) };
+    }
+
+    /// A value, which does not count as used.
+    pub fn peek(&self, key: &K) -> Option<&V> {
+        self.places.get(key).map(|&place| &self.slots[place].value)
+    }
+
+    pub fn get(&self, key: &K) -> Option<&V> {
+        let slot = &self.slots[*self.places.get(key)?];
+        if !slot.is_fresh.load(Ordering::Relaxed) {
+            slot.is_fresh.store(true, Ordering::Relaxed);
+        }
+        Some(&slot.value)
+    }
+
+    /// A key's value, made if need be, and the key that went for it. None on a shelf with no room at all.
+    pub fn entry(&mut self, key: K, make: impl FnOnce() -> V) -> Option<(&mut V, Option<K>)> {
+        if let Some(&place) = self.places.get(&key) {
+            return Some((&mut self.slots[place].value, None));
+        }
+        let slot = Slot { key: key.clone(), value: make(), is_fresh: false.into() };
+        let (place, evicted) = if self.slots.len() < self.capacity {
+            self.slots.push(slot);
+            (self.slots.len() - 1, None)
+        } else {
+            let place = self.victim()?;
+            let evicted = std::mem::replace(&mut self.slots[place], slot).key;
+            self.places.remove(&evicted);
+            self.evictions += 1;
+            (place, Some(evicted))
+        };
+        self.places.insert(key, place);
+        Some((&mut self.slots[place].value, evicted))
+    }
+
+    /// The next slot that was not used since the hand last passed it.
+    fn victim(&mut self) -> Option<usize> {
+        loop {
+            let place = self.hand;
+            self.hand = (place + 1).checked_rem(self.slots.len())?;
+            if !std::mem::take(self.slots[place].is_fresh.get_mut()) {
+                return Some(place);
+            }
+        }
+    }
+}

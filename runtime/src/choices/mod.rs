@@ -1,0 +1,118 @@
+//! The data that selection reads: which plans serve which keys on which devices.
+//!
+//! It knows a plan only by its place in a list, and a key as a slice of numbers. A table holds it
+//! as [`Static`] data and a tool as [`Owned`] data, so both select by the same code.
+
+mod field;
+mod nearest;
+mod region;
+mod rows;
+
+use core::ops::Deref;
+
+pub use self::field::{Field, ShownKey};
+pub use self::nearest::Nearest;
+pub use self::region::{Model, Node, Region};
+pub use self::rows::{Index, Rank, Rows, fingerprint};
+use crate::Device;
+
+/// Where lists and texts are kept.
+pub trait Storage: Sized + 'static {
+    /// A list.
+    type List<T: 'static>: Deref<Target = [T]>;
+    /// A text.
+    type Text: Deref<Target = str>;
+}
+
+/// In the binary.
+#[derive(Clone, Copy, Debug)]
+pub enum Static {}
+
+impl Storage for Static {
+    type List<T: 'static> = &'static [T];
+    type Text = &'static str;
+}
+
+/// On the heap.
+#[cfg(feature = "std")]
+#[derive(Clone, Copy, Debug)]
+pub enum Owned {}
+
+#[cfg(feature = "std")]
+impl Storage for Owned {
+    type List<T: 'static> = Vec<T>;
+    type Text = String;
+}
+
+/// All that tuning decided for an op.
+pub struct Choices<S: Storage = Static> {
+    /// The op's name.
+    pub op: S::Text,
+    /// The fields of its key.
+    pub key: S::List<Field<S>>,
+    /// The devices that were tuned.
+    pub devices: S::List<Device>,
+    /// In sorted order: a device's place and a key, then the winner and its runners-up.
+    pub entries: Rows<S>,
+    /// Finds an entry in constant time. Without it, a binary search does.
+    pub index: Option<Index>,
+    /// By a device's place, what answers the keys that were not tuned.
+    pub regions: S::List<S::List<Region<S>>>,
+    /// The places of the plans that run without tuning, in order of preference.
+    pub defaults: S::List<usize>,
+}
+
+impl<S: Storage> Choices<S> {
+    /// The ranks of a tuned key, as [`Rank::all`] takes them.
+    #[inline]
+    pub fn entry(&self, device: usize, key: &[usize]) -> Option<&[usize]> {
+        let row = match &self.index {
+            Some(index) => index.row(device, key)?,
+            None => rows::search(&self.entries.words, self.entries.width, device, key)?,
+        };
+        let (&its_device, rest) = self.entries.get(row)?.split_first()?;
+        let (its_key, ranks) = rest.split_at_checked(key.len())?;
+        (its_device == device && its_key.iter().eq(key)).then_some(ranks)
+    }
+
+    /// The region of a device's predictor that holds a key.
+    #[inline]
+    pub fn region(&self, device: usize, key: &[usize]) -> Option<&Region<S>> {
+        self.regions.get(device)?.iter().find(|region| region.holds(key))
+    }
+
+    /// A key for a person, as in `rows=8 dtype=f32`.
+    pub fn show<'a>(&'a self, key: &'a [usize]) -> ShownKey<'a, S> {
+        ShownKey { fields: &self.key, key }
+    }
+
+    /// The key that [`Choices::show`] writes so.
+    #[cfg(feature = "std")]
+    pub fn read(&self, text: &str) -> Option<Vec<usize>> {
+        let tokens = Vec::from_iter(text.split_whitespace());
+        let value = |(field, token): (&Field<S>, &&str)| field.value(field.strip(token, |a, b| a == b)?);
+        (tokens.len() == self.key.len()).then(|| self.key.iter().zip(&tokens).map(value).collect())?
+    }
+}
+
+impl Choices {
+    /// The place of a device among the tuned ones.
+    pub const fn place_of(&self, device: &Device) -> Option<usize> {
+        let mut place = 0;
+        while place < self.devices.len() {
+            if self.devices[place].is(device) {
+                return Some(place);
+            }
+            place += 1;
+        }
+        None
+    }
+
+    /// The place of the winner for a device and a key, by a search that a `const` can run.
+    pub const fn winner(&self, device: &Device, key: &[usize]) -> Option<usize> {
+        let Rows { width, words } = self.entries;
+        let Some(device) = self.place_of(device) else { return None };
+        let Some(row) = rows::search(words, width, device, key) else { return None };
+        Some(Rank::of(words[row * width + 1 + key.len()]).place)
+    }
+}

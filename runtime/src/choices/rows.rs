@@ -1,0 +1,119 @@
+//! Keys and their plans as rows of plain numbers, which rustc compiles seven times faster than structs.
+
+use super::{Static, Storage};
+
+/// A plan in a ranking.
+///
+/// It is stored as one number, which reads well with a separator: `7_098` is plan 7, at 98%.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rank {
+    /// The plan's place.
+    pub place: usize,
+    /// Its share of the best speed, from 1 to 100.
+    pub percent: u8,
+}
+
+impl Rank {
+    /// A plan that reaches this share of the best speed.
+    pub fn new(place: usize, share: f64) -> Self {
+        Self { place, percent: ((100.0 * share + 0.5) as u8).clamp(1, 100) }
+    }
+
+    /// The rank that a number stands for.
+    #[inline]
+    pub const fn of(word: usize) -> Self {
+        Self { place: word / 1000, percent: (word % 1000) as u8 }
+    }
+
+    /// Its number, which is never 0.
+    pub const fn word(self) -> usize {
+        1000 * self.place + self.percent as usize
+    }
+
+    /// The ranks among some numbers, up to the zeros that pad a row.
+    #[inline]
+    pub fn all(words: &[usize]) -> impl Iterator<Item = Self> {
+        words.iter().take_while(|&&word| word != 0).map(|&word| Self::of(word))
+    }
+}
+
+/// Rows of one width, end to end.
+pub struct Rows<S: Storage = Static> {
+    /// The numbers in a row.
+    pub width: usize,
+    /// All of them.
+    pub words: S::List<usize>,
+}
+
+impl<S: Storage> Rows<S> {
+    /// The row at a place.
+    #[inline]
+    pub fn get(&self, row: usize) -> Option<&[usize]> {
+        self.words.get(row * self.width..)?.get(..self.width)
+    }
+
+    /// Each row.
+    pub fn iter(&self) -> impl Iterator<Item = &[usize]> {
+        self.words.chunks_exact(self.width.max(1))
+    }
+}
+
+#[cfg(feature = "std")]
+impl FromIterator<Vec<usize>> for Rows<super::Owned> {
+    /// Pads the shorter rows with zeros.
+    fn from_iter<I: IntoIterator<Item = Vec<usize>>>(rows: I) -> Self {
+        let rows = Vec::from_iter(rows);
+        let width = rows.iter().map(Vec::len).max().unwrap_or(1);
+        let mut words = Vec::with_capacity(rows.len() * width);
+        for row in rows {
+            words.extend_from_slice(&row);
+            words.resize(words.len() + width - row.len(), 0);
+        }
+        Self { width, words }
+    }
+}
+
+/// The place of the sorted row that starts with a device's place and a key.
+pub(super) const fn search(words: &[usize], width: usize, device: usize, key: &[usize]) -> Option<usize> {
+    let (mut low, mut high) = (0, if key.len() < width { words.len() / width } else { 0 });
+    while low < high {
+        let middle = low + (high - low) / 2;
+        let (mut theirs, mut ours, mut field) = (words[middle * width], device, 0);
+        while theirs == ours && field < key.len() {
+            (theirs, ours) = (words[middle * width + 1 + field], key[field]);
+            field += 1;
+        }
+        if theirs == ours {
+            return Some(middle);
+        }
+        (low, high) = if theirs < ours { (middle + 1, high) } else { (low, middle) };
+    }
+    None
+}
+
+/// A perfect hash from an entry's [`fingerprint`] to its row.
+#[derive(Clone, Copy, Debug)]
+pub struct Index {
+    /// The salt under which no two entries share a fingerprint.
+    pub salt: u64,
+    /// The map.
+    pub map: &'static phf::Map<u64, u32>,
+}
+
+impl Index {
+    /// The only row that may be this key's.
+    #[inline]
+    pub(super) fn row(&self, device: usize, key: &[usize]) -> Option<usize> {
+        self.map.get(&fingerprint(self.salt, device, key)).map(|&row| row as usize)
+    }
+}
+
+/// A 64-bit digest of a device's place and a key. It only finds an entry; the key is then compared.
+#[inline]
+pub fn fingerprint(salt: u64, device: usize, key: &[usize]) -> u64 {
+    let mix = |hash: u64, &word: &usize| {
+        let mixed = (hash ^ word as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        mixed ^ (mixed >> 29)
+    };
+    key.iter().fold(mix(salt, &device), mix)
+}

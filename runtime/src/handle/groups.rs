@@ -1,0 +1,159 @@
+//! Plans for many calls at once. They are loaded, so the device has had its say on each.
+
+use std::ops::RangeInclusive;
+
+use super::Handle;
+use super::arguments::{require_in_range, writes_anything};
+use super::refusal::Refusal;
+use crate::driver::Driver;
+use crate::ladder::Offer;
+use crate::{Answer, Error, Op, Origin, Prepared};
+
+/// A plan that is on no rung for a key counts as this share of the slowest that is.
+const UNRANKED: f64 = 0.8;
+
+impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
+    /// The best plan for each size of a range, loaded and ready. `call` gives a size's call.
+    ///
+    /// # Errors
+    /// If a size has no legal plan or misses in strict mode, or there are over [`Prepared::MAX_SIZES`].
+    pub fn prepare(
+        &self,
+        sizes: RangeInclusive<usize>,
+        call: impl Fn(usize) -> Result<O::Call, Error>,
+    ) -> Result<Prepared<O>, Error> {
+        let calls = self.calls(&sizes, call)?;
+        let offers = calls.iter().map(|call| self.first_ready(call)).collect::<Result<_, _>>()?;
+        self.prepared(*sizes.start(), &calls, offers)
+    }
+
+    /// The same with one plan for every size, as a CUDA graph needs. See [`Handle::group`].
+    ///
+    /// # Errors
+    /// As for [`Handle::prepare`], and if no one plan is legal for all.
+    pub fn freeze(
+        &self,
+        sizes: RangeInclusive<usize>,
+        call: impl Fn(usize) -> Result<O::Call, Error>,
+    ) -> Result<Prepared<O>, Error> {
+        let calls = self.calls(&sizes, call)?;
+        let place = self.common_plan(&calls)?;
+        self.prepared(*sizes.start(), &calls, calls.iter().map(|call| self.standing(call, place).0).collect())
+    }
+
+    /// The one plan that is legal for all of some calls, and the fastest over them in geometric mean.
+    ///
+    /// The answer is for the first key, with the origin and fitness that it has where it does worst.
+    /// [`Answer::on`] gives it another.
+    ///
+    /// # Errors
+    /// If there is no call, or no one plan is legal for all.
+    pub fn group(&self, calls: &[O::Call]) -> Result<Answer<O>, Error> {
+        let place = self.common_plan(calls)?;
+        let worse = |a: Offer, b: Offer| Offer {
+            origin: a.origin.max(b.origin),
+            percent: a.percent.min(b.percent),
+            ..a
+        };
+        let worst = calls.iter().map(|call| self.standing(call, place).0).reduce(worse);
+        calls.first().zip(worst).map(|(call, offer)| self.answer(call, offer)).ok_or(self.no_common_plan())
+    }
+
+    fn no_common_plan(&self) -> Error {
+        Error::NoCommonPlan { op: self.table.name() }
+    }
+
+    fn calls(
+        &self,
+        sizes: &RangeInclusive<usize>,
+        call: impl Fn(usize) -> Result<O::Call, Error>,
+    ) -> Result<Vec<O::Call>, Error> {
+        if sizes.end().saturating_sub(*sizes.start()) >= Prepared::<O>::MAX_SIZES {
+            return Err(Error::TooManySizes { op: self.table.name(), most: Prepared::<O>::MAX_SIZES });
+        }
+        sizes.clone().map(call).collect()
+    }
+
+    fn prepared(&self, first: usize, calls: &[O::Call], offers: Vec<Offer>) -> Result<Prepared<O>, Error> {
+        let answers = Box::from_iter(calls.iter().zip(offers).map(|(call, offer)| self.answer(call, offer)));
+        let mut workspace_bytes = 0;
+        for (answer, call) in answers.iter().zip(calls).filter(|(_, call)| writes_anything(self.table, call))
+        {
+            if answer.origin().is_miss() {
+                self.allow_miss(O::fields(answer.key).as_ref())?;
+            }
+            workspace_bytes = workspace_bytes.max(answer.plan.workspace_bytes(call).unwrap_or(0));
+        }
+        Ok(Prepared { first, answers, workspace_bytes })
+    }
+
+    /// Whether a plan's guards hold for a call and the device takes it. An empty problem launches nothing.
+    fn is_ready(&self, place: usize, call: &O::Call, refusal: &mut Refusal) -> Result<bool, Error> {
+        let plan = &self.table.plans[place];
+        match plan.admit(call, usize::MAX) {
+            Ok(geometry) => {
+                refusal.hear(self.loader.load(place).and_then(|it| self.loader.driver.admit(it, geometry)))
+            }
+            Err(_) if !writes_anything(self.table, call) => Ok(true),
+            Err(unmet) => {
+                refusal.note(plan, unmet);
+                Ok(false)
+            }
+        }
+    }
+
+    fn first_ready(&self, call: &O::Call) -> Result<Offer, Error> {
+        require_in_range(self.table, call)?;
+        let (fields, mut refusal) = (O::fields(O::key(call)), Refusal::default());
+        for offer in self.ladder.offers(fields.as_ref(), self.recall(fields.as_ref())) {
+            if self.is_ready(offer.place, call, &mut refusal)? {
+                return Ok(offer);
+            }
+        }
+        Err(self.refuse(fields.as_ref(), refusal))
+    }
+
+    /// A plan's first place on a call's ladder, and what it is worth there.
+    fn standing(&self, call: &O::Call, place: usize) -> (Offer, f64) {
+        let (fields, mut slowest) = (O::fields(O::key(call)), 1.0);
+        for offer in self.ladder.offers(fields.as_ref(), self.recall(fields.as_ref())) {
+            // A pin outweighs any speed.
+            let worth = if offer.origin == Origin::Pinned { 1e6 } else { offer.fitness().unwrap_or(slowest) };
+            if self.table.plans[offer.place].id == self.table.plans[place].id {
+                return (Offer { place, ..offer }, worth);
+            }
+            slowest = worth.min(slowest);
+        }
+        (Offer::unrated(place, Origin::Unranked), UNRANKED * slowest)
+    }
+
+    /// A plan that was only ever verified on its own keys serves others only if no other plan can.
+    fn common_plan(&self, calls: &[O::Call]) -> Result<usize, Error> {
+        calls.iter().try_for_each(|call| require_in_range(self.table, call))?;
+        let rate = |(place, mut is_vetted): (usize, bool)| {
+            let (mut merit, mut is_offered_to_all) = (0.0, true);
+            for call in calls.iter().filter(|call| writes_anything(self.table, call)) {
+                let key = O::fields(O::key(call));
+                self.ladder
+                    .objection(key.as_ref(), place, self.recall(key.as_ref()))
+                    .is_none()
+                    .then_some(())?;
+                self.table.plans[place].admit(call, usize::MAX).ok()?;
+                let (offer, worth) = self.standing(call, place);
+                (merit, is_offered_to_all) =
+                    (merit + worth.ln(), is_offered_to_all && offer.origin != Origin::Unranked);
+            }
+            is_vetted |= is_offered_to_all;
+            Some((is_vetted, merit, place))
+        };
+        let mut rated = Vec::from_iter(self.ladder.general_plans().into_iter().enumerate().filter_map(rate));
+        rated.sort_by(|a, b| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
+        for (_, _, place) in rated {
+            let mut verdicts = calls.iter().map(|call| self.is_ready(place, call, &mut Refusal::default()));
+            if verdicts.find(|verdict| *verdict != Ok(true)).transpose()?.is_none() {
+                return Ok(place);
+            }
+        }
+        Err(self.no_common_plan())
+    }
+}

@@ -1,0 +1,173 @@
+//! A table bound to one device, and its settings.
+
+mod arguments;
+mod groups;
+mod loader;
+mod queries;
+mod refusal;
+mod run;
+
+use std::env;
+use std::path::Path;
+use std::sync::Arc;
+
+pub(crate) use self::loader::Loader;
+use crate::choices::fingerprint;
+use crate::counter::Counter;
+use crate::driver::Driver;
+use crate::ladder::{Found, Ladder, Listed};
+#[cfg(feature = "live")]
+use crate::live::Live;
+use crate::misses::MissLog;
+use crate::{Code, Device, DriverErrorKind, Error, Op, Pins, Table};
+
+/// A [`Table`] on one device. The generated `Table` type wraps it, and derefs to it.
+///
+/// It is `Send` and `Sync`. Once its plan is loaded, a call takes no lock and allocates nothing,
+/// unless it is the first to bring a key to the log of misses or to the live tuner.
+pub struct Handle<O: Op, D: Driver> {
+    /// First, so that its thread ends before anything that it uses.
+    #[cfg(feature = "live")]
+    pub(crate) live: Option<Live<O>>,
+    pub(crate) table: &'static Table<O>,
+    pub(crate) loader: Arc<Loader<O, D>>,
+    pub(crate) ladder: Ladder<'static>,
+    device: Device,
+    misses: Counter,
+    log: Option<MissLog>,
+    is_strict: bool,
+}
+
+impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
+    /// Resolves the device and the operator's settings. Nothing is loaded until it is used.
+    ///
+    /// | variable | as with |
+    /// |---|---|
+    /// | `PRETUNE_PINS=FILE` | [`Handle::obey`] |
+    /// | `PRETUNE_MISSES=FOLDER` | [`Handle::log_misses`], to `<op>.misses.csv` there |
+    /// | `PRETUNE_STRICT=1` | [`Handle::set_strict`] |
+    ///
+    /// # Errors
+    /// If one of those files cannot be used.
+    pub fn new(table: &'static Table<O>, driver: D) -> Result<Self, Error> {
+        let setting = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let device = driver.device();
+        let listed = table
+            .plans
+            .iter()
+            .map(|plan| Listed { id: plan.id, runs_here: plan.launch.code.runs_on(&device) });
+        let mut handle = Self {
+            #[cfg(feature = "live")]
+            live: None,
+            table,
+            loader: Arc::new(Loader::new(table, driver)),
+            ladder: Ladder::new(&table.choices, listed, &device),
+            device,
+            misses: Counter::default(),
+            log: None,
+            is_strict: setting("PRETUNE_STRICT")
+                .is_some_and(|it| it != "0" && !it.eq_ignore_ascii_case("false")),
+        };
+        if let Some(file) = setting("PRETUNE_PINS") {
+            handle.obey(&Pins::load(file)?)?;
+        }
+        if let Some(folder) = setting("PRETUNE_MISSES") {
+            handle.log_misses(Path::new(&folder).join(format!("{}.misses.csv", table.name())))?;
+        }
+        Ok(handle)
+    }
+
+    /// The device that this handle launches on.
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// Follows the pins and denials for this op, in place of any earlier ones. Says how many there are.
+    ///
+    /// # Errors
+    /// If one names a field, a word or a plan that the table lacks. Nothing changes then.
+    pub fn obey(&mut self, pins: &Pins) -> Result<usize, Error> {
+        Ok(self.ladder.obey(pins)?)
+    }
+
+    /// Makes a miss an [`Error::Miss`], so that a test finds the keys that were not tuned.
+    pub fn set_strict(&mut self, is_strict: bool) {
+        self.is_strict = is_strict;
+    }
+
+    /// Adds each miss to a CSV file of keys and counts, the most frequent first.
+    ///
+    /// The file is brought up to date every second and when the handle is dropped. Any number of
+    /// handles and processes may share it.
+    ///
+    /// # Errors
+    /// If it cannot be written, or holds something else.
+    pub fn log_misses(&mut self, path: impl AsRef<Path>) -> Result<(), Error> {
+        self.log = Some(MissLog::open(path.as_ref(), self.table.choices.key)?);
+        Ok(())
+    }
+
+    /// Brings the log of misses up to date now, if there is one.
+    ///
+    /// # Errors
+    /// As for [`Handle::log_misses`]. The counts are kept for the next time.
+    pub fn save_misses(&self) -> Result<(), Error> {
+        Ok(self.log.as_ref().map_or(Ok(()), MissLog::save)?)
+    }
+
+    /// How many calls no pin, entry or earlier live tuning had a legal plan for.
+    pub fn misses(&self) -> u64 {
+        self.misses.get()
+    }
+
+    /// Makes every call run the default, as if nothing had been tuned. It is for comparisons.
+    pub fn ignore_tuning(&mut self) {
+        self.ladder.ignore_tuning();
+        #[cfg(feature = "live")]
+        drop(self.live.take());
+    }
+
+    /// Loads every plan that this device can run, so that no call has to.
+    ///
+    /// # Errors
+    /// The driver's own, other than for a plan that it does not support.
+    pub fn load_all(&self) -> Result<(), Error> {
+        let here =
+            (0..self.table.plans.len()).filter(|&it| self.table.plans[it].launch.code.runs_on(&self.device));
+        let mut failures = here.filter_map(|place| self.loader.load(place).err());
+        failures.find(|error| error.kind != DriverErrorKind::Unsupported).map_or(Ok(()), |it| Err(it.into()))
+    }
+
+    /// A digest of the table, the device's place in it, the pins and the live tuner's findings.
+    ///
+    /// Ranks whose fingerprints are equal give equal calls the same plans.
+    pub fn fingerprint(&self) -> u64 {
+        let settled = fingerprint(self.table.digest, 0, &Vec::from_iter(self.ladder.state()));
+        #[cfg(feature = "live")]
+        let settled = settled.wrapping_add(self.live.as_ref().map_or(0, Live::fingerprint));
+        settled
+    }
+
+    /// What the live tuner found for a key.
+    #[inline]
+    fn recall(&self, _key: &[usize]) -> Option<&Found> {
+        #[cfg(feature = "live")]
+        return self.live.as_ref()?.recall(_key);
+        #[cfg(not(feature = "live"))]
+        None
+    }
+
+    fn note_miss(&self, key: &[usize]) -> Result<(), Error> {
+        self.misses.raise();
+        self.log.iter().for_each(|log| log.note(key));
+        event!(DEBUG, op = self.table.name(), key = %self.table.choices.show(key), "a miss");
+        self.allow_miss(key)
+    }
+
+    fn allow_miss(&self, key: &[usize]) -> Result<(), Error> {
+        if !self.is_strict {
+            return Ok(());
+        }
+        Err(Error::Miss { op: self.table.name(), key: self.table.choices.show(key).to_string() })
+    }
+}

@@ -1,0 +1,120 @@
+//! Questions about one call. They assume an ample workspace, and load, launch and tune nothing.
+
+use std::collections::HashSet;
+
+use super::Handle;
+use super::arguments::require_in_range;
+use super::refusal::Refusal;
+use crate::driver::Driver;
+use crate::ladder::{Explanation, Ladder, Offer};
+use crate::{Answer, Error, Op, Origin, Plan, Top};
+
+impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
+    #[inline]
+    pub(super) fn answer(&self, call: &O::Call, offer: Offer) -> Answer<O> {
+        let plan = &self.table.plans[offer.place];
+        Answer { key: O::key(call), plan, offer, device: self.ladder.own(), is_constant: false }
+    }
+
+    /// The plan that a call would get now.
+    ///
+    /// # Errors
+    /// If no plan is legal for it.
+    #[inline]
+    pub fn best(&self, call: &O::Call) -> Result<Answer<O>, Error> {
+        let key = O::fields(O::key(call));
+        let is_legal = |offer: &Offer| self.table.plans[offer.place].admit(call, usize::MAX).is_ok();
+        let offer = match self.ladder.find_known(key.as_ref(), |offer| Some(offer).filter(is_legal)) {
+            Some(offer) => offer,
+            None => self.best_untuned(key.as_ref(), call)?,
+        };
+        Ok(self.answer(call, offer))
+    }
+
+    fn best_untuned(&self, key: &[usize], call: &O::Call) -> Result<Offer, Error> {
+        require_in_range(self.table, call)?;
+        let (found, mut refusal) = (self.recall(key), Refusal::default());
+        let is_legal = |offer: &Offer| {
+            let plan = &self.table.plans[offer.place];
+            self.ladder.objection(key, offer.place, found).is_none()
+                && plan.admit(call, usize::MAX).map_err(|unmet| refusal.note(plan, unmet)).is_ok()
+        };
+        <Ladder>::live(found)
+            .chain(self.ladder.guesses(key))
+            .find(is_legal)
+            .ok_or_else(|| self.refuse(key, refusal))
+    }
+
+    /// As [`Handle::best`], for a program that launches the plan itself: a miss counts as one.
+    ///
+    /// # Errors
+    /// If no plan is legal for the call, or it misses in strict mode.
+    #[inline]
+    pub fn select(&self, call: &O::Call) -> Result<Answer<O>, Error> {
+        let answer = self.best(call)?;
+        if answer.origin().is_miss() {
+            self.note_miss(O::fields(answer.key).as_ref())?;
+        }
+        Ok(answer)
+    }
+
+    /// Up to `count` of [`Handle::legal`]. The first is the best.
+    ///
+    /// # Errors
+    /// As for [`Handle::best`].
+    pub fn top(&self, call: &O::Call, count: usize) -> Result<Top<Answer<O>>, Error> {
+        self.best(call)?;
+        let mut answers = self.legal(call);
+        let is_all = answers.len() <= count;
+        answers.truncate(count);
+        Ok(Top { answers, is_all })
+    }
+
+    /// Every plan that may serve a call, once: those on the ladder in its order, then the [unranked](Origin::Unranked).
+    pub fn legal(&self, call: &O::Call) -> Vec<Answer<O>> {
+        let fields = O::fields(O::key(call));
+        let (key, mut seen) = (fields.as_ref(), HashSet::new());
+        let found = self.recall(key);
+        let others = (0..self.table.plans.len())
+            .filter(|&place| self.ladder.objection(key, place, found).is_none())
+            .map(|place| Offer::unrated(place, Origin::Unranked));
+        let answers = self.ladder.offers(key, found).chain(others).map(|offer| self.answer(call, offer));
+        let is_in_range = require_in_range(self.table, call).is_ok();
+        answers
+            .filter(|it| is_in_range && it.plan.admit(call, usize::MAX).is_ok() && seen.insert(it.plan.id))
+            .collect()
+    }
+
+    /// The plan with this stable id, if the table has it for this device.
+    pub fn by_id(&self, id: &str) -> Option<&'static Plan<O>> {
+        self.ladder.places_of(id).next().map(|place| &self.table.plans[place])
+    }
+
+    /// That plan as the answer for a call, so that `run` takes it.
+    ///
+    /// # Errors
+    /// If there is no such plan, it is denied, or it is not legal for the call.
+    pub fn with_plan(&self, id: &str, call: &O::Call) -> Result<Answer<O>, Error> {
+        require_in_range(self.table, call)?;
+        let (op, key) = (self.table.name(), O::fields(O::key(call)));
+        let mut error = Error::UnknownPlan { op, id: id.into() };
+        for place in self.ladder.places_of(id) {
+            let plan = &self.table.plans[place];
+            error = match (self.ladder.denial(key.as_ref(), place), plan.admit(call, usize::MAX)) {
+                (Some(line), _) => Error::Denied { op, line },
+                (None, Err(unmet)) => Error::NoLegalPlan { op, plan: plan.id, guard: unmet.text },
+                (None, Ok(_)) => return Ok(self.answer(call, Offer::unrated(place, Origin::Pinned))),
+            };
+        }
+        Err(error)
+    }
+
+    /// Which rung answers a call, and why the earlier ones do not.
+    pub fn explain(&self, call: &O::Call) -> Explanation {
+        let (key, is_in_range) = (O::fields(O::key(call)), require_in_range(self.table, call).is_ok());
+        self.ladder.explain_with(key.as_ref(), self.recall(key.as_ref()), |place| {
+            is_in_range.then_some(()).ok_or(crate::ladder::IN_RANGE)?;
+            self.table.plans[place].admit(call, usize::MAX).map(drop).map_err(|unmet| unmet.text.into())
+        })
+    }
+}

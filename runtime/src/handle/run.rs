@@ -1,0 +1,114 @@
+//! Checks a call, climbs the ladder and launches.
+
+use super::Handle;
+use super::arguments::{aligned, complete, supply};
+use super::refusal::Refusal;
+use crate::driver::{Argument, Driver, RawStream};
+use crate::ladder::{Found, Ladder, Offer};
+use crate::{Answer, Error, Op, Origin};
+
+/// A call that was checked against the table's arguments.
+struct Request<'a, 'b, O: Op> {
+    call: &'a O::Call,
+    args: &'a mut [Argument<'b>],
+    workspace: Argument<'a>,
+    stream: RawStream<'a>,
+    refusal: Refusal,
+}
+
+/// How a call ended, once a plan was launched or the driver failed.
+type Outcome = Option<Result<Origin, Error>>;
+
+impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
+    /// Runs a call with the plan that was `chosen`, or if there is none or it is not legal, with the first that is.
+    ///
+    /// `args` has a place for each of the table's arguments. Generated launchers fill it.
+    ///
+    /// # Errors
+    /// If a buffer is too short, no plan is legal, the driver fails, or the call misses in strict mode.
+    pub fn run(
+        &self,
+        call: &O::Call,
+        chosen: Option<Answer<O>>,
+        args: &mut [Argument<'_>],
+        workspace: Argument<'_>,
+        stream: RawStream<'_>,
+    ) -> Result<Origin, Error> {
+        let fields = O::fields(O::key(call));
+        let (key, writes_anything) = (fields.as_ref(), complete(self.table, call, args)?);
+        let mut request =
+            Request { call, args, workspace: aligned(workspace), stream, refusal: Refusal::default() };
+        if !writes_anything {
+            // An empty problem has an empty grid, which no plan may launch unless it was tuned so.
+            let tuned =
+                |offer: Offer| (offer.origin == Origin::Exact).then(|| self.attempt(offer, &mut request))?;
+            return self.ladder.find_known(key, tuned).unwrap_or(Ok(Origin::Default));
+        }
+        if let Some(Answer { offer, .. }) = chosen.filter(|answer| self.honours(answer, key))
+            && let Some(outcome) = self.first_of([offer].into_iter(), key, self.recall(key), &mut request)
+        {
+            return if offer.origin.is_miss() { self.note_miss(key).and(outcome) } else { outcome };
+        }
+        match self.ladder.find_known(key, |offer| self.attempt(offer, &mut request)) {
+            Some(outcome) => outcome,
+            None => self.run_untuned(key, request),
+        }
+    }
+
+    /// Whether an answer from before stands. If not, the call climbs the ladder.
+    fn honours(&self, answer: &Answer<O>, key: &[usize]) -> bool {
+        answer.device == self.ladder.own()
+            && !(answer.is_constant && self.ladder.pinned(key).next().is_some())
+            && !(self.is_strict && answer.origin().is_miss())
+    }
+
+    fn run_untuned(&self, key: &[usize], mut request: Request<'_, '_, O>) -> Result<Origin, Error> {
+        let earlier = self.recall(key);
+        if let Some(outcome) = self.first_of(<Ladder>::live(earlier), key, earlier, &mut request) {
+            return outcome;
+        }
+        self.note_miss(key)?;
+        let fresh = earlier.is_none().then(|| self.hand_over(key, &request)).flatten();
+        let offers = <Ladder>::live(fresh).chain(self.ladder.guesses(key));
+        let outcome = self.first_of(offers, key, earlier.or(fresh), &mut request);
+        outcome.unwrap_or_else(|| Err(self.refuse(key, request.refusal)))
+    }
+
+    /// Gives a miss to the live tuner, which may answer at once.
+    fn hand_over(&self, _key: &[usize], _request: &Request<'_, '_, O>) -> Option<&Found> {
+        #[cfg(feature = "live")]
+        return self.live.as_ref()?.take_up(_key, _request.stream, || {
+            crate::live::Order::new(self, _request.call, _request.args, _request.workspace.bytes())
+        });
+        #[cfg(not(feature = "live"))]
+        None
+    }
+
+    fn first_of(
+        &self,
+        offers: impl Iterator<Item = Offer>,
+        key: &[usize],
+        found: Option<&Found>,
+        request: &mut Request<'_, '_, O>,
+    ) -> Outcome {
+        let mut offers = offers.filter(|offer| self.ladder.objection(key, offer.place, found).is_none());
+        offers.find_map(|offer| self.attempt(offer, request))
+    }
+
+    /// Launches a plan, or leaves the reason why it may not run in the request.
+    fn attempt(&self, offer: Offer, request: &mut Request<'_, '_, O>) -> Outcome {
+        let Request { call, args, workspace, stream, refusal } = request;
+        let (plan, driver) = (&self.table.plans[offer.place], &self.loader.driver);
+        let geometry = plan.admit(call, workspace.bytes()).map_err(|unmet| refusal.note(plan, unmet)).ok()?;
+        let launched = self.loader.load(offer.place).and_then(|code| {
+            supply(driver, &plan.launch, call, args, workspace, *stream)?;
+            // SAFETY: the lengths and guards hold, and under those the plan was verified.
+            unsafe { driver.launch(code, geometry, args, *stream) }
+        });
+        // Scratch borrows the workspace, which `args` may outlive.
+        for supply in plan.launch.supplies {
+            args[supply.place] = Argument::SUPPLIED;
+        }
+        refusal.hear(launched).map(|took| took.then_some(offer.origin)).transpose()
+    }
+}

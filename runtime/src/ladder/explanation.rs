@@ -1,0 +1,129 @@
+//! Which rung answers a key and why the earlier ones do not, for a person.
+
+use std::fmt;
+
+use super::{Found, Ladder, Objection, Offer, ranked};
+use crate::Origin;
+use crate::choices::{Model, Storage};
+
+/// The climb of a ladder for one key. It prints as one line a remark.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// In the order of the climb.
+    pub remarks: Vec<Remark>,
+    /// The plan that answers, if any does.
+    pub answer: Option<Offer>,
+}
+
+/// Something that happened on a rung.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct Remark {
+    pub origin: Origin,
+    pub text: String,
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.remarks.iter().try_for_each(|Remark { origin, text }| writeln!(f, "{origin:<10} {text}"))
+    }
+}
+
+impl<S: Storage> Ladder<'_, S> {
+    /// Climbs to the first legal plan. `admit` judges one by its place, and gives the condition that fails.
+    pub fn explain(&self, key: &[usize], admit: impl Fn(usize) -> Result<(), String>) -> Explanation {
+        self.explain_with(key, None, admit)
+    }
+
+    pub(crate) fn explain_with(
+        &self,
+        key: &[usize],
+        found: Option<&Found>,
+        admit: impl Fn(usize) -> Result<(), String>,
+    ) -> Explanation {
+        let offers = self.pinned(key).chain(ranked(self.exact(key), Origin::Exact));
+        let offers = Vec::from_iter(offers.chain(Self::live(found)).chain(self.guesses(key)));
+        let mut remarks = Vec::new();
+        for origin in [Origin::Pinned, Origin::Exact, Origin::Live, Origin::Predicted, Origin::Default] {
+            let before = remarks.len();
+            for &offer in offers.iter().filter(|offer| offer.origin == origin) {
+                let verdict = match self.objection(key, offer.place, found) {
+                    // A plan has a build for each architecture, of which all but one would be noise.
+                    Some(Objection::OtherDevice) => continue,
+                    Some(Objection::Denied { line }) => Err(format!("is denied by line {line} of the pins")),
+                    Some(Objection::Wrong) => Err("was wrong on this key in live tuning".into()),
+                    None => admit(offer.place).map_err(|guard| format!("requires that {guard}")),
+                };
+                let answer = verdict.is_ok().then_some(offer);
+                let text = verdict.err().unwrap_or_else(|| self.merit(offer));
+                let remark = Remark { origin, text: format!("{} {text}", self.plans[offer.place].id) };
+                remarks.extend(Some(remark).filter(|remark| !remarks.contains(remark)));
+                if answer.is_some() {
+                    return Explanation { remarks, answer };
+                }
+            }
+            if remarks.len() == before {
+                let was_offered = offers.iter().any(|offer| offer.origin == origin);
+                let text = if was_offered {
+                    "no plan was built for this device".into()
+                } else {
+                    self.why_empty(origin, key)
+                };
+                remarks.push(Remark { origin, text });
+            }
+        }
+        Explanation { remarks, answer: None }
+    }
+
+    fn merit(&self, offer: Offer) -> String {
+        let about = if offer.origin.is_miss() { "about " } else { "" };
+        let speed = (offer.percent != 0).then(|| format!(", at {about}{}% of the best speed", offer.percent));
+        let relative = self.guide.filter(|_| offer.origin == Origin::Predicted && self.guide != self.own);
+        let lender =
+            relative.map(|place| format!(", going by a close relative ({})", self.choices.devices[place]));
+        format!("answers{}{}", speed.unwrap_or_default(), lender.unwrap_or_default())
+    }
+
+    fn why_empty(&self, origin: Origin, key: &[usize]) -> String {
+        match origin {
+            Origin::Pinned => "no pin is for this key".into(),
+            Origin::Exact if self.own.is_none() => "this device was not tuned".into(),
+            Origin::Exact => "this key was not tuned".into(),
+            Origin::Live => "no finding of the live tuner is known for this key".into(),
+            Origin::Predicted => self.why_unpredicted(key),
+            _ => "the default failed verification".into(),
+        }
+    }
+
+    fn why_unpredicted(&self, key: &[usize]) -> String {
+        let regions = self.guide.and_then(|guide| self.choices.regions.get(guide)).map_or(&[][..], |it| it);
+        let fields = || self.choices.key.iter().zip(key).enumerate();
+        let is_outside = |bounds: &[(usize, usize)], place: usize| {
+            bounds.get(place).is_some_and(|&(least, most)| !(least..=most).contains(&key[place]))
+        };
+        let of_its_kinds = regions.iter().find(|region| {
+            fields().all(|(place, (field, _))| field.is_size() || !is_outside(&region.bounds, place))
+        });
+        let Some(region) = of_its_kinds else {
+            return match (self.own.or(self.guide), regions) {
+                (None, _) => "no close relative of this device was tuned",
+                (_, []) => "there is no predictor; it takes two tuned keys and a run that finishes",
+                _ => "no key of these kinds was tuned",
+            }
+            .into();
+        };
+        match (fields().find(|(place, _)| is_outside(&region.bounds, *place)), &region.model) {
+            (_, Model::ExactOnly) => "the rule is `exact`".into(),
+            (_, Model::Unproven) => {
+                "on keys that it had not seen, the predictor did not beat the default".into()
+            }
+            (Some((place, (field, value))), _) => {
+                let ((least, most), name) = (region.bounds[place], &*field.name);
+                format!("{name}={value} is far from the tuned keys; predictions reach from {least} to {most}")
+            }
+            _ => "no plan is expected to beat the default here".into(),
+        }
+    }
+}

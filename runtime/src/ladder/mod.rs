@@ -1,0 +1,216 @@
+//! The order in which plans are offered to a call on one device. The first legal one answers.
+//!
+//! A handle and `pretune explain` both climb a [`Ladder`], and differ only in who tests the guards.
+
+mod explanation;
+mod pins;
+
+pub use self::explanation::{Explanation, Remark};
+pub use self::pins::Pins;
+use self::pins::Rule;
+use crate::choices::{Choices, Model, Rank, Static, Storage};
+use crate::{Device, FileError, Origin};
+
+/// What every plan requires, in the words of a guard.
+pub const IN_RANGE: &str = "the call's lengths and scalars fit their types";
+
+/// What a ladder knows of a plan.
+#[derive(Clone, Copy, Debug)]
+pub struct Listed<'a> {
+    /// Its stable name.
+    pub id: &'a str,
+    /// Whether its code was built for the ladder's device.
+    pub runs_here: bool,
+}
+
+/// A plan on a rung.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Offer {
+    /// The plan's place.
+    pub place: usize,
+    /// The rung.
+    pub origin: Origin,
+    /// As [`Rank::percent`], or 0 if that is not known.
+    pub(crate) percent: u8,
+}
+
+impl Offer {
+    pub(crate) fn unrated(place: usize, origin: Origin) -> Self {
+        Self { place, origin, percent: 0 }
+    }
+
+    /// The share of the key's best speed that the plan reached or is expected to, where that is known.
+    pub fn fitness(self) -> Option<f64> {
+        (self.percent != 0).then(|| f64::from(self.percent) / 100.0)
+    }
+}
+
+/// What the live tuner learnt about a key.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Found {
+    /// As [`Rank::all`] takes them.
+    pub ranks: Vec<usize>,
+    /// The places of the plans that gave a wrong output on it.
+    pub wrong: Vec<usize>,
+}
+
+/// Why a plan may not serve a key, whatever its guards say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Objection {
+    Denied { line: usize },
+    OtherDevice,
+    Wrong,
+}
+
+/// An op's choices, resolved for one device and an operator's pins.
+pub struct Ladder<'a, S: Storage = Static> {
+    choices: &'a Choices<S>,
+    plans: Box<[Listed<'a>]>,
+    /// The device's place, if it was tuned.
+    own: Option<usize>,
+    /// The place of the device whose predictor serves: its own, or else that of its closest relative.
+    guide: Option<usize>,
+    pins: Vec<Rule>,
+    denials: Vec<Rule>,
+}
+
+fn ranked(words: &[usize], origin: Origin) -> impl Iterator<Item = Offer> {
+    Rank::all(words).map(move |Rank { place, percent }| Offer { place, origin, percent })
+}
+
+impl<'a, S: Storage> Ladder<'a, S> {
+    /// `plans` has each plan that the choices name, in the order of their places.
+    pub fn new(
+        choices: &'a Choices<S>,
+        plans: impl IntoIterator<Item = Listed<'a>>,
+        device: &Device,
+    ) -> Self {
+        let own = choices.devices.iter().position(|tuned| tuned == device);
+        let predicts = |place: &usize| choices.regions.get(*place).is_some_and(|it| !it.is_empty());
+        let relatives = choices.devices.iter().enumerate().filter(|(place, _)| Some(*place) != own);
+        let closest = relatives.filter_map(|(place, tuned)| Some((device.kinship(tuned)?, place))).min();
+        let guide = own.filter(predicts).or(closest.map(|(_, place)| place));
+        Self {
+            choices,
+            plans: plans.into_iter().collect(),
+            own,
+            guide,
+            pins: Vec::new(),
+            denials: Vec::new(),
+        }
+    }
+
+    /// Follows the lines for this op, in place of any earlier ones. Says how many there are.
+    ///
+    /// # Errors
+    /// If one names a field, a word or a plan that the op lacks. Nothing changes then.
+    pub fn obey(&mut self, pins: &Pins) -> Result<usize, FileError> {
+        (self.pins, self.denials) = pins.resolve(self.choices, &self.plans)?;
+        Ok(self.pins.len() + self.denials.len())
+    }
+
+    /// Leaves only the default.
+    pub(crate) fn ignore_tuning(&mut self) {
+        (self.own, self.guide, self.pins, self.denials) = Default::default();
+    }
+
+    /// All that makes two ladders over the same choices answer differently.
+    pub(crate) fn state(&self) -> impl Iterator<Item = usize> {
+        let devices = [self.own, self.guide].map(|place| place.map_or(0, |place| place + 1));
+        let rules = [&self.pins, &self.denials].into_iter();
+        devices.into_iter().chain(rules.flat_map(|it| it.iter().flat_map(Rule::state).chain([usize::MAX])))
+    }
+
+    /// The offers of every rung, less those to which there is an objection.
+    pub(crate) fn offers(&self, key: &[usize], found: Option<&Found>) -> impl Iterator<Item = Offer> {
+        let all = self.pinned(key).chain(ranked(self.exact(key), Origin::Exact));
+        let all = all.chain(Self::live(found)).chain(self.guesses(key));
+        all.filter(move |offer| self.objection(key, offer.place, found).is_none())
+    }
+
+    /// The first that `take` accepts of the pins and the key's entry. It is the path of every hit.
+    #[inline]
+    pub(crate) fn find_known<T>(&self, key: &[usize], take: impl FnMut(Offer) -> Option<T>) -> Option<T> {
+        let mut exact = ranked(self.exact(key), Origin::Exact);
+        if self.pins.is_empty() && self.denials.is_empty() {
+            return exact.find_map(take);
+        }
+        let offers = self.pinned(key).chain(exact);
+        offers.filter(|offer| self.objection(key, offer.place, None).is_none()).find_map(take)
+    }
+
+    #[inline]
+    pub(crate) fn own(&self) -> Option<usize> {
+        self.own
+    }
+
+    pub(crate) fn pinned(&self, key: &[usize]) -> impl Iterator<Item = Offer> {
+        let pins = self.pins.iter().filter(|pin| pin.applies_to(key));
+        pins.flat_map(|pin| &pin.places).map(|&place| Offer::unrated(place, Origin::Pinned))
+    }
+
+    #[inline]
+    fn exact(&self, key: &[usize]) -> &'a [usize] {
+        self.own.and_then(|own| self.choices.entry(own, key)).unwrap_or(&[])
+    }
+
+    pub(crate) fn live(found: Option<&Found>) -> impl Iterator<Item = Offer> {
+        ranked(found.map_or(&[], |found| &found.ranks), Origin::Live)
+    }
+
+    /// The rungs of a miss: a relative's entry, the predictor's ranking, and the defaults.
+    #[inline]
+    pub(crate) fn guesses(&self, key: &[usize]) -> impl Iterator<Item = Offer> {
+        let relative = self.guide.filter(|_| self.guide != self.own);
+        let region = self.guide.and_then(|guide| self.choices.region(guide, key));
+        let lender =
+            relative.filter(|_| !region.is_some_and(|region| matches!(region.model, Model::ExactOnly)));
+        let borrowed = lender.and_then(|lender| self.choices.entry(lender, key)).unwrap_or(&[]);
+        let predicted = region.map_or(&[][..], |region| region.ranks(&self.choices.key, key));
+        let percent = region.map_or(0, |region| region.default_percent);
+        let default = move |&place: &usize| Offer { place, origin: Origin::Default, percent };
+        ranked(borrowed, Origin::Predicted)
+            .chain(ranked(predicted, Origin::Predicted))
+            .chain(self.choices.defaults.iter().map(default))
+    }
+
+    #[inline]
+    pub(crate) fn objection(&self, key: &[usize], place: usize, found: Option<&Found>) -> Option<Objection> {
+        if !self.plans.get(place).is_some_and(|plan| plan.runs_here) {
+            return Some(Objection::OtherDevice);
+        }
+        if found.is_some_and(|found| found.wrong.contains(&place)) {
+            return Some(Objection::Wrong);
+        }
+        self.denial(key, place).map(|line| Objection::Denied { line })
+    }
+
+    /// The line that denies a plan on a key.
+    #[inline]
+    pub(crate) fn denial(&self, key: &[usize], place: usize) -> Option<usize> {
+        self.denials
+            .iter()
+            .find(|rule| rule.applies_to(key) && rule.places.contains(&place))
+            .map(|rule| rule.line)
+    }
+
+    pub(crate) fn denial_of_the_default(&self, key: &[usize]) -> Option<usize> {
+        self.choices.defaults.iter().find_map(|&place| self.denial(key, place))
+    }
+
+    /// The places of a plan's builds for this device.
+    pub(crate) fn places_of(&self, id: &str) -> impl Iterator<Item = usize> {
+        (0..self.plans.len()).filter(move |&place| self.plans[place].runs_here && self.plans[place].id == id)
+    }
+
+    /// By a plan's place, whether it was vetted for keys that were not tuned.
+    pub(crate) fn general_plans(&self) -> Vec<bool> {
+        let mut is_general = vec![false; self.plans.len()];
+        let mut mark = |place: usize| is_general.get_mut(place).into_iter().for_each(|it| *it = true);
+        self.choices.defaults.iter().for_each(|&place| mark(place));
+        let regions = self.guide.and_then(|guide| self.choices.regions.get(guide));
+        regions.into_iter().flat_map(|it| it.iter()).for_each(|region| region.for_each_place(&mut mark));
+        is_general
+    }
+}

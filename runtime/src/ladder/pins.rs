@@ -1,0 +1,171 @@
+//! An operator's file of pins and denials.
+
+use std::path::{Path, PathBuf};
+
+use super::Listed;
+use crate::choices::{Choices, Storage};
+use crate::{FileError, lines};
+
+const MAX_MIB: u64 = 1;
+const FORM: &str =
+    "write `pin` or `deny`, the op, any fields of the key, and the plan: `pin transpose rows=8 TILE=32`";
+
+/// Plans that an operator forces or forbids, one a line:
+///
+/// ```text
+/// pin transpose rows=4096 cols=1000 TILE=32 ROWS=8
+/// pin rms_norm default
+/// deny transpose VEC=4    # on every key
+/// ```
+///
+/// A line applies to the keys that have the fields that it gives, and means every plan whose id has
+/// its other words. One file serves any number of ops.
+#[derive(Clone, Debug, Default)]
+pub struct Pins {
+    path: PathBuf,
+    lines: Vec<Line>,
+}
+
+#[derive(Clone, Debug)]
+struct Line {
+    number: usize,
+    denies: bool,
+    op: String,
+    words: Vec<String>,
+}
+
+/// A line, resolved against an op.
+#[derive(Debug)]
+pub(super) struct Rule {
+    pub line: usize,
+    /// The places of some fields, each with the value that it must have.
+    fields: Vec<(usize, usize)>,
+    pub places: Vec<usize>,
+}
+
+impl Rule {
+    pub fn applies_to(&self, key: &[usize]) -> bool {
+        self.fields.iter().all(|&(field, value)| key.get(field) == Some(&value))
+    }
+
+    pub fn state(&self) -> impl Iterator<Item = usize> {
+        let fields = self.fields.iter().flat_map(|&(field, value)| [field, value]);
+        [self.fields.len(), self.places.len()].into_iter().chain(fields).chain(self.places.iter().copied())
+    }
+}
+
+/// The words of a line or an id, however they are spaced, quoted or set apart by commas.
+fn words(text: &str) -> Vec<String> {
+    let joined = Vec::from_iter(text.split('=').map(str::trim)).join("=").replace(['"', '`'], "");
+    joined
+        .split(|c: char| c.is_whitespace() || c == ',')
+        .filter(|it| !it.is_empty())
+        .map(Into::into)
+        .collect()
+}
+
+impl Pins {
+    /// Reads a file of up to 1 MiB.
+    ///
+    /// # Errors
+    /// If it cannot be read, or a line has another form.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
+        Self::parse(path.as_ref(), &lines::read(path.as_ref(), MAX_MIB)?)
+    }
+
+    /// The same for a text. `path` is what errors call it.
+    ///
+    /// # Errors
+    /// If a line has another form.
+    pub fn parse(path: impl AsRef<Path>, text: &str) -> Result<Self, FileError> {
+        let path = path.as_ref();
+        let line = |(number, text): (usize, &str)| {
+            let mut words = words(text).into_iter().take_while(|word| !word.starts_with('#'));
+            let verb = words.next()?;
+            let denies = verb.eq_ignore_ascii_case("deny");
+            Some(match words.next().filter(|op| !op.contains('=')) {
+                _ if !denies && !verb.eq_ignore_ascii_case("pin") => {
+                    Err(FileError::at(path, number, format!("`{verb}` is neither `pin` nor `deny`"), FORM))
+                }
+                None => Err(FileError::at(path, number, "this line names no op", FORM)),
+                Some(op) => Ok(Line { number, denies, op, words: words.collect() }),
+            })
+        };
+        let lines = lines::numbered(text).filter_map(line).collect::<Result<_, _>>()?;
+        Ok(Self { path: path.into(), lines })
+    }
+
+    /// The pins and the denials of one op.
+    pub(super) fn resolve<S: Storage>(
+        &self,
+        choices: &Choices<S>,
+        plans: &[Listed<'_>],
+    ) -> Result<(Vec<Rule>, Vec<Rule>), FileError> {
+        let (mut pins, mut denials) = (Vec::new(), Vec::new());
+        let ids = Vec::from_iter(plans.iter().map(|plan| words(plan.id)));
+        for line in self.lines.iter().filter(|line| line.op.eq_ignore_ascii_case(&choices.op)) {
+            let located = |(message, help): Complaint| FileError::at(&self.path, line.number, message, help);
+            let rule = line.resolve(choices, &ids).map_err(located)?;
+            if line.denies { &mut denials } else { &mut pins }.push(rule);
+        }
+        Ok((pins, denials))
+    }
+}
+
+/// What is wrong, and the fix.
+type Complaint = (String, String);
+
+impl Line {
+    fn resolve<S: Storage>(&self, choices: &Choices<S>, ids: &[Vec<String>]) -> Result<Rule, Complaint> {
+        let (mut fields, mut of_the_plan) = (Vec::new(), Vec::new());
+        for word in &self.words {
+            let field = |same| {
+                choices.key.iter().enumerate().find_map(|(place, it)| Some((place, it.strip(word, same)?)))
+            };
+            // The parameter `N` is not the field `n`.
+            let is_parameter = || {
+                let name = word.split_inclusive('=').next().unwrap_or(word);
+                ids.iter().flatten().any(|known| known.starts_with(name))
+            };
+            match field(|a, b| a == b)
+                .or_else(|| field(str::eq_ignore_ascii_case).filter(|_| !is_parameter()))
+            {
+                Some((_, "*")) => {}
+                Some((place, text)) => fields.push((place, Self::value(choices, place, text)?)),
+                None => of_the_plan.push(word.as_str()),
+            }
+        }
+        Ok(Rule { line: self.number, fields, places: Self::places(choices, ids, &of_the_plan)? })
+    }
+
+    fn value<S: Storage>(choices: &Choices<S>, place: usize, text: &str) -> Result<usize, Complaint> {
+        let field = &choices.key[place];
+        field.value(text).ok_or_else(|| {
+            let words = Vec::from_iter(field.words.iter().map(|word| &**word)).join(", ");
+            let help =
+                if field.is_size() { "give a whole number".into() } else { format!("give one of {words}") };
+            (format!("`{text}` is no value of `{}`", &*field.name), help)
+        })
+    }
+
+    fn places<S: Storage>(
+        choices: &Choices<S>,
+        ids: &[Vec<String>],
+        wanted: &[&str],
+    ) -> Result<Vec<usize>, Complaint> {
+        let having = |same: fn(&str, &str) -> bool| {
+            let has_all = |id: &[String]| wanted.iter().all(|word| id.iter().any(|known| same(known, word)));
+            Some(Vec::from_iter((0..ids.len()).filter(|&place| has_all(&ids[place]))))
+                .filter(|it| !it.is_empty())
+        };
+        match wanted {
+            [] => Err(("this line names no plan".into(), FORM.into())),
+            [word] if word.eq_ignore_ascii_case("default") => Ok(choices.defaults.to_vec()),
+            _ => having(|a, b| a == b).or_else(|| having(str::eq_ignore_ascii_case)).ok_or_else(|| {
+                let example = ids.first().map(|id| id.join(" ")).unwrap_or_default();
+                let message = format!("the table of `{}` has no plan with `{}`", &*choices.op, wanted.join(" "));
+                (message, format!("remove the line, or name a plan such as `{example}`; `pretune show --plans` lists them"))
+            }),
+        }
+    }
+}

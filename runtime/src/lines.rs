@@ -1,0 +1,89 @@
+//! The plain files of a deployed program: pins, misses and live findings.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::{fmt, process};
+
+/// A file that cannot be used, with the place and the fix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileError {
+    /// The file.
+    pub path: PathBuf,
+    /// The line, counted from 1.
+    pub line: Option<usize>,
+    /// What is wrong.
+    pub message: String,
+    /// What to do.
+    pub help: String,
+}
+
+impl FileError {
+    pub(crate) fn at(path: &Path, line: usize, message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { line: Some(line), ..Self::new(path, message, help) }
+    }
+
+    pub(crate) fn new(path: &Path, message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { path: path.into(), line: None, message: message.into(), help: help.into() }
+    }
+
+    pub(crate) fn unwritable(path: &Path, error: &io::Error) -> Self {
+        Self::new(path, format!("cannot be written: {error}"), "check the path and its permissions")
+    }
+}
+
+impl fmt::Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        write!(f, "{}{line}: {}\n  help: {}", self.path.display(), self.message, self.help)
+    }
+}
+
+impl std::error::Error for FileError {}
+
+pub(crate) fn read(path: &Path, limit_mib: u64) -> Result<String, FileError> {
+    let mut text = String::new();
+    match File::open(path).and_then(|file| file.take((limit_mib << 20) + 1).read_to_string(&mut text)) {
+        Ok(bytes) if bytes as u64 <= limit_mib << 20 => Ok(text),
+        Ok(_) => Err(FileError::new(path, format!("is over the limit of {limit_mib} MiB"), "shorten it")),
+        Err(error) => {
+            Err(FileError::new(path, format!("cannot be read: {error}"), "name a file of UTF-8 text"))
+        }
+    }
+}
+
+/// The lines of a text under any line ends, each with its number.
+pub(crate) fn numbered(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    (1..).zip(text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')))
+}
+
+/// A path with more at the end of its name.
+pub(crate) fn sibling(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// Rewrites a file that other processes may share. `update` gets its text, or none at first.
+///
+/// The file is whole whenever the process dies.
+pub(crate) fn rewrite(
+    path: &Path,
+    limit_mib: u64,
+    update: impl FnOnce(&str) -> Result<String, FileError>,
+) -> Result<(), FileError> {
+    let unwritable = |error| FileError::unwritable(path, &error);
+    // The lock is on a file of its own, since a renamed one would leave others waiting on the old.
+    let lock =
+        fs::create_dir_all(path.with_file_name("")).and_then(|()| File::create(sibling(path, ".lock")));
+    let _lock = lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(unwritable)?;
+    let text = update(&if path.exists() { read(path, limit_mib)? } else { String::new() })?;
+    let draft = sibling(path, &format!(".{}.tmp", process::id()));
+    let written = File::create(&draft)
+        .and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()));
+    written
+        .and_then(|()| fs::rename(&draft, path))
+        .inspect_err(|_| _ = fs::remove_file(&draft))
+        .map_err(unwritable)
+}

@@ -1,0 +1,151 @@
+//! What the live tuner knows, by key: read with no lock, and kept in a file between runs.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::LiveTuner;
+use super::findings::{self, Finding, spell};
+use super::trial::Verdict;
+use crate::choices::{Rank, fingerprint};
+use crate::ladder::Found;
+use crate::measure::Timing;
+use crate::registry::Registry;
+use crate::{Code, Device, FileError, Op, Table, lines};
+
+#[derive(Default)]
+pub struct Slot {
+    is_reserved: AtomicBool,
+    known: OnceLock<(Found, Finding)>,
+}
+
+impl Slot {
+    /// True for the first to ask, who is then to have the key tuned.
+    pub fn reserve(&self) -> bool {
+        !self.is_reserved.load(Ordering::Relaxed) && !self.is_reserved.swap(true, Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn found(&self) -> Option<&Found> {
+        self.known.get().map(|(found, _)| found)
+    }
+}
+
+pub struct Memory<O: Op> {
+    table: &'static Table<O>,
+    device: Device,
+    file: Option<PathBuf>,
+    slots: Registry<Slot>,
+    /// By a plan's id, the places of its builds for this device.
+    places: HashMap<String, Vec<usize>>,
+}
+
+impl<O: Op> Memory<O> {
+    /// Findings for another op, device or version of the code are passed over, and stay in the file.
+    pub fn new(table: &'static Table<O>, device: Device, settings: &LiveTuner) -> Result<Self, FileError> {
+        let mut earlier = Vec::new();
+        if let Some(path) = &settings.file {
+            // An unwritable file should fail the start, and not the first finding. A fleet may share one to read.
+            if settings.mode != super::Mode::Off {
+                lines::rewrite(path, findings::MAX_MIB, |text| {
+                    findings::parse(path, text).map(|_| text.into())
+                })?;
+            }
+            earlier = findings::load(path)?;
+            earlier.retain(|(_, it)| {
+                (&*it.op, it.code_digest, it.device) == (table.name(), table.code_digest, device)
+            });
+        }
+        let mut places = HashMap::<_, Vec<_>>::new();
+        for (place, plan) in table.plans.iter().enumerate().filter(|(_, it)| it.launch.code.runs_on(&device))
+        {
+            places.entry(spell(plan.id)).or_default().push(place);
+        }
+        let slots = Registry::new(settings.keys.saturating_add(earlier.len()));
+        let memory = Self { table, device, file: settings.file.clone(), slots, places };
+        for (_, finding) in earlier {
+            let is_usable =
+                finding.plans.first().is_none_or(|(winner, _)| memory.places.contains_key(winner));
+            table
+                .choices
+                .read(&finding.key)
+                .filter(|_| is_usable)
+                .inspect(|key| memory.remember(key, finding));
+        }
+        Ok(memory)
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.iter().count()
+    }
+
+    #[inline]
+    pub fn recall(&self, key: &[usize]) -> Option<&Found> {
+        self.slots.get(key)?.found()
+    }
+
+    /// A key's slot, if there is room for it.
+    pub fn slot(&self, key: &[usize]) -> Option<&Slot> {
+        self.slots.claim(key)
+    }
+
+    /// The first finding for a key stands.
+    fn remember(&self, key: &[usize], finding: Finding) {
+        let places = |id: &String| self.places.get(id).into_iter().flatten().copied();
+        let best = finding.plans.first().map_or(1.0, |(_, time)| time.median);
+        let ranks = finding.plans.iter().flat_map(|(id, Timing { median, .. })| {
+            places(id).map(move |place| Rank::new(place, best / median).word())
+        });
+        let found = Found { ranks: ranks.collect(), wrong: finding.wrong.iter().flat_map(places).collect() };
+        self.slot(key).inspect(|slot| _ = slot.known.set((found, finding)));
+    }
+
+    /// Takes in what came of a key. Gives what went wrong, if anything.
+    pub fn keep(&self, key: &[usize], verdict: Verdict) -> Option<String> {
+        let id = |place: usize| spell(self.table.plans[place].id);
+        let finding = Finding {
+            op: self.table.name().into(),
+            code_digest: self.table.code_digest,
+            device: self.device,
+            key: self.table.choices.show(key).to_string(),
+            plans: verdict.ranking.iter().map(|&(place, time)| (id(place), time)).collect(),
+            wrong: verdict.wrong.into_iter().map(id).collect(),
+        };
+        event!(INFO, %finding, failure = verdict.failure, "a key was tuned live");
+        let failure = verdict.failure.map(|why| format!("{}: {why}", finding.key));
+        let saved = self.file.as_ref().map_or(Ok(()), |path| add_to(path, [&finding]));
+        self.remember(key, finding);
+        saved.err().map(|error| error.to_string()).or(failure)
+    }
+
+    pub fn save(&self, path: &Path) -> Result<(), FileError> {
+        let mut known =
+            Vec::from_iter(self.slots.iter().filter_map(|(key, slot)| Some((key, &slot.known.get()?.1))));
+        known.sort_by_key(|&(key, _)| key);
+        add_to(path, known.into_iter().map(|(_, finding)| finding))
+    }
+
+    /// The same in whatever order the keys came, and whatever their times were.
+    pub fn fingerprint(&self) -> u64 {
+        let print = |(key, slot): (&[usize], &Slot)| {
+            let Found { ranks, wrong } =
+                slot.found().filter(|it| !it.ranks.is_empty() || !it.wrong.is_empty())?;
+            let places = Vec::from_iter(Rank::all(ranks).map(|rank| rank.place).chain(wrong.iter().copied()));
+            Some(fingerprint(fingerprint(1, ranks.len(), key), 0, &places))
+        };
+        self.slots.iter().filter_map(print).fold(0, u64::wrapping_add)
+    }
+}
+
+/// Adds the findings that say something, unless the file has one for that key already.
+fn add_to<'a>(path: &Path, news: impl IntoIterator<Item = &'a Finding>) -> Result<(), FileError> {
+    lines::rewrite(path, findings::MAX_MIB, |text| {
+        let earlier = findings::parse(path, text)?;
+        let known: HashSet<_> = earlier.iter().map(|(_, finding)| finding.subject()).collect();
+        let is_news =
+            |it: &&Finding| !(it.plans.is_empty() && it.wrong.is_empty() || known.contains(&it.subject()));
+        let kept = text.lines().map(|line| format!("{line}\n"));
+        Ok(kept.chain(news.into_iter().filter(is_news).map(|finding| format!("{finding}\n"))).collect())
+    })
+}

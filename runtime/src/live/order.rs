@@ -1,0 +1,64 @@
+//! All that tuning a key needs to know of the call that missed. It holds none of the caller's memory.
+
+use crate::driver::{Argument, Driver};
+use crate::measure::{self, Operand};
+use crate::signature::{Arg, StandIn};
+use crate::{Handle, Op, Origin};
+
+pub struct Order<O: Op> {
+    pub call: O::Call,
+    /// None if the op's data cannot be made up.
+    pub operands: Option<Vec<Operand>>,
+    /// The places of the legal plans: the one that serves the key now, the default, then the likeliest first.
+    pub entrants: Vec<usize>,
+    pub default: Option<usize>,
+}
+
+impl<O: Op> Order<O> {
+    pub fn new<D: Driver<Code = O::Code>>(
+        handle: &Handle<O, D>,
+        call: &O::Call,
+        args: &[Argument<'_>],
+        workspace_bytes: usize,
+    ) -> Self {
+        let (key, plans) = (O::fields(O::key(call)), handle.table.plans);
+        let fits = |&place: &usize| plans[place].admit(call, workspace_bytes).is_ok();
+        let defaults =
+            handle.ladder.offers(key.as_ref(), None).filter(|offer| offer.origin == Origin::Default);
+        let default = defaults.map(|offer| offer.place).find(fits);
+
+        let is_the_default =
+            |place: usize| default.is_some_and(|default| plans[default].id == plans[place].id);
+        let mut entrants = Vec::from_iter(handle.legal(call).iter().map(|it| it.offer.place).filter(fits));
+        let is_behind = entrants.first().is_some_and(|&first| !is_the_default(first));
+        entrants.retain(|&place| !is_the_default(place));
+        default.inspect(|&default| entrants.insert(usize::from(is_behind), default));
+        Self { call: call.clone(), operands: operands(handle.table.args, call, args), entrants, default }
+    }
+}
+
+fn operands<C>(declared: &[Arg<C>], call: &C, args: &[Argument<'_>]) -> Option<Vec<Operand>> {
+    let operand = |(arg, given): (&Arg<C>, &Argument<'_>)| {
+        Some(match *arg {
+            _ if !given.is_present() => Operand::Absent,
+            Arg::Buffer(ref buffer) => {
+                let StandIn { fill, tolerance, written, cold } = buffer.stand_in?(call)?;
+                Operand::Buffer(measure::Buffer {
+                    name: buffer.name.into(),
+                    of: (buffer.of)(call)?,
+                    len: given.elements(),
+                    access: buffer.access,
+                    contents: measure::Contents::Generated(fill),
+                    tolerance,
+                    written,
+                    cold,
+                })
+            }
+            Arg::Passed { of, .. } | Arg::Derived { of, .. } => {
+                Operand::Scalar { of: of(call)?, bits: *given.bits() }
+            }
+            Arg::Supplied { name } => Operand::Supplied { name: name.into() },
+        })
+    };
+    declared.iter().zip(args).map(operand).collect()
+}

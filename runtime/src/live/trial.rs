@@ -1,0 +1,212 @@
+//! The tuning of one key: check each plan against the reference, screen it, and race the leaders.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use super::Order;
+use crate::driver::{Argument, RawStream};
+use crate::handle::Loader;
+use crate::measure::race::{self, Track};
+use crate::measure::{
+    Backend, Bench, Contestant, Disturbance, Laboratory, Method, Reason, Reference, Rejection, Timing,
+};
+use crate::{Code, DriverError, DriverErrorKind, Launch, Op};
+
+/// A race of fewer laps says too little to put one plan ahead of another.
+const FEWEST_LAPS: usize = 3;
+
+/// The bounds on one key.
+pub struct Limits<'a> {
+    started: Instant,
+    time: Duration,
+    memory_bytes: usize,
+    halt: &'a AtomicBool,
+}
+
+impl<'a> Limits<'a> {
+    pub fn new(time: Duration, memory_bytes: usize, halt: &'a AtomicBool) -> Self {
+        Self { started: Instant::now(), time, memory_bytes, halt }
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.halt.load(Ordering::Relaxed)
+    }
+
+    fn time_left(&self) -> Duration {
+        self.time.saturating_sub(self.started.elapsed())
+    }
+
+    fn heed(&self) -> Result<(), Rejection> {
+        let is_over = self.is_halted() || self.time_left().is_zero();
+        if is_over { Err(Rejection::new(Reason::Timeout, "the time for this key ran out")) } else { Ok(()) }
+    }
+}
+
+/// A track that keeps to the limits.
+struct Limited<'a, T> {
+    track: T,
+    limits: &'a Limits<'a>,
+    lap_began: Option<Instant>,
+}
+
+impl<T: Track> Track for Limited<'_, T> {
+    fn max_batch(&self) -> usize {
+        self.track.max_batch()
+    }
+
+    fn sample(&mut self, lane: usize, launches: usize) -> Result<Duration, Rejection> {
+        self.limits.heed().and_then(|()| self.track.sample(lane, launches))
+    }
+
+    fn warm(&mut self, lane: usize, busy: Duration) -> Result<(), Rejection> {
+        self.limits.heed().and_then(|()| self.track.warm(lane, busy.min(self.limits.time / 20)))
+    }
+
+    fn disturbances(&mut self) -> Vec<Disturbance> {
+        self.track.disturbances()
+    }
+
+    fn has_time_for_a_lap(&mut self) -> bool {
+        let lap = self.lap_began.replace(Instant::now()).map_or(Duration::ZERO, |began| began.elapsed());
+        self.limits.time_left() > 2 * lap
+    }
+}
+
+/// What came of a key.
+#[derive(Default)]
+pub struct Verdict {
+    /// The places of the finalists, best first, with their times in microseconds.
+    pub ranking: Vec<(usize, Timing)>,
+    /// The places of the plans that proved defective.
+    pub wrong: Vec<usize>,
+    /// Why there is no ranking.
+    pub failure: Option<String>,
+    pub memory_bytes: usize,
+}
+
+/// A device on which an op can be tuned, whatever its driver.
+pub trait Lab<O: Op>: Send + Sync {
+    fn is_capturing(&self, stream: RawStream<'_>) -> bool;
+
+    /// `after` is the stream of a blocked call. With none, this is the tuner's own thread.
+    fn tune(&self, order: &Order<O>, after: Option<RawStream<'_>>, limits: &Limits<'_>) -> Verdict;
+}
+
+impl<O: Op, D: Laboratory<Code = O::Code>> Lab<O> for Loader<O, D> {
+    fn is_capturing(&self, stream: RawStream<'_>) -> bool {
+        self.driver.is_capturing(stream)
+    }
+
+    fn tune(&self, order: &Order<O>, after: Option<RawStream<'_>>, limits: &Limits<'_>) -> Verdict {
+        let mut verdict = Verdict::default();
+        verdict.failure = self.lay_out(order, after, limits, &mut verdict).err().map(|it| it.detail);
+        verdict
+    }
+}
+
+fn declined(why: &str) -> Rejection {
+    Rejection::new(Reason::Launch, why)
+}
+
+impl<O: Op, D: Laboratory<Code = O::Code>> Loader<O, D> {
+    fn lay_out(
+        &self,
+        order: &Order<O>,
+        after: Option<RawStream<'_>>,
+        limits: &Limits<'_>,
+        verdict: &mut Verdict,
+    ) -> Result<(), Rejection> {
+        let (call, device) = (&order.call, self.driver.device());
+        let operands = order
+            .operands
+            .clone()
+            .ok_or(declined("the op was tuned on data from files, or with a checker"))?;
+        let suits = |reference: &&crate::Reference<O>| {
+            reference.launch.code.runs_on(&device)
+                && reference.guards.iter().all(|it| (it.holds)(call) == Some(true))
+        };
+        let reference = self.table.references.iter().find(suits);
+        let reference = &reference.ok_or(declined("the table has no reference for this call"))?.launch;
+
+        after.map_or_else(|| self.driver.adopt_thread(), |stream| self.driver.wait_for(stream))?;
+        let (backend, code) = (self.driver.backend()?, self.driver.load(reference.code)?);
+        let mut bench = Bench::new(&backend, operands, limits.memory_bytes)?;
+        let reference = self.enter(&bench, &backend, &code, reference, call);
+        let prepared =
+            reference.and_then(|it| limits.heed().and_then(|()| bench.prepare(&Reference::Run(&it), 0)));
+        let outcome = prepared.and_then(|()| self.compete(&bench, &backend, order, limits, verdict));
+        verdict.memory_bytes = limits.memory_bytes - bench.memory_left();
+        outcome
+    }
+
+    /// Plans enter during the first half of the time. The second is for the final.
+    fn compete(
+        &self,
+        bench: &Bench<'_, D::Backend>,
+        backend: &D::Backend,
+        order: &Order<O>,
+        limits: &Limits<'_>,
+        verdict: &mut Verdict,
+    ) -> Result<(), Rejection> {
+        let (method, mut field, mut times) = (Method::default(), Vec::new(), Vec::new());
+        for (turn, &place) in order.entrants.iter().enumerate() {
+            limits.heed()?;
+            if turn > 1 && limits.time_left() < limits.time / 2 {
+                break;
+            }
+            let code = self.load(place).map_err(Rejection::from);
+            let entered = code
+                .and_then(|it| self.enter(bench, backend, it, &self.table.plans[place].launch, &order.call));
+            match entered.and_then(|contestant| bench.check(&contestant).map(|_| contestant)) {
+                Ok(contestant) => {
+                    let (lanes, best) = ([&contestant], times.iter().copied().reduce(f64::min));
+                    let mut track = Limited { track: bench.track(&lanes), limits, lap_began: None };
+                    times.push(race::screen(&mut track, 0, best, method)?);
+                    field.push((place, contestant));
+                }
+                Err(rejection) => verdict.wrong.extend(rejection.reason.is_defect().then_some(place)),
+            }
+        }
+
+        // A near tie leaves the key with the plan that it has now.
+        let is_standing = |place| Some(place) == order.default || Some(&place) == order.entrants.first();
+        let standing = Vec::from_iter(0..field.iter().filter(|(place, _)| is_standing(*place)).count());
+        let finalists = Vec::from_iter(race::finalists(&times, &standing).into_iter().map(|it| &field[it]));
+        let lanes = Vec::from_iter(finalists.iter().map(|(_, contestant)| contestant));
+        let mut track = Limited { track: bench.track(&lanes), limits, lap_began: None };
+        let heats = [race::final_round(&mut track, lanes.len(), method).map_err(|it| it.rejection)?];
+        match heats[0].samples.first() {
+            None => return Err(declined("no plan passed its check")),
+            Some(laps) if laps.len() < FEWEST_LAPS => {
+                return Err(declined("the time for this key was too short"));
+            }
+            Some(_) => {}
+        }
+        let default = finalists.iter().position(|(place, _)| Some(*place) == order.default);
+        let ranking = race::rank(&heats, &standing, default).into_iter();
+        verdict.ranking = ranking.map(|lane| (finalists[lane].0, race::timing(&heats, lane))).collect();
+        Ok(())
+    }
+
+    fn enter<'a, B: Backend>(
+        &'a self,
+        bench: &Bench<'_, B>,
+        backend: &'a B,
+        code: &'a D::Loaded,
+        launch: &Launch<O>,
+        call: &O::Call,
+    ) -> Result<Contestant<'a, B>, Rejection> {
+        let supplied = launch.supplies.iter().map(|supply| Some((supply.place, (supply.value)(call)?)));
+        let sizes = (launch.geometry)(call).zip(supplied.collect::<Option<Vec<_>>>());
+        let (geometry, supplied) = sizes.ok_or(declined("a launch size is out of range"))?;
+        let run = move |args: &[Argument<'_>]| {
+            // SAFETY: the bench's buffers have the lengths of this call, for which the guards hold.
+            let launch = || unsafe { self.driver.launch(code, geometry, args, backend.stream()) };
+            // A Rust plan that panics has spoilt only the bench's buffers, which each check restores.
+            let panicked = |_| Err(DriverError::new(DriverErrorKind::Fault, "the plan panicked"));
+            catch_unwind(AssertUnwindSafe(launch)).unwrap_or_else(panicked)
+        };
+        Ok(bench.enter(&supplied, run)?)
+    }
+}

@@ -1,0 +1,153 @@
+//! Counts the keys that a table lacks, in a file that `pretune tune --shapes` takes.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crate::choices::Field;
+use crate::registry::Registry;
+use crate::{FileError, lines};
+
+/// The most keys that one handle logs, and that one file keeps.
+const MAX_KEYS: usize = 100_000;
+const MAX_MIB: u64 = 256;
+const INTERVAL: Duration = Duration::from_secs(1);
+
+struct Tally {
+    path: PathBuf,
+    fields: &'static [Field],
+    /// The calls that the file does not count yet.
+    unsaved: Registry<AtomicU64>,
+    has_news: AtomicBool,
+    saving: Mutex<()>,
+}
+
+/// A tally, and the thread that saves it.
+pub struct MissLog {
+    tally: Arc<Tally>,
+    /// Dropping the sender ends the thread.
+    saver: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+}
+
+/// A cell of CSV, which no spreadsheet takes for a formula.
+fn cell(text: &str) -> String {
+    let guard = if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    let text = format!("{guard}{}", text.replace(char::is_control, " "));
+    if text.contains([',', '"', ';', '|']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
+}
+
+impl Tally {
+    fn header(&self) -> String {
+        let is_taken = self.fields.iter().any(|field| field.name.eq_ignore_ascii_case("count"));
+        let names =
+            self.fields.iter().map(|field| field.name).chain([if is_taken { "misses" } else { "count" }]);
+        Vec::from_iter(names.map(cell)).join(",")
+    }
+
+    /// A key's cells, each with a comma after it.
+    fn cells(&self, key: &[usize]) -> String {
+        let text = |(field, &value): (&Field, &usize)| {
+            field.words.get(value).map_or(value.to_string(), |it| cell(it))
+        };
+        self.fields.iter().zip(key).map(|pair| text(pair) + ",").collect()
+    }
+
+    /// The counts in the file, by their keys' cells.
+    fn parse(&self, text: &str) -> Result<HashMap<String, u64>, FileError> {
+        let foreign = |number| {
+            let message =
+                format!("this is not a line of a log of misses with the columns `{}`", self.header());
+            FileError::at(&self.path, number, message, "move the file away, or log to another")
+        };
+        let mut rows = lines::numbered(text).filter(|(_, line)| !line.trim().is_empty());
+        if let Some((number, _)) = rows.next().filter(|(_, header)| *header != self.header()) {
+            return Err(foreign(number));
+        }
+        let mut counts = HashMap::<_, u64>::new();
+        for (number, line) in rows {
+            let (key, count) = line.split_at(line.rfind(',').map_or(0, |comma| comma + 1));
+            let total = counts.entry(key.into()).or_default();
+            *total = total.saturating_add(count.trim().parse().map_err(|_| foreign(number))?);
+        }
+        Ok(counts)
+    }
+
+    /// Adds the new counts to those in the file. If that fails, they wait for the next time.
+    fn save(&self) -> Result<(), FileError> {
+        let _turn = self.saving.lock().unwrap_or_else(PoisonError::into_inner);
+        self.has_news.store(false, Ordering::SeqCst);
+        let counted = self.unsaved.iter().map(|(key, count)| (key, count, count.load(Ordering::SeqCst)));
+        let news = Vec::from_iter(counted.filter(|&(_, _, calls)| calls > 0));
+        let saved = lines::rewrite(&self.path, MAX_MIB, |text| {
+            let mut counts = self.parse(text)?;
+            for &(key, _, calls) in &news {
+                let total = counts.entry(self.cells(key)).or_default();
+                *total = total.saturating_add(calls);
+            }
+            let mut rows = Vec::from_iter(counts.into_iter().map(|(key, count)| (Reverse(count), key)));
+            rows.sort_unstable();
+            let rows = rows.iter().take(MAX_KEYS).map(|(Reverse(count), key)| format!("{key}{count}\n"));
+            Ok([self.header() + "\n"].into_iter().chain(rows).collect())
+        });
+        match saved {
+            Ok(()) => {
+                news.iter().for_each(|&(_, count, calls)| _ = count.fetch_sub(calls, Ordering::Relaxed))
+            }
+            Err(_) => self.has_news.store(true, Ordering::SeqCst),
+        }
+        saved
+    }
+
+    fn save_news(&self) {
+        if self.has_news.load(Ordering::SeqCst)
+            && let Err(_error) = self.save()
+        {
+            event!(WARN, error = %_error, "the misses were not saved");
+        }
+    }
+}
+
+impl MissLog {
+    /// Makes sure that the file can be written, and that it is a log of this op's keys.
+    pub fn open(path: &Path, fields: &'static [Field]) -> Result<Self, FileError> {
+        let path = std::path::absolute(path).map_err(|error| FileError::unwritable(path, &error))?;
+        let (has_news, saving) = Default::default();
+        let tally = Arc::new(Tally { path, fields, unsaved: Registry::new(MAX_KEYS), has_news, saving });
+        tally.save()?;
+        let ((alive, dropped), shared) = (mpsc::channel(), tally.clone());
+        let saver = thread::Builder::new().name("pretune-misses".into()).spawn(move || {
+            while dropped.recv_timeout(INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
+                shared.save_news();
+            }
+            shared.save_news();
+        });
+        let saver = saver.map_err(|error| FileError::unwritable(&tally.path, &error))?;
+        Ok(Self { tally, saver: Some((alive, saver)) })
+    }
+
+    pub fn note(&self, key: &[usize]) {
+        let Some(count) = self.tally.unsaved.claim(key) else { return };
+        count.fetch_add(1, Ordering::SeqCst);
+        // All threads share the flag, so it is written only when it changes.
+        if !self.tally.has_news.load(Ordering::SeqCst) {
+            self.tally.has_news.store(true, Ordering::SeqCst);
+        }
+    }
+
+    pub fn save(&self) -> Result<(), FileError> {
+        self.tally.save()
+    }
+}
+
+impl Drop for MissLog {
+    fn drop(&mut self) {
+        if let Some((alive, saver)) = self.saver.take() {
+            drop(alive);
+            _ = saver.join();
+        }
+    }
+}

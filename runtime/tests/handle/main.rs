@@ -1,0 +1,9 @@
+//! A handle as a program uses it, over a small table that is written by hand.
+
+#![cfg(feature = "live")]
+
+mod ladder;
+mod live;
+mod misses;
+mod pins;
+mod table;

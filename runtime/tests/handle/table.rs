@@ -1,0 +1,225 @@
+//! `x += 1` in steps, and a CPU that keeps accounts of what is asked of it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use pretune::choices::{Choices, Field, Model, Node, Region, Rows};
+use pretune::driver::{Argument, Driver, RawStream};
+use pretune::host::{Args, Function, Host};
+use pretune::measure::{HostBackend, Laboratory};
+use pretune::signature::{Access, Arg, Buffer, Fill, StandIn, Tolerance};
+use pretune::{
+    Answer, Cpu, CpuArch, Device, DriverError, Error, Geometry, Guard, Launch, Origin, Plan, Reference,
+    Table, Type,
+};
+
+pub enum Bump {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Call {
+    pub n: usize,
+    /// The place of a word of the key's kind.
+    pub kind: usize,
+    pub is_aligned: bool,
+}
+
+pub fn call(n: usize) -> Call {
+    Call { n, kind: 0, is_aligned: true }
+}
+
+impl pretune::Op for Bump {
+    type Key = [usize; 2];
+    type Call = Call;
+    type Params = usize;
+    type Code = Function;
+
+    fn key(call: &Call) -> [usize; 2] {
+        [call.n, call.kind]
+    }
+
+    fn fields(key: [usize; 2]) -> impl AsRef<[usize]> {
+        key
+    }
+}
+
+/// A size on which no plan takes any time, for tests that make many calls.
+pub const QUICK: usize = 192;
+
+/// A larger step is faster. One of 2 drops a tail and one of 3 panics on it, though no guard says so.
+fn bump<const STEP: usize>(mut args: Args<'_>) -> Option<()> {
+    let (started, x) = (Instant::now(), args.slice_mut::<i32>(0)?);
+    assert!(STEP != 3 || x.len() % 3 == 0, "planted panic");
+    x.chunks_exact_mut(STEP).flatten().for_each(|x| *x += 1);
+    while x.len() != QUICK && started.elapsed() < Duration::from_micros(640 / STEP as u64) {}
+    Some(())
+}
+
+const fn launch<const STEP: usize>() -> Launch<Bump> {
+    Launch { code: &Function(bump::<STEP>), geometry: Geometry::serial, supplies: &[] }
+}
+
+const fn guard(text: &'static str, holds: fn(&Call) -> Option<bool>) -> Guard<Call> {
+    Guard { text, holds, selects: false }
+}
+
+const SMALL: Guard<Call> = guard("n < 100000", |call| Some(call.n < 100_000));
+const BY_8: Guard<Call> = guard("n % 8 == 0", |call| Some(call.n % 8 == 0));
+const BY_32: Guard<Call> = guard("n % 32 == 0", |call| Some(call.n % 32 == 0));
+const ALIGNED: Guard<Call> = guard("x is aligned", |call| Some(call.is_aligned));
+
+pub const TUNED: Device = Device::Cpu(Cpu { arch: CpuArch::X86_64, features: 1 });
+pub const RELATIVE: Device = Device::Cpu(Cpu { arch: CpuArch::X86_64, features: 3 });
+pub const STRANGER: Device = Device::Cpu(Cpu { arch: CpuArch::Aarch64, features: 1 });
+
+/// Tuned on 32 and 64. Predictions reach from 8 to 256, and prefer a step of 8 up to 100.
+pub static TABLE: Table<Bump> = Table {
+    choices: Choices {
+        op: "bump",
+        key: &[Field { name: "n", words: &[] }, Field { name: "kind", words: &["plain", "=odd, one"] }],
+        devices: &[TUNED],
+        entries: Rows { width: 6, words: &[0, 32, 0, 2_100, 1_025, 3, 0, 64, 0, 2_100, 3_006, 0] },
+        index: None,
+        regions: &[&[Region {
+            bounds: &[(8, 256), (0, 0)],
+            default_percent: 10,
+            model: <Model>::Tree(&[
+                Node::Tiles { of: &[1, 0], at_most: 100, otherwise: 2 },
+                Node::Leaf(&[1_090, 2_080]),
+                Node::Leaf(&[2_095, 1_030]),
+            ]),
+        }]],
+        defaults: &[0],
+    },
+    args: &[Arg::Buffer(Buffer {
+        name: "x",
+        of: |_| Some(Type::I32),
+        access: Access::ReadWrite,
+        len: |call| call.n.try_into().ok(),
+        optional: false,
+        stand_in: Some(|_| {
+            Some(StandIn { fill: Fill::Random, tolerance: Tolerance::EXACT, written: None, cold: false })
+        }),
+    })],
+    plans: &[
+        Plan { id: "k N=0 STEP=1", params: 1, guards: &[SMALL], launch: launch::<1>() },
+        Plan { id: "k N=1 STEP=8", params: 8, guards: &[BY_8], launch: launch::<8>() },
+        Plan { id: "k N=1 STEP=32", params: 32, guards: &[BY_32, ALIGNED], launch: launch::<32>() },
+        Plan { id: "k N=0 STEP=2", params: 2, guards: &[SMALL], launch: launch::<2>() },
+        Plan { id: "k N=0 STEP=3", params: 3, guards: &[SMALL], launch: launch::<3>() },
+    ],
+    references: &[Reference { guards: &[], launch: launch::<1>() }],
+    code_digest: 7,
+    digest: 8,
+};
+
+#[derive(Default)]
+pub struct Accounts {
+    pub launches: AtomicUsize,
+    /// How often tuning began, or the caller's stream was waited for.
+    pub tunings: AtomicUsize,
+    pub waits: AtomicUsize,
+    pub is_capturing: AtomicBool,
+    /// While this is set, a tuning that has begun gets no further.
+    pub is_held: AtomicBool,
+}
+
+pub struct Bookkeeper(Device, Arc<Accounts>);
+
+impl Driver for Bookkeeper {
+    type Code = Function;
+    type Loaded = Function;
+
+    fn device(&self) -> Device {
+        self.0
+    }
+
+    fn load(&self, code: &Function) -> Result<Function, DriverError> {
+        Ok(*code)
+    }
+
+    unsafe fn launch(
+        &self,
+        code: &Function,
+        geometry: Geometry,
+        args: &[Argument<'_>],
+        stream: RawStream<'_>,
+    ) -> Result<(), DriverError> {
+        self.1.launches.fetch_add(1, SeqCst);
+        // SAFETY: the caller's promise.
+        unsafe { Host.launch(code, geometry, args, stream) }
+    }
+
+    unsafe fn zero(&self, _: &Argument<'_>, _: RawStream<'_>) -> Result<(), DriverError> {
+        unreachable!("the op has no scratch")
+    }
+}
+
+impl Laboratory for Bookkeeper {
+    type Backend = HostBackend;
+
+    fn is_capturing(&self, _: RawStream<'_>) -> bool {
+        self.1.is_capturing.load(SeqCst)
+    }
+
+    fn wait_for(&self, _: RawStream<'_>) -> Result<(), DriverError> {
+        self.1.waits.fetch_add(1, SeqCst);
+        Ok(())
+    }
+
+    fn adopt_thread(&self) -> Result<(), DriverError> {
+        Ok(())
+    }
+
+    fn backend(&self) -> Result<HostBackend, DriverError> {
+        self.1.tunings.fetch_add(1, SeqCst);
+        wait_until(|| !self.1.is_held.load(SeqCst));
+        Host.backend()
+    }
+}
+
+pub type Handle = pretune::Handle<Bump, Bookkeeper>;
+
+pub fn with_accounts(device: Device) -> (Handle, Arc<Accounts>) {
+    let accounts = Arc::<Accounts>::default();
+    (Handle::new(&TABLE, Bookkeeper(device, accounts.clone())).unwrap(), accounts)
+}
+
+pub fn on(device: Device) -> Handle {
+    with_accounts(device).0
+}
+
+/// Runs a call, and sees that each element was raised exactly once.
+#[track_caller]
+pub fn run_with(handle: &Handle, call: Call, chosen: Option<Answer<Bump>>) -> Result<Origin, Error> {
+    let mut x = vec![5; call.n];
+    let origin = handle.run(
+        &call,
+        chosen,
+        &mut [Argument::slice_mut(&mut x)],
+        Argument::ABSENT,
+        RawStream::DEFAULT,
+    )?;
+    assert!(x.iter().all(|&x| x == 6), "{call:?} by {origin}");
+    Ok(origin)
+}
+
+#[track_caller]
+pub fn run(handle: &Handle, n: usize) -> Origin {
+    run_with(handle, call(n), None).unwrap()
+}
+
+/// The step and the rung of the best plan.
+#[track_caller]
+pub fn best(handle: &Handle, call: Call) -> (usize, Origin) {
+    handle.best(&call).map(|answer| (answer.plan.params, answer.origin())).unwrap()
+}
+
+#[track_caller]
+pub fn wait_until(condition: impl Fn() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < Duration::from_secs(120), "gave up waiting");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

@@ -1,0 +1,67 @@
+//! Results as a file holds them: with a version, and with each build described once.
+
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+use super::{Build, DeviceResults, Results, VERSION, layout};
+use crate::Text;
+use crate::document::{Checked, mistake};
+
+const HEADER: &str = "// Written by `pretune tune`. Check it in, with the `.kernels` folder beside it.\n\
+    // An entry's plan is (build, median time in microseconds, low and high end of its interval, whether its bits repeat).\n";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "Results", deny_unknown_fields)]
+pub(super) struct File<'a> {
+    /// First in the file, so that a newer one is known before any of its fields can puzzle us.
+    #[serde(deserialize_with = "readable_version")]
+    version: u32,
+    op: Text,
+    devices: Cow<'a, [DeviceResults]>,
+    #[serde(serialize_with = "layout::lines")]
+    builds: Vec<Build>,
+}
+
+fn readable_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    match u32::deserialize(deserializer)? {
+        VERSION => Ok(VERSION),
+        0 => Err(de::Error::custom("there is no format version 0\nrestore the file")),
+        newer => Err(de::Error::custom(format!(
+            "a newer pretune wrote this file, in format version {newer}; this one reads up to {VERSION}\nupgrade pretune"
+        ))),
+    }
+}
+
+impl File<'_> {
+    /// Gives each plan the build that it names.
+    pub fn link(self) -> Checked<Results> {
+        let builds: HashMap<_, _> =
+            self.builds.into_iter().map(|build| (build.name(), Arc::new(build))).collect();
+        let mut devices = self.devices.into_owned();
+        for plan in devices.iter_mut().flat_map(|it| &mut it.entries).flat_map(|entry| &mut entry.plans) {
+            let Some(build) = builds.get(plan.source.as_str()) else {
+                return mistake(&plan.source, "`builds` has no such plan", super::validate::MEND);
+            };
+            plan.build = build.clone();
+        }
+        Ok(Results { op: self.op, devices })
+    }
+}
+
+impl Results {
+    /// The text of the file. Equal results give equal bytes.
+    ///
+    /// # Errors
+    /// If a value has no RON form.
+    pub fn to_ron(&self) -> Result<String, ron::Error> {
+        let (plans, mut seen) =
+            (self.devices.iter().flat_map(|it| &it.entries).flat_map(|it| &it.plans), HashSet::new());
+        let builds =
+            BTreeSet::from_iter(plans.filter(|it| seen.insert(Arc::as_ptr(&it.build))).map(|it| &*it.build));
+        let (devices, builds) = (Cow::Borrowed(&self.devices[..]), builds.into_iter().cloned().collect());
+        layout::document(HEADER, &File { version: VERSION, op: self.op.clone(), devices, builds })
+    }
+}

@@ -1,0 +1,107 @@
+//! A kept plan. A file describes each build once, and its entries refer to it by name.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde::ser::SerializeTuple;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::signature::is_default;
+use crate::{Params, Text, plan_id};
+
+/// A candidate with the very code that was timed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Build {
+    /// Its source's name.
+    pub source: Text,
+    /// Its parameters.
+    pub params: Params,
+    /// Its name among the device's kernels. An imported plan has none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kernel: Option<Text>,
+}
+
+impl Build {
+    /// The plan's stable id.
+    pub fn id(&self) -> String {
+        plan_id(&self.source, &self.params)
+    }
+
+    /// What entries call it. Another compiler gives the same id another kernel.
+    pub(super) fn name(&self) -> String {
+        self.kernel.as_ref().map_or_else(|| self.id(), |kernel| format!("{} @{kernel}", self.id()))
+    }
+}
+
+/// A candidate that was verified, timed and kept. It derefs to its build.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    /// What runs.
+    pub build: Arc<Build>,
+    /// The median time of one launch.
+    pub time_us: f64,
+    /// The interval of that median.
+    pub interval_us: (f64, f64),
+    /// Whether it gave the same bits on every check of the same inputs.
+    pub repeatable: bool,
+}
+
+impl Deref for Plan {
+    type Target = Build;
+
+    fn deref(&self) -> &Build {
+        &self.build
+    }
+}
+
+/// `("name", time, low, high, repeatable)`, less any end that says nothing.
+///
+/// Named fields would make a table of 10,000 keys take twice as long to build.
+impl Serialize for Plan {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let is_bare = !self.repeatable && self.interval_us == (self.time_us, self.time_us);
+        let mut tuple = serializer.serialize_tuple(if is_bare { 2 } else { 5 })?;
+        tuple.serialize_element(&self.name())?;
+        tuple.serialize_element(&self.time_us)?;
+        if !is_bare {
+            tuple.serialize_element(&self.interval_us.0)?;
+            tuple.serialize_element(&self.interval_us.1)?;
+            tuple.serialize_element(&self.repeatable)?;
+        }
+        tuple.end()
+    }
+}
+
+/// The build has only its name, in the place of its source, until [`Results`](super::Results) link it.
+impl<'de> Deserialize<'de> for Plan {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = Plan;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a plan's name and time, perhaps with the interval and whether it repeats")
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Plan, A::Error> {
+                let short = |count| de::Error::invalid_length(count, &self);
+                let source = items.next_element()?.ok_or_else(|| short(0))?;
+                let time_us = items.next_element()?.ok_or_else(|| short(1))?;
+                let (interval_us, repeatable) = match items.next_element()? {
+                    Some(low) => (
+                        (low, items.next_element()?.ok_or_else(|| short(3))?),
+                        items.next_element()?.ok_or_else(|| short(4))?,
+                    ),
+                    None => ((time_us, time_us), false),
+                };
+                let build = Build { source, params: Params::default(), kernel: None }.into();
+                Ok(Plan { build, time_us, interval_us, repeatable })
+            }
+        }
+
+        deserializer.deserialize_tuple(5, Visitor)
+    }
+}

@@ -1,0 +1,113 @@
+//! Flags that several commands share.
+
+use std::path::Path;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use pretune_schema::results::{DeviceResults, Prediction, Rule};
+use pretune_schema::{Diagnostic, Key, Results, Signature, Value};
+
+/// The flags of every command that fits a predictor.
+#[derive(clap::Args)]
+pub struct Predicting {
+    /// How keys that were not tuned get a plan [default: as in the results, or else tree]
+    #[arg(long, value_name = "RULE", value_parser = rule(), ignore_case = true)]
+    predict: Option<Rule>,
+    /// The most plans that predictions choose among [default: as in the results, or else 16]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=Prediction::MAX_COVER as i64))]
+    cover: Option<u16>,
+}
+
+fn rule() -> impl TypedValueParser<Value = Rule> {
+    let named = |name: String| Rule::NAMES.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(&name));
+    PossibleValuesParser::new(Rule::NAMES.map(|(name, _)| name))
+        .map(move |name| named(name).unwrap_or_default().1)
+}
+
+impl Predicting {
+    pub fn settings(&self) -> pretune_tuner::Predicting {
+        let mut settings = pretune_tuner::Predicting::default();
+        (settings.rule, settings.cover) = (self.predict, self.cover.map(usize::from));
+        settings
+    }
+}
+
+/// The flag of every command that answers for one device.
+#[derive(clap::Args)]
+pub struct Which {
+    /// Part of the name or identity of a device, where the results have several
+    #[arg(long)]
+    device: Option<String>,
+}
+
+impl Which {
+    pub fn among<'a>(&self, results: &'a Results, path: &Path) -> Result<&'a DeviceResults, Diagnostic> {
+        let label = |section: &DeviceResults| format!("{} ({})", section.name, section.device);
+        let wanted = self.device.as_deref().unwrap_or("").to_lowercase();
+        let matching = |test: &dyn Fn(&DeviceResults) -> bool| {
+            results.devices.iter().filter(|section| test(section)).collect::<Vec<_>>()
+        };
+        let named = matching(&|section| section.name.to_lowercase() == wanted);
+        match (&named[..], &matching(&|section| label(section).to_lowercase().contains(&wanted))[..]) {
+            ([only], _) | (_, [only]) => Ok(only),
+            (_, others) => {
+                let known: Vec<String> = results.devices.iter().map(label).collect();
+                let message = format!("has {} devices that could be meant", others.len());
+                Err(Diagnostic::new(
+                    path,
+                    message,
+                    format!("pass `--device` with part of one of: {}", known.join("; ")),
+                ))
+            }
+        }
+    }
+}
+
+/// The key of a `--key`. With no pair given, the only tuned one.
+pub fn key<'a>(
+    given: &[String],
+    signature: &Signature,
+    tuned: impl Iterator<Item = &'a Key> + Clone,
+) -> Result<Key, String> {
+    let words = |field| {
+        signature
+            .kinds
+            .get(field)
+            .map_or("N".into(), |words| Vec::from_iter(words.iter().map(Value::to_string)).join("|"))
+    };
+    let fields =
+        || Vec::from_iter(signature.key.iter().map(|field| format!("{field}={}", words(field)))).join(",");
+    let mut named = Key::default();
+    for pair in given {
+        let (field, text) =
+            pair.split_once('=').map_or(("", ""), |(field, text)| (field.trim(), text.trim()));
+        let value = match signature.kinds.get(field) {
+            Some(words) => words
+                .iter()
+                .filter(|word| word.to_string().eq_ignore_ascii_case(text))
+                .min_by_key(|word| word.to_string() != text)
+                .cloned(),
+            None => text.parse().ok().map(Value::Int),
+        };
+        match value.filter(|value| {
+            signature.key.iter().any(|known| known.as_str() == field) && signature.may_hold(field, value)
+        }) {
+            Some(value) => named.set(field, value),
+            None => {
+                return Err(format!(
+                    "`{pair}` does not fit the key\n  help: write `--key {}`; `pretune show` lists the tuned keys",
+                    fields()
+                ));
+            }
+        }
+    }
+    let value = |field: &pretune_schema::Text| {
+        let mut values = tuned.clone().filter_map(|key| key.get(field));
+        let shared = values.next().filter(|&first| values.all(|value| value == first));
+        let value = named
+            .get(field)
+            .or(shared)
+            .ok_or_else(|| format!("`--key` lacks `{field}`\n  help: write `--key {}`", fields()))?;
+        Ok((field.clone(), value.clone()))
+    };
+    signature.key.iter().map(value).collect()
+}

@@ -1,0 +1,89 @@
+//! The times behind a device's predictor, whether they were tuned or imported.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use pretune_predict::{Column, Fit, Matrix, Row};
+use pretune_schema::results::{Build, Cell, DeviceResults, Entry, Prediction, Rule};
+use pretune_schema::{Key, Params, Text};
+
+/// How a predictor is to be made. What is not set stays as the results have it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Predicting {
+    /// How it ranks; a fitted tree at first.
+    pub rule: Option<Rule>,
+    /// The most plans that it chooses among, the default included; [`Prediction::USUAL_COVER`] at first.
+    pub cover: Option<usize>,
+}
+
+impl Predicting {
+    /// A prediction with these settings, and nothing in it yet.
+    pub(crate) fn blank(self, saved: Option<&Prediction>) -> Prediction {
+        let cover = self.cover.or(saved.map(|it| it.cover)).unwrap_or(Prediction::USUAL_COVER);
+        Prediction::new(self.rule.or(saved.map(|it| it.rule)).unwrap_or_default(), cover)
+    }
+}
+
+/// Candidates by keys. Column 0 is each key's default, and the rows are those of a section's entries.
+pub(crate) struct Times {
+    pub columns: Vec<Column>,
+    pub rows: Vec<Row>,
+    places: BTreeMap<Text, BTreeMap<Params, usize>>,
+}
+
+impl Times {
+    /// A row for each entry, with nothing known and no plan eligible.
+    pub fn new(section: &DeviceResults) -> Self {
+        let default = section.sources.first().map(|source| &source.recipe);
+        let (source, params) = default.map(|it| (it.name.clone(), it.default.clone())).unwrap_or_default();
+        let row = |entry: &Entry| Row { key: entry.key.clone(), cells: BTreeMap::new() };
+        Self {
+            columns: vec![Column { source, params, is_eligible: false, is_incumbent: false }],
+            rows: section.entries.iter().map(row).collect(),
+            places: BTreeMap::new(),
+        }
+    }
+
+    /// A candidate's column, which is made if need be.
+    pub fn column(&mut self, source: &str, params: &Params) -> usize {
+        if let Some(&column) = self.places.get(source).and_then(|of_the_source| of_the_source.get(params)) {
+            return column;
+        }
+        self.places.entry(source.into()).or_default().insert(params.clone(), self.columns.len());
+        self.columns.push(Column {
+            source: source.into(),
+            params: params.clone(),
+            is_eligible: false,
+            is_incumbent: false,
+        });
+        self.columns.len() - 1
+    }
+
+    /// Fills a cell, unless it is known already.
+    pub fn note(&mut self, row: usize, column: usize, cell: Cell) {
+        if cell != Cell::Unknown {
+            self.rows[row].cells.entry(column).or_insert(cell);
+        }
+    }
+
+    /// Fits a prediction of `blank`'s settings, and gives each entry its times. `build` gives a column's.
+    pub fn fit<E>(
+        &self,
+        blank: Prediction,
+        entries: &mut [Entry],
+        admits: &(dyn Fn(&Key, &[usize]) -> Vec<bool> + Sync),
+        build: impl FnMut(usize) -> Result<Arc<Build>, E>,
+    ) -> Result<Prediction, E> {
+        let matrix = Matrix { columns: &self.columns, rows: &self.rows, admits };
+        let Fit { cover, regions, .. } = pretune_predict::fit(&matrix, blank.rule, blank.cover);
+        for (entry, row) in entries.iter_mut().zip(&self.rows) {
+            entry.cover_us = row.cells_of(&cover).into_iter().filter(|_| blank.rule != Rule::Exact).collect();
+        }
+        Ok(Prediction {
+            plans: cover[1..].iter().copied().map(build).collect::<Result<_, _>>()?,
+            regions,
+            ..blank
+        })
+    }
+}

@@ -1,0 +1,169 @@
+//! Takes what live tuners found into results.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pretune::live::findings::{self, Finding, spell};
+use pretune::{Code, Device};
+use pretune_schema::results::{Build, Catalogue, DeviceResults, Entry, Measured, Plan};
+use pretune_schema::{Diagnostic, Key, Results, Value};
+
+use super::Store;
+use crate::Error;
+use crate::error::Result;
+
+/// What became of some findings.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Merged {
+    /// Keys that are now entries.
+    pub added: usize,
+    /// Keys that the results had already. Their entries stand.
+    pub known: usize,
+    /// Findings for another op.
+    pub foreign: usize,
+    /// Findings from a table of other code, or of plans that the results no longer hold.
+    pub stale: usize,
+    /// Plans that were wrong on a key that their guards admit, each with such a key.
+    pub wrong: BTreeMap<String, String>,
+}
+
+/// The key that a finding is about, if the op has it.
+fn key_of(catalogue: &Catalogue<'_>, finding: &Finding) -> Option<Key> {
+    let value = |(name, field): (&pretune_schema::Text, usize)| {
+        let words = catalogue.signature.kinds.get(name);
+        Some((
+            name.clone(),
+            words.map_or(field.try_into().ok().map(Value::Int), |it| it.get(field).cloned())?,
+        ))
+    };
+    catalogue.signature.key.iter().zip(catalogue.choices.read(&finding.key)?).map(value).collect()
+}
+
+/// A section for a device that only live tuners have seen. Its tables had the first device's layout.
+fn section_for(device: Device, first: &DeviceResults) -> DeviceResults {
+    let (entries, failures, outdated, prediction, driver) = Default::default();
+    DeviceResults {
+        name: device.to_string().into(),
+        device,
+        entries,
+        failures,
+        outdated,
+        prediction,
+        driver,
+        ..first.clone()
+    }
+}
+
+/// A finding as an entry. Its plans' kernels join the section's.
+fn entry(
+    catalogue: &Catalogue<'_>,
+    section: &mut DeviceResults,
+    key: Key,
+    finding: &Finding,
+) -> Option<Entry> {
+    let signature = section.signature();
+    let call = signature.fits(&key).then(|| section.scope(&signature, &key))?;
+    let mut plans = Vec::new();
+    for (id, time) in &finding.plans {
+        let mut builds = catalogue.plans.iter().zip(&catalogue.ids).filter(|(_, known)| spell(known) == *id);
+        let found = builds.find_map(|(choice, _)| {
+            let (name, kernel) = choice.section.kernels.iter().find(|(_, it)| Some(*it) == choice.kernel)?;
+            let serves = kernel.format.runs_on(&section.device)
+                && choice.source.recipe.admits(&signature, choice.params, &call);
+            serves.then_some((choice, name, kernel))
+        });
+        // Without its winner, a finding would promote a plan that lost.
+        let Some((choice, name, kernel)) = found else {
+            if plans.is_empty() { return None } else { continue }
+        };
+        section.kernels.set(name.clone(), kernel.clone());
+        let build = Build {
+            source: choice.source.recipe.name.clone(),
+            params: choice.params.clone(),
+            kernel: Some(name.clone()),
+        };
+        plans.push(Plan {
+            build: Arc::new(build),
+            time_us: time.median,
+            interval_us: (time.low, time.high),
+            repeatable: false,
+        });
+    }
+    let default =
+        section.sources.iter().find_map(|it| Some((&it.recipe.name, it.recipe.default_for(&call)?)));
+    let default = plans.iter().find(|plan| {
+        default.as_ref().is_some_and(|(name, params)| (*name, params) == (&plan.source, &plan.params))
+    });
+    let cold = catalogue.entries.iter().map(|entry| &entry.measured.cold).max_by_key(|cold| cold.len());
+    Some(Entry {
+        key,
+        default_us: default.map(|plan| plan.time_us),
+        tried: finding.plans.len() + finding.wrong.len(),
+        measured: Measured { cold: cold.cloned().unwrap_or_default(), ..Measured::default() },
+        live: true,
+        plans,
+        ..Entry::default()
+    })
+}
+
+fn absorb(results: &mut Results, mut findings: Vec<Finding>) -> Merged {
+    let before = results.clone();
+    let (catalogue, mut merged) = (Catalogue::new(&before.op, &before.devices), Merged::default());
+    let (code_digest, mut news) = (catalogue.code_digest(), BTreeMap::new());
+    // Of several findings for a key the fastest counts, in whatever order the files come.
+    findings
+        .sort_by_cached_key(|it| (it.plans.first().map(|(_, time)| time.median.to_bits()), it.to_string()));
+    for finding in &findings {
+        let key = key_of(&catalogue, finding).filter(|_| finding.code_digest == code_digest);
+        let (Some(key), true) = (key, finding.op == *before.op) else {
+            *if finding.op == *before.op { &mut merged.stale } else { &mut merged.foreign } += 1;
+            continue;
+        };
+        merged.wrong.extend(finding.wrong.iter().map(|id| (id.clone(), key.to_string())));
+        let blank = || {
+            before
+                .on(&finding.device)
+                .cloned()
+                .unwrap_or_else(|| section_for(finding.device, catalogue.sections[0]))
+        };
+        let (section, entries) = news.entry(finding.device).or_insert_with(|| (blank(), BTreeMap::new()));
+        if section.entry(&key).is_some() {
+            merged.known += 1;
+        } else if !(finding.plans.is_empty() || entries.contains_key(&key)) {
+            match entry(&catalogue, section, key.clone(), finding) {
+                Some(entry) => _ = entries.insert(key, entry),
+                None => merged.stale += 1,
+            }
+        }
+    }
+    for (mut section, entries) in news.into_values().filter(|(_, entries)| !entries.is_empty()) {
+        merged.added += entries.len();
+        section
+            .failures
+            .retain(|failure| !entries.contains_key(&failure.key) || !failure.failed_defaults.is_empty());
+        section.entries.extend(entries.into_values());
+        section.entries.sort_by(|a, b| a.key.cmp(&b.key));
+        results.devices.retain(|other| other.device != section.device);
+        results.devices.push(section);
+    }
+    merged
+}
+
+/// Makes an entry of each key in some files of live findings that the results lack.
+///
+/// # Errors
+/// If a file cannot be read, or the results were imported. Nothing is changed then.
+pub fn merge_findings(results: &Path, files: &[PathBuf]) -> Result<Merged> {
+    let mut all = Vec::new();
+    for file in files {
+        let lines = findings::load(file).map_err(|error| Error::Setup(error.to_string()))?;
+        all.extend(lines.into_iter().map(|(_, finding)| finding));
+    }
+    let Results { op, devices, .. } = Results::load(results)?;
+    let no_device = || Diagnostic::new(results, "has no results for any device", "run `pretune tune`");
+    let (device, mut merged) = (devices.first().ok_or_else(no_device)?.device, Merged::default());
+    Store::open(results, &op)?.rewrite(&device, |results| merged = absorb(results, all))?;
+    Ok(merged)
+}

@@ -1,0 +1,361 @@
+//! After the search: choose the plans that cover the op, time each on every key, and fit the predictor.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use pretune::measure::{Reason, Rejection};
+use pretune_schema::results::{Build, Cell, DeviceResults, Entry, Prediction, Rule};
+use pretune_schema::{Key, Params, Text, plan_id};
+
+use super::explore::Ending;
+use super::station::Station;
+use super::{Event, Run, Task};
+use crate::Error;
+use crate::builds::Platform;
+use crate::candidate::Candidate;
+use crate::error::Result;
+use crate::prediction::Times;
+use crate::runner::Runner;
+use crate::store::{Outcome, Trial};
+
+/// The search leaves gaps in the times, so this many times the cover's size is timed before it is chosen.
+const SHORTLIST: usize = 2;
+/// A plan that takes less than this share of a key's winner's time gets a final round there.
+const UPSET: f64 = 0.95;
+
+/// The work on a device's predictor.
+struct Covering<'r, 'a> {
+    run: &'r Run<'r, 'a>,
+    layout: &'r Params,
+    section: DeviceResults,
+    times: Times,
+    /// By a row, its key's place in the spec, if it is listed there and was tuned as the op is now.
+    listed: BTreeMap<usize, usize>,
+    /// By a column, why it must not serve untuned keys.
+    unsound: BTreeMap<usize, String>,
+}
+
+fn cell(outcome: Result<f64, &Rejection>) -> Cell {
+    match outcome {
+        Ok(time) => Cell::Time(time),
+        // A table passes over a plan that the device refuses, as if a guard had.
+        Err(Rejection { reason: Reason::Launch, .. }) => Cell::Illegal,
+        Err(_) => Cell::Failed,
+    }
+}
+
+impl Trial {
+    pub(super) fn result(&self) -> Result<f64, &Rejection> {
+        match &self.outcome {
+            Outcome::TimeUs(time) => Ok(*time),
+            Outcome::Rejected(rejection) => Err(rejection),
+        }
+    }
+}
+
+/// Whether a rejection on one key is a reason to keep a plan from all untuned ones.
+pub(super) fn is_damning(rejection: &Rejection) -> bool {
+    rejection.reason.is_defect() || rejection.reason == Reason::Timeout
+}
+
+impl<'a> Run<'_, 'a> {
+    /// Brings the predictor of this device up to date. Gives the section as it then is.
+    pub(super) fn predict(
+        &self,
+        runners: &mut [Runner<'a>],
+        layout: &Params,
+        end: Option<Instant>,
+    ) -> Result<Option<DeviceResults>> {
+        let device = &self.hardware.device;
+        let Some(section) = self.store.load(device)?.on(device).cloned() else { return Ok(None) };
+        let blank = self.agenda.options.predicting.blank(section.prediction.as_ref());
+        let mut covering = Covering::new(self, layout, section)?;
+        if covering.listed.is_empty() || covering.is_current(&blank) {
+            return Ok(Some(covering.section));
+        }
+        let before = covering.section.clone();
+        if blank.rule != Rule::Exact && before.entries.len() > 1 {
+            covering.recall()?;
+            let Some(shortlist) = covering.vet(runners, SHORTLIST * blank.cover, end)? else {
+                return Ok(Some(before));
+            };
+            (self.observer)(Event::Covering { plans: shortlist.len(), keys: covering.listed.len() });
+            covering.time(runners, &shortlist, end)?;
+            covering.section.prediction = Some(covering.fit(blank, &shortlist)?);
+        } else {
+            covering.section.set_prediction(blank);
+        }
+        self.store.amend(&before, covering.section).map(Some)
+    }
+
+    /// A key's work for the cover. It has a journal of its own, so it spends nothing of the search's budget.
+    pub(super) fn side_task(&self, mut task: Task<'a>) -> Task<'a> {
+        task.problem_id += "-cover";
+        self.recall(&mut task);
+        task
+    }
+}
+
+impl<'r, 'a> Covering<'r, 'a> {
+    fn new(run: &'r Run<'r, 'a>, layout: &'r Params, section: DeviceResults) -> Result<Self> {
+        let mut listed = BTreeMap::new();
+        for (place, key) in run.agenda.spec.keys.iter().enumerate() {
+            if let Ok(row) = section.entries.binary_search_by(|entry| entry.key.cmp(key)) {
+                let context = run.agenda.task(key, layout, Some(&section))?.context;
+                listed.extend(section.entries[row].covers.starts_with(&context).then_some((row, place)));
+            }
+        }
+        Ok(Self { run, layout, times: Times::new(&section), section, listed, unsound: BTreeMap::new() })
+    }
+
+    /// A candidate by its name, if the spec still has it.
+    fn candidate(&self, source: &str, params: &Params) -> Option<Candidate<'a>> {
+        let &source = self.run.agenda.sources.iter().find(|it| it.recipe().name.as_str() == source)?;
+        let (recipe, searched) = (source.recipe(), source.recipe().searched(params));
+        let is_listed =
+            |(name, value): (&Text, _)| source.params().get(name).is_some_and(|it| it.contains(value));
+        let is_known =
+            searched.iter().all(is_listed) || recipe.defaults().any(|(_, default)| *default == searched);
+        (recipe.takes(params) && is_known).then(|| Candidate::new(source, params.clone()))
+    }
+
+    fn of_column(&self, column: usize) -> Option<Candidate<'a>> {
+        self.candidate(&self.times.columns[column].source, &self.times.columns[column].params)
+    }
+
+    fn is_current(&self, blank: &Prediction) -> bool {
+        let DeviceResults { entries, prediction, kernels, .. } = &self.section;
+        let Some(saved) = prediction else { return entries.len() < 2 && *blank == Prediction::default() };
+        let is_timed = |&row: &usize| {
+            entries[row].cover_us.read().is_some_and(|it| !it.is_empty() && !it.contains(&Cell::Unknown))
+        };
+        let holds = |build: &Arc<Build>| {
+            let kernel = build.kernel.as_ref().and_then(|name| kernels.get(name));
+            self.candidate(&build.source, &build.params).is_some()
+                && kernel.is_some_and(|it| self.section.read_kernel(self.run.store.path(), it).is_ok())
+        };
+        (saved.rule, saved.cover) == (blank.rule, blank.cover)
+            && if blank.rule == Rule::Exact || entries.len() < 2 {
+                saved.regions.is_empty()
+            } else {
+                saved.regions.iter().map(|region| region.keys).sum::<usize>() == entries.len()
+                    && self.listed.keys().all(is_timed)
+                    && saved.plans.iter().all(holds)
+            }
+    }
+
+    /// Which of some columns' guards hold on a key.
+    fn admits(&self, key: &Key, columns: &[usize]) -> Vec<bool> {
+        let signature = &self.run.agenda.spec.signature;
+        let call = self.section.scope(&self.section.signature(), key);
+        let admits = |&column: &usize| {
+            let (column, sources) =
+                (Some(&self.times.columns[column]).filter(|_| column != 0), &self.section.sources);
+            match column {
+                Some(it) => self
+                    .section
+                    .source(&it.source)
+                    .is_some_and(|source| source.recipe.admits(signature, &it.params, &call)),
+                None => sources.iter().any(|source| source.recipe.default_for(&call).is_some()),
+            }
+        };
+        columns.iter().map(admits).collect()
+    }
+
+    fn note(&mut self, row: usize, candidate: &Candidate<'_>, outcome: Result<f64, &Rejection>) {
+        let column = self.times.column(&candidate.source.recipe().name, &candidate.params);
+        self.times.note(row, column, cell(outcome));
+        if let Some(rejection) = outcome.err().filter(|it| is_damning(it)) {
+            self.unsound
+                .entry(column)
+                .or_insert_with(|| format!("on {}: {rejection}", self.times.rows[row].key));
+        }
+    }
+
+    /// Takes in all that is known: first the journal, whose times were all taken alike, then the results.
+    fn recall(&mut self) -> Result {
+        for (row, place) in self.listed.clone() {
+            let searched = self.run.task(place, self.layout)?;
+            let default = searched.defaults.iter().find_map(|it| searched.tried.get(&it.id)?.1.time());
+            self.times.note(row, 0, default.map_or(Cell::Unknown, Cell::Time));
+            for (candidate, trial) in self.run.side_task(searched).tried.values() {
+                self.note(row, candidate, trial.result());
+            }
+        }
+        let saved = self.section.prediction.clone().unwrap_or_default();
+        let incumbents =
+            Vec::from_iter(saved.plans.iter().map(|it| self.times.column(&it.source, &it.params)));
+        let mut kept = BTreeSet::from_iter(incumbents.iter().copied());
+        for (row, entry) in self.section.entries.iter().enumerate() {
+            let cells = entry.cover_us.read().unwrap_or_default();
+            [&0].into_iter()
+                .chain(&incumbents)
+                .zip(cells)
+                .for_each(|(&column, cell)| self.times.note(row, column, cell));
+            self.times.note(row, 0, entry.default_us.map_or(Cell::Illegal, Cell::Time));
+            for plan in &entry.plans {
+                let column = self.times.column(&plan.source, &plan.params);
+                self.times.note(row, column, Cell::Time(plan.time_us));
+                kept.insert(column);
+            }
+        }
+        // Only a plan that has been through a final round is eligible, and only if it serves more than one key.
+        for column in kept {
+            let id = plan_id(&self.times.columns[column].source, &self.times.columns[column].params);
+            self.unsound.extend(
+                saved.unsound.iter().find(|(known, _)| **known == id).map(|(_, why)| (column, why.clone())),
+            );
+            let serves =
+                self.times.rows.iter().filter(|row| self.admits(&row.key, &[column])[0]).take(2).count() == 2;
+            let is_eligible =
+                serves && !self.unsound.contains_key(&column) && self.of_column(column).is_some();
+            let column = (&mut self.times.columns[column], incumbents.contains(&column));
+            (column.0.is_eligible, column.0.is_incumbent) = (is_eligible, column.1);
+        }
+        Ok(())
+    }
+
+    /// The columns worth timing, less the default's, once each was probed. None if the time ran out first.
+    fn vet(
+        &mut self,
+        runners: &mut [Runner<'a>],
+        most: usize,
+        end: Option<Instant>,
+    ) -> Result<Option<Vec<usize>>> {
+        let mut probed = BTreeSet::from_iter(
+            (0..self.times.columns.len()).filter(|&it| self.times.columns[it].is_incumbent),
+        );
+        loop {
+            let shortlist = pretune_predict::cover(&self.times.columns, &self.times.rows, most).split_off(1);
+            let mut probes = BTreeMap::<Key, Vec<_>>::new();
+            for &column in shortlist.iter().filter(|&&column| probed.insert(column)) {
+                let admits = |key: &Key| self.admits(key, &[column])[0];
+                for key in self.run.probe_keys(self.times.rows.iter().map(|row| &row.key), admits) {
+                    probes.entry(key).or_default().extend(self.of_column(column).map(|it| (column, it)));
+                }
+            }
+            if probes.is_empty() {
+                return Ok(Some(shortlist));
+            }
+            let (probes, layout) = (Vec::from_iter(probes), self.layout);
+            let probe = |station: &mut Station<'_, 'a>, (key, plans): &(Key, Vec<_>), _| {
+                station.probe(key, layout, plans)
+            };
+            let verdicts = self.run.share(runners, (&probes, 0, end), probe, |it| Ok(Vec::from_iter(it)))?;
+            if verdicts.len() < probes.len() {
+                return Ok(None);
+            }
+            for (column, why) in verdicts.into_iter().flatten() {
+                self.times.columns[column].is_eligible = false;
+                self.unsound.entry(column).or_insert(why);
+            }
+        }
+    }
+
+    /// Fills the shortlist's cells on every listed key.
+    fn time(&mut self, runners: &mut [Runner<'a>], shortlist: &[usize], end: Option<Instant>) -> Result {
+        let mut open = Vec::new();
+        for row in 0..self.times.rows.len() {
+            for (&column, is_legal) in shortlist.iter().zip(self.admits(&self.times.rows[row].key, shortlist))
+            {
+                self.times.note(row, column, if is_legal { Cell::Unknown } else { Cell::Illegal });
+            }
+            let unknown =
+                shortlist.iter().filter(|&&column| self.times.rows[row].cell(column) == Cell::Unknown);
+            let candidates = Vec::from_iter(unknown.filter_map(|&column| self.of_column(column)));
+            open.extend(
+                self.listed
+                    .get(&row)
+                    .filter(|_| !candidates.is_empty())
+                    .map(|&place| (row, place, candidates)),
+            );
+        }
+        let (run, layout, section) = (self.run, self.layout, &self.section);
+        let work = |station: &mut Station<'_, 'a>, (row, place, candidates): &(usize, usize, Vec<_>), _| {
+            let mut task = run.agenda.task(&run.agenda.spec.keys[*place], layout, Some(section))?;
+            run.recall(&mut task);
+            let mut task = run.side_task(task);
+            let upset = station.challenge(&mut task, candidates, &section.entries[*row])?;
+            Ok((*row, task, upset))
+        };
+        for (row, task, upset) in run.share(runners, (&open, 0, end), work, |it| Ok(Vec::from_iter(it)))? {
+            task.tried.values().for_each(|(candidate, trial)| self.note(row, candidate, trial.result()));
+            upset.into_iter().for_each(|entry| self.section.entries[row] = entry);
+        }
+        Ok(())
+    }
+
+    fn fit(&mut self, blank: Prediction, shortlist: &[usize]) -> Result<Prediction> {
+        for (place, column) in self.times.columns.iter_mut().enumerate() {
+            column.is_eligible = shortlist.contains(&place) && !self.unsound.contains_key(&place);
+        }
+        let build = |column: usize| {
+            let candidate = self.of_column(column).ok_or(Error::Interrupted)?;
+            let built = self
+                .run
+                .builds
+                .wait(&self.run.builds.order(&candidate, Platform::Native(self.section.device)))?;
+            let artifact =
+                built.map_err(|why| Error::Setup(format!("{} no longer builds: {why}", candidate.name())))?;
+            let kernel = Some(self.run.store.stage(&artifact.built, candidate.source.compiler())?);
+            Ok(Arc::new(Build {
+                source: candidate.source.recipe().name.clone(),
+                params: candidate.params,
+                kernel,
+            }))
+        };
+        let mut entries = self.section.entries.clone();
+        let prediction =
+            self.times.fit::<Error>(blank, &mut entries, &|key, columns| self.admits(key, columns), build)?;
+        // Of the plans that failed somewhere, only those that a table holds are of interest.
+        let kept = BTreeSet::from_iter(entries.iter().flat_map(|entry| &entry.plans).map(|plan| plan.id()));
+        let case = |(&column, why): (&usize, &String)| {
+            let id = plan_id(&self.times.columns[column].source, &self.times.columns[column].params);
+            kept.contains(&id).then(|| (id.into(), why.clone()))
+        };
+        self.section.entries = entries;
+        Ok(Prediction { unsound: self.unsound.iter().filter_map(case).collect(), ..prediction })
+    }
+}
+
+impl<'a> Station<'_, 'a> {
+    /// Screens whichever of some candidates the task has not tried.
+    pub(super) fn screen_all(
+        &mut self,
+        task: &mut Task<'a>,
+        candidates: &[Candidate<'a>],
+        best_us: f64,
+    ) -> Result {
+        let new = candidates.iter().filter(|candidate| !task.tried.contains_key(&candidate.id));
+        let tickets = Vec::from_iter(new.map(|candidate| (candidate, self.order(&task.problem, candidate))));
+        // On a CPU a compiler that is still at work would disturb the times.
+        tickets.iter().try_for_each(|(_, ticket)| self.collect(ticket).map(drop))?;
+        tickets
+            .iter()
+            .try_for_each(|(candidate, ticket)| self.screen(task, candidate, ticket, Some(best_us)).map(drop))
+    }
+
+    /// Times plans that the search never came to on this key. Gives a new entry if one of them may be better.
+    fn challenge(
+        &mut self,
+        task: &mut Task<'a>,
+        candidates: &[Candidate<'a>],
+        entry: &Entry,
+    ) -> Result<Option<Entry>> {
+        let winner_us = task.times().map(|(_, time)| time).fold(entry.plans[0].time_us, f64::min);
+        self.screen_all(task, candidates, winner_us)?;
+        if task.times().all(|(_, time)| time >= UPSET * winner_us) {
+            return Ok(None);
+        }
+        let standing = [&task.defaults[..], &task.incumbents].concat();
+        self.screen_all(task, &standing, winner_us)?;
+        let confirmed = self.confirm(task, Ending::BudgetSpent, None)?;
+        Ok(confirmed.map(|Entry { plans, default_us, measured, .. }| Entry {
+            plans,
+            default_us,
+            measured,
+            ..entry.clone()
+        }))
+    }
+}
