@@ -158,6 +158,21 @@ impl CallType {
         named.map(|(scalar, parameter)| (scalar.name.as_str(), parameter))
     }
 
+    /// `Op::is_as_tuned`, unless a call has more of its own than alignments: scalars, or buffers left out.
+    pub fn as_tuned(&self) -> Option<TokenStream> {
+        let is_the_callers = |name: &String| {
+            name.starts_with("present(") || self.passed.iter().any(|(it, _)| *it.name == **name)
+        };
+        let aligned = self
+            .members
+            .iter()
+            .filter(|it| it.name.starts_with("alignment("))
+            .map(|Member { field, .. }| quote!(call.#field == 256));
+        let all = aligned.reduce(|a, b| quote!(#a && #b)).unwrap_or(quote!(true));
+        (!self.members.iter().any(|member| is_the_callers(&member.name)))
+            .then(|| quote!(#[inline] fn is_as_tuned(call: &Call) -> bool { #all }))
+    }
+
     /// The passed scalars as a function declares them, and as it hands them on.
     pub fn passed(&self, on_gpu: bool) -> (Vec<TokenStream>, Vec<&Ident>) {
         let declare = |(scalar, parameter): &(Scalar, Ident)| {

@@ -108,7 +108,7 @@ pub fn items(Catalogue { choices, entries, .. }: &Catalogue<'_>) -> String {
         let gain = entries[row].gain().map_or(String::new(), |gain| format!(", {gain:.2}x"));
         format!(" // {} us{gain}", entries[row].plans[0].time_us)
     };
-    let (Choices { op, defaults, .. }, width) = (choices, choices.entries.width);
+    let (Choices { op, defaults, confined, .. }, width) = (choices, choices.entries.width);
     let key = Vec::from_iter(choices.key.iter().map(field)).join(", ");
     let (rows, (salt, index)) =
         (array("ENTRIES", &choices.entries, 1 + choices.key.len(), remark), index(choices));
@@ -123,6 +123,7 @@ const CHOICES: Choices = Choices {{
     regions: &[
 {regions}    ],
     defaults: &{defaults:?},
+    confined: &{confined:?},
 }};
 
 /// A device's place and a key, then the ranks: `7_098` is `PLAN_7`, at 98% of the winner's speed.

@@ -287,7 +287,7 @@ pub fn launcher(model: &Model<'_>) -> TokenStream {
                 pub fn call(&self, key: Key, #(#declared),*) -> Result<Call, Error> {
                     let op = TABLE.name();
                     #(#ranges)*
-                    Call::new(&self.0.device(), key, #(#scalars),*).ok_or(Error::OutOfRange { op, argument: "key", of: Type::I64 })
+                    Call::new(&self.0.device(), key, #(#scalars),*).ok_or_else(|| Error::OutOfRange { op, argument: "key", of: Type::I64 })
                 }
             }
 

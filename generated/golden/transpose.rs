@@ -7,10 +7,11 @@ pub use self::pretune_table::*;
 #[allow(clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
 mod pretune_table {
     use ::pretune::arith::{self, Number};
+    use ::pretune::choices::{Choices, Field, Index, Model, Nearest, Node, Region, Rows};
     use ::pretune::signature::{Access, Arg, Buffer, Fill, StandIn, Tolerance, Written};
     use ::pretune::{
-        Cpu, CpuArch, Device, Entry, Geometry, Gpu, Guard, Launch, Reference, Supplied,
-        Supply, Type, phf,
+        Cpu, CpuArch, Device, Geometry, Gpu, Guard, Launch, Reference, Supplied, Supply,
+        Type, phf,
     };
     use ::pretune::cuda::{Kernel, Parameter, Target};
 
@@ -31,9 +32,11 @@ mod pretune_table {
     }
 
     /// All that guards and launch sizes depend on.
-    #[derive(Clone, Copy, Debug)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     #[non_exhaustive]
     pub struct Call {
+        /// The key.
+        pub key: Key,
         /// `rows` in the spec.
         pub rows: i64,
         /// `cols` in the spec.
@@ -46,8 +49,10 @@ mod pretune_table {
 
     impl Call {
         /// A call with buffers as they were in tuning, unless a value needs over 63 bits.
+        #[inline]
         pub fn new(device: &Device, key: Key) -> Option<Self> {
             Some(Self {
+                key,
                 rows: key.rows.try_into().ok()?,
                 cols: key.cols.try_into().ok()?,
                 alignment_input: 256,
@@ -76,9 +81,25 @@ mod pretune_table {
     pub enum Op {}
 
     impl ::pretune::Op for Op {
+        type Key = Key;
         type Call = Call;
         type Params = Params;
         type Code = Kernel<'static>;
+
+        #[inline]
+        fn key(call: &Call) -> Key {
+            call.key
+        }
+
+        #[inline]
+        fn fields(key: Key) -> impl AsRef<[usize]> {
+            key.fields()
+        }
+
+        #[inline]
+        fn is_as_tuned(call: &Call) -> bool {
+            call.alignment_input == 256 && call.alignment_out == 256
+        }
     }
 
     /// A way to run the op, with its parameters, guards and launch geometry.
@@ -114,7 +135,7 @@ mod pretune_table {
 
     /// All that is known of the op.
     pub static TABLE: ::pretune::Table<Op> = ::pretune::Table {
-        name: "transpose",
+        choices: CHOICES,
         args: &[
             Arg::Buffer(Buffer {
                 name: "out",
@@ -159,7 +180,6 @@ mod pretune_table {
                 value: |call| Some(Number::Int(call.cols)),
             },
         ],
-        devices: DEVICES,
         plans: &[
             PLAN_0,
             PLAN_1,
@@ -207,30 +227,27 @@ mod pretune_table {
             PLAN_43,
             PLAN_44,
             PLAN_45,
-            PLAN_46,
         ],
-        defaults: &[0, 1],
         references: &[
             Reference {
                 guards: &[],
                 launch: Launch {
-                    code: &KERNEL_47,
-                    geometry: geometry_23,
+                    code: &KERNEL_46,
+                    geometry: geometry_22,
                     supplies: &[],
                 },
             },
             Reference {
                 guards: &[],
                 launch: Launch {
-                    code: &KERNEL_48,
-                    geometry: geometry_23,
+                    code: &KERNEL_47,
+                    geometry: geometry_22,
                     supplies: &[],
                 },
             },
         ],
-        entries: ENTRIES,
-        index: &INDEX,
-        salt: 1,
+        code_digest: 0x7d699fd373877625,
+        digest: 0x1eb07d9195e22f0b,
     };
 
     /// The default.
@@ -239,13 +256,13 @@ mod pretune_table {
     const PLAN_1: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_1, geometry: geometry_0, supplies: &[] } };
     /// Wins 1 key, at up to 1.05 times the default's speed.
     const PLAN_2: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_2, geometry: geometry_1, supplies: &[] } };
-    /// Wins 1 key, at up to 1.05 times the default's speed.
+    /// Wins 1 key, at up to 1.04 times the default's speed. It also serves predictions.
     const PLAN_3: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_3, geometry: geometry_1, supplies: &[] } };
     /// A runner-up.
     const PLAN_4: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=128 VEC=4", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 128, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_4, geometry: geometry_2, supplies: &[] } };
     /// A runner-up.
     const PLAN_5: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=128 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 128, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_5, geometry: geometry_2, supplies: &[] } };
-    /// Wins 1 key, at up to 1.07 times the default's speed.
+    /// Wins 1 key, at up to 1.07 times the default's speed. It also serves predictions.
     const PLAN_6: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_6, geometry: geometry_3, supplies: &[] } };
     /// A runner-up.
     const PLAN_7: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_7, geometry: geometry_3, supplies: &[] } };
@@ -253,7 +270,7 @@ mod pretune_table {
     const PLAN_8: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: true, threads: 128, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_8, geometry: geometry_4, supplies: &[] } };
     /// A runner-up.
     const PLAN_9: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: false, threads: 128, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_9, geometry: geometry_4, supplies: &[] } };
-    /// Wins 1 key, at up to 1.06 times the default's speed.
+    /// Wins 1 key, at up to 1.05 times the default's speed. It also serves predictions.
     const PLAN_10: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_10, geometry: geometry_1, supplies: &[] } };
     /// A runner-up.
     const PLAN_11: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_11, geometry: geometry_1, supplies: &[] } };
@@ -261,124 +278,175 @@ mod pretune_table {
     const PLAN_12: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: false, threads: 512, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_12, geometry: geometry_5, supplies: &[] } };
     /// A runner-up.
     const PLAN_13: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_13, geometry: geometry_5, supplies: &[] } };
-    /// Wins 1 key, at up to 1.19 times the default's speed.
+    /// Wins 1 key, at up to 1.20 times the default's speed.
     const PLAN_14: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_14, geometry: geometry_6, supplies: &[] } };
-    /// Wins 1 key, at up to 1.28 times the default's speed.
+    /// Wins 1 key, at up to 1.28 times the default's speed. It also serves predictions.
     const PLAN_15: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_15, geometry: geometry_7, supplies: &[] } };
     /// A runner-up.
     const PLAN_16: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_16, geometry: geometry_8, supplies: &[] } };
     /// A runner-up.
     const PLAN_17: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_17, geometry: geometry_9, supplies: &[] } };
-    /// Wins 1 key, at up to 1.36 times the default's speed.
+    /// Wins 1 key, at up to 1.37 times the default's speed.
     const PLAN_18: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_18, geometry: geometry_6, supplies: &[] } };
     /// A runner-up.
     const PLAN_19: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 128, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_19, geometry: geometry_10, supplies: &[] } };
-    /// A runner-up.
-    const PLAN_20: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=128 TILE_ROWS=16 VEC=2", params: Params { by_column: true, threads: 128, tile_cols: 128, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_20, geometry: geometry_11, supplies: &[] } };
     /// Wins 2 keys, at up to 1.18 times the default's speed.
-    const PLAN_21: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_21, geometry: geometry_1, supplies: &[] } };
+    const PLAN_20: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_20, geometry: geometry_1, supplies: &[] } };
     /// A runner-up.
-    const PLAN_22: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_22, geometry: geometry_5, supplies: &[] } };
+    const PLAN_21: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_21, geometry: geometry_5, supplies: &[] } };
     /// Wins 1 key, at up to 1.15 times the default's speed.
-    const PLAN_23: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_23, geometry: geometry_1, supplies: &[] } };
+    const PLAN_22: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_22, geometry: geometry_1, supplies: &[] } };
     /// A runner-up.
-    const PLAN_24: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 128, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_24, geometry: geometry_12, supplies: &[] } };
+    const PLAN_23: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 128, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_23, geometry: geometry_11, supplies: &[] } };
     /// A runner-up.
-    const PLAN_25: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=128 VEC=4", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 128, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_25, geometry: geometry_13, supplies: &[] } };
+    const PLAN_24: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=128 VEC=4", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 128, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_24, geometry: geometry_12, supplies: &[] } };
     /// Wins 1 key, at up to 1.05 times the default's speed.
-    const PLAN_26: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=64 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 64, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_26, geometry: geometry_14, supplies: &[] } };
+    const PLAN_25: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=64 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 64, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_25, geometry: geometry_13, supplies: &[] } };
     /// A runner-up.
-    const PLAN_27: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_27, geometry: geometry_12, supplies: &[] } };
+    const PLAN_26: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_26, geometry: geometry_11, supplies: &[] } };
     /// A runner-up.
-    const PLAN_28: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=128 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 128, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_28, geometry: geometry_15, supplies: &[] } };
+    const PLAN_27: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=128 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 128, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_27, geometry: geometry_14, supplies: &[] } };
     /// A runner-up.
-    const PLAN_29: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=128 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 128, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_29, geometry: geometry_16, supplies: &[] } };
-    /// Wins 1 key, at up to 1.04 times the default's speed.
-    const PLAN_30: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=128 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 128, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_30, geometry: geometry_17, supplies: &[] } };
+    const PLAN_28: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=128 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 128, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_28, geometry: geometry_15, supplies: &[] } };
+    /// Wins 1 key, at up to 1.05 times the default's speed.
+    const PLAN_29: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=128 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 128, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_29, geometry: geometry_16, supplies: &[] } };
     /// A runner-up.
-    const PLAN_31: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 512, tile_cols: 128, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_31, geometry: geometry_18, supplies: &[] } };
+    const PLAN_30: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 512, tile_cols: 128, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_30, geometry: geometry_17, supplies: &[] } };
     /// A runner-up.
-    const PLAN_32: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_32, geometry: geometry_19, supplies: &[] } };
+    const PLAN_31: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_31, geometry: geometry_18, supplies: &[] } };
     /// A runner-up.
-    const PLAN_33: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_33, geometry: geometry_20, supplies: &[] } };
+    const PLAN_32: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_32, geometry: geometry_19, supplies: &[] } };
     /// Wins 1 key, at up to 1.08 times the default's speed.
-    const PLAN_34: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_34, geometry: geometry_0, supplies: &[] } };
+    const PLAN_33: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_33, geometry: geometry_0, supplies: &[] } };
     /// A runner-up.
-    const PLAN_35: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_35, geometry: geometry_0, supplies: &[] } };
+    const PLAN_34: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_34, geometry: geometry_0, supplies: &[] } };
     /// A runner-up.
-    const PLAN_36: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_36, geometry: geometry_21, supplies: &[] } };
+    const PLAN_35: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_35, geometry: geometry_20, supplies: &[] } };
     /// A runner-up.
-    const PLAN_37: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_37, geometry: geometry_21, supplies: &[] } };
+    const PLAN_36: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_36, geometry: geometry_20, supplies: &[] } };
     /// Wins 1 key, at up to 1.04 times the default's speed.
-    const PLAN_38: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_38, geometry: geometry_8, supplies: &[] } };
+    const PLAN_37: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_37, geometry: geometry_8, supplies: &[] } };
     /// A runner-up.
-    const PLAN_39: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: true, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_39, geometry: geometry_8, supplies: &[] } };
+    const PLAN_38: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: true, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_38, geometry: geometry_8, supplies: &[] } };
     /// A runner-up.
-    const PLAN_40: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=128 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 128, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_40, geometry: geometry_22, supplies: &[] } };
+    const PLAN_39: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=128 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 128, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_39, geometry: geometry_21, supplies: &[] } };
     /// A runner-up.
-    const PLAN_41: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_41, geometry: geometry_6, supplies: &[] } };
+    const PLAN_40: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_40, geometry: geometry_6, supplies: &[] } };
     /// A runner-up.
-    const PLAN_42: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_42, geometry: geometry_7, supplies: &[] } };
+    const PLAN_41: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_41, geometry: geometry_7, supplies: &[] } };
     /// Wins 1 key, at up to 1.52 times the default's speed.
-    const PLAN_43: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 128, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_43, geometry: geometry_10, supplies: &[] } };
+    const PLAN_42: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 128, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_42, geometry: geometry_10, supplies: &[] } };
     /// A runner-up.
-    const PLAN_44: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_44, geometry: geometry_20, supplies: &[] } };
+    const PLAN_43: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_43, geometry: geometry_19, supplies: &[] } };
     /// Wins 3 keys, at up to 1.21 times the default's speed.
-    const PLAN_45: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_45, geometry: geometry_5, supplies: &[] } };
+    const PLAN_44: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_44, geometry: geometry_5, supplies: &[] } };
     /// A runner-up.
-    const PLAN_46: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=4", params: Params { by_column: true, threads: 512, tile_cols: 128, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_46, geometry: geometry_18, supplies: &[] } };
+    const PLAN_45: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=4", params: Params { by_column: true, threads: 512, tile_cols: 128, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_45, geometry: geometry_17, supplies: &[] } };
 
     #[rustfmt::skip]
-    static ENTRIES: &[Entry] = &[
-        Entry { device: 0, key: &[128, 65536], plans: &[2, 3, 4, 5, 0] }, // 23.6 us, 1.05x
-        Entry { device: 0, key: &[256, 256], plans: &[6, 7, 8, 9, 0] }, // 1.273 us, 1.07x
-        Entry { device: 0, key: &[1001, 3003], plans: &[10, 11, 12, 13, 0] }, // 6.715 us, 1.06x
-        Entry { device: 0, key: &[1024, 1024], plans: &[14, 15, 16, 17, 0] }, // 2.434 us, 1.19x
-        Entry { device: 0, key: &[4096, 1000], plans: &[18, 19, 3, 20, 0] }, // 6.4 us, 1.36x
-        Entry { device: 0, key: &[4096, 4096], plans: &[21, 5, 3, 22, 0] }, // 46.51 us, 1.04x
-        Entry { device: 0, key: &[8192, 8192], plans: &[3, 23, 24, 25, 0] }, // 184.1 us, 1.05x
-        Entry { device: 0, key: &[16384, 16384], plans: &[26, 27, 28, 29, 0] }, // 727 us, 1.05x
-        Entry { device: 0, key: &[32768, 4096], plans: &[30, 21, 3, 31, 0] }, // 365.1 us, 1.04x
-        Entry { device: 1, key: &[128, 65536], plans: &[21, 23, 32, 33, 0] }, // 16.93 us, 1.18x
-        Entry { device: 1, key: &[256, 256], plans: &[34, 35, 36, 37, 0] }, // 1.171 us, 1.08x
-        Entry { device: 1, key: &[1001, 3003], plans: &[38, 10, 39, 40, 0] }, // 6.494 us, 1.04x
-        Entry { device: 1, key: &[1024, 1024], plans: &[15, 14, 41, 42, 0] }, // 2.255 us, 1.28x
-        Entry { device: 1, key: &[4096, 1000], plans: &[43, 44, 15, 33, 0] }, // 5.488 us, 1.52x
-        Entry { device: 1, key: &[4096, 4096], plans: &[23, 45, 21, 2, 0] }, // 33.74 us, 1.15x
-        Entry { device: 1, key: &[8192, 8192], plans: &[45, 23, 46, 2, 0] }, // 129.6 us, 1.19x
-        Entry { device: 1, key: &[16384, 16384], plans: &[45, 23, 2, 46, 0] }, // 515.3 us, 1.21x
-        Entry { device: 1, key: &[32768, 4096], plans: &[45, 25, 23, 2, 0] }, // 260 us, 1.18x
+    const CHOICES: Choices = Choices {
+        op: "transpose",
+        key: &[Field { name: "rows", words: &[] }, Field { name: "cols", words: &[] }],
+        devices: DEVICES,
+        entries: Rows { width: 8, words: &ENTRIES },
+        index: Some(Index { salt: 1, map: &INDEX }),
+        regions: &[
+            &[Region { bounds: &[(32, 131072), (64, 262144)], default_percent: 90, model: <Model>::Tree(&PREDICTOR_0_0) }],
+            &[],
+        ],
+        defaults: &[0, 1],
+        confined: &[],
+    };
+
+    /// A device's place and a key, then the ranks: `7_098` is `PLAN_7`, at 98% of the winner's speed.
+    #[rustfmt::skip]
+    static ENTRIES: [usize; 144] = [
+        0, 128, 65536, 2_100, 3_100, 4_100, 5_100, 0_096, // 23.7 us, 1.05x
+        0, 256, 256, 6_100, 7_099, 8_099, 9_099, 0_093, // 1.277 us, 1.07x
+        0, 1001, 3003, 10_100, 11_099, 12_099, 13_098, 0_095, // 6.709 us, 1.05x
+        0, 1024, 1024, 14_100, 15_100, 16_100, 17_100, 0_084, // 2.414 us, 1.20x
+        0, 4096, 1000, 18_100, 2_100, 19_100, 3_099, 0_073, // 6.319 us, 1.37x
+        0, 4096, 4096, 20_100, 5_100, 3_100, 21_100, 0_097, // 46.57 us, 1.04x
+        0, 8192, 8192, 3_100, 22_100, 23_100, 24_100, 0_096, // 184.1 us, 1.04x
+        0, 16384, 16384, 25_100, 26_100, 27_100, 28_100, 0_095, // 728.7 us, 1.05x
+        0, 32768, 4096, 29_100, 20_100, 3_100, 30_100, 0_096, // 365.1 us, 1.05x
+        1, 128, 65536, 20_100, 22_099, 31_099, 32_099, 0_085, // 16.93 us, 1.18x
+        1, 256, 256, 33_100, 34_100, 35_098, 36_099, 0_093, // 1.171 us, 1.08x
+        1, 1001, 3003, 37_100, 10_100, 38_099, 39_098, 0_096, // 6.494 us, 1.04x
+        1, 1024, 1024, 15_100, 14_099, 40_097, 41_098, 0_078, // 2.255 us, 1.28x
+        1, 4096, 1000, 42_100, 43_100, 15_099, 32_099, 0_066, // 5.488 us, 1.52x
+        1, 4096, 4096, 22_100, 44_100, 20_100, 2_100, 0_087, // 33.74 us, 1.15x
+        1, 8192, 8192, 44_100, 22_100, 45_100, 2_100, 0_084, // 129.6 us, 1.19x
+        1, 16384, 16384, 44_100, 22_100, 2_100, 45_100, 0_083, // 515.3 us, 1.21x
+        1, 32768, 4096, 44_100, 24_100, 22_100, 2_100, 0_085, // 260 us, 1.18x
+    ];
+
+    #[rustfmt::skip]
+    static PREDICTOR_0_0: [Node<&[usize]>; 33] = [
+        /* 0 */ Node::Tiles { of: &[32, 1], at_most: 17461, otherwise: 14 },
+        /* 1 */ Node::Tiles { of: &[1, 1], at_most: 43903, otherwise: 3 },
+        /* 2 */ Node::Leaf(&[6_097, 0_084]),
+        /* 3 */ Node::Tiles { of: &[1, 1], at_most: 340475, otherwise: 13 },
+        /* 4 */ Node::Tiles { of: &[32, 1], at_most: 2472, otherwise: 6 },
+        /* 5 */ Node::Leaf(&[6_099, 0_094]),
+        /* 6 */ Node::Tiles { of: &[0, 1], at_most: 718, otherwise: 12 },
+        /* 7 */ Node::Tiles { of: &[1, 0], at_most: 239, otherwise: 9 },
+        /* 8 */ Node::Leaf(&[6_098, 0_094]),
+        /* 9 */ Node::Tiles { of: &[1, 1], at_most: 194266, otherwise: 11 },
+        /* 10 */ Node::Leaf(&[6_098, 0_094]),
+        /* 11 */ Node::Leaf(&[0_094]),
+        /* 12 */ Node::Leaf(&[15_090, 3_085, 6_085, 0_081]),
+        /* 13 */ Node::Leaf(&[15_099, 3_091, 0_088]),
+        /* 14 */ Node::Multiple { field: 1, of: 2, otherwise: 32 },
+        /* 15 */ Node::Multiple { field: 0, of: 2, otherwise: 31 },
+        /* 16 */ Node::Tiles { of: &[0, 1], at_most: 1431, otherwise: 26 },
+        /* 17 */ Node::Tiles { of: &[0, 1], at_most: 703, otherwise: 23 },
+        /* 18 */ Node::Tiles { of: &[1, 0], at_most: 1701, otherwise: 20 },
+        /* 19 */ Node::Leaf(&[15_095, 0_092]),
+        /* 20 */ Node::Tiles { of: &[1, 0], at_most: 4897, otherwise: 22 },
+        /* 21 */ Node::Leaf(&[15_096, 3_092, 0_087]),
+        /* 22 */ Node::Leaf(&[3_091, 15_089, 10_086, 0_080]),
+        /* 23 */ Node::Tiles { of: &[1, 1], at_most: 2693307, otherwise: 25 },
+        /* 24 */ Node::Leaf(&[15_096, 3_091, 0_080]),
+        /* 25 */ Node::Leaf(&[3_089, 15_086, 10_075, 0_069]),
+        /* 26 */ Node::Tiles { of: &[1, 1], at_most: 409288005, otherwise: 30 },
+        /* 27 */ Node::Tiles { of: &[64, 1], at_most: 48327, otherwise: 29 },
+        /* 28 */ Node::Leaf(&[15_094, 0_092]),
+        /* 29 */ Node::Leaf(&[3_098, 10_096, 15_094, 0_091]),
+        /* 30 */ Node::Leaf(&[3_098, 10_097, 15_092, 0_081]),
+        /* 31 */ Node::Leaf(&[3_096, 15_093, 10_092, 0_088]),
+        /* 32 */ Node::Leaf(&[3_095, 15_094, 10_092, 0_089]),
     ];
 
     static INDEX: phf::Map<u64, u32> = phf::Map {
         key: 16287231350648472473,
         disps: &[
-            (0, 1),
-            (1, 7),
-            (2, 2),
-            (0, 16),
-            (3, 0),
-            (2, 0),
+            (2, 4),
+            (0, 0),
+            (0, 6),
+            (1, 0),
+            (7, 13),
+            (0, 0),
         ],
         entries: &[
-            (12734733000289185811, 8),
-            (10332852152551392415, 5),
-            (6071237648922259644, 7),
-            (13338536097344672056, 13),
-            (1035866253393197096, 0),
-            (4795442654399617772, 10),
-            (14993298713115198348, 6),
-            (8389423548264745770, 15),
-            (17187583226380283156, 16),
-            (5510261079287978560, 17),
-            (4194711774132372885, 14),
-            (9170187982108056140, 9),
-            (13479203056615875869, 11),
-            (3253071111145565978, 2),
-            (8820660762342364889, 3),
-            (5749763317510118757, 1),
-            (7643481606307274244, 4),
-            (12135741350120970649, 12),
+            (18242376009210791653, 6),
+            (18344560041460168538, 4),
+            (11416781065833797990, 9),
+            (3452378011805347895, 1),
+            (262851958575425713, 15),
+            (10949561042757515163, 0),
+            (14276732070295577255, 12),
+            (14580201370791766297, 2),
+            (365035990826899750, 13),
+            (17629271815708191639, 8),
+            (13809512047221391580, 3),
+            (3919598034881630722, 10),
+            (18038007944709934539, 7),
+            (18344560041460171634, 5),
+            (18096491838782377314, 17),
+            (365035990826902846, 14),
+            (15047421393868049124, 11),
+            (58483894074568599, 16),
         ],
     };
 
@@ -587,15 +655,6 @@ mod pretune_table {
     };
 
     static KERNEL_20: Kernel<'static> = Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/fe96436b258cab01.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    };
-
-    static KERNEL_21: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/d1dd31dbed7ed586.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -604,7 +663,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_22: Kernel<'static> = Kernel {
+    static KERNEL_21: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/285d04f84b315c68.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -613,7 +672,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_23: Kernel<'static> = Kernel {
+    static KERNEL_22: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/eec742505f354b23.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -622,7 +681,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_24: Kernel<'static> = Kernel {
+    static KERNEL_23: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/7f3868ca053fdadc.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -631,7 +690,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_25: Kernel<'static> = Kernel {
+    static KERNEL_24: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/f1e4e0ac39019a84.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -640,7 +699,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_26: Kernel<'static> = Kernel {
+    static KERNEL_25: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/6b3945aeb44529c6.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -649,7 +708,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_27: Kernel<'static> = Kernel {
+    static KERNEL_26: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/ffde3cafad89e2d9.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -658,7 +717,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_28: Kernel<'static> = Kernel {
+    static KERNEL_27: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/958d254d41ae2900.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -667,7 +726,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_29: Kernel<'static> = Kernel {
+    static KERNEL_28: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/6dc10e075bbfb037.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -676,7 +735,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_30: Kernel<'static> = Kernel {
+    static KERNEL_29: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/2ae2e3b39076f623.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -685,7 +744,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_31: Kernel<'static> = Kernel {
+    static KERNEL_30: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/bc19fbe096c0cd10.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -694,7 +753,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_32: Kernel<'static> = Kernel {
+    static KERNEL_31: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/a172a5bdd076251d.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -703,7 +762,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_33: Kernel<'static> = Kernel {
+    static KERNEL_32: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/c20cfa57b25ba127.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -712,7 +771,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_34: Kernel<'static> = Kernel {
+    static KERNEL_33: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/72cd0948fe4b590f.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -721,7 +780,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_35: Kernel<'static> = Kernel {
+    static KERNEL_34: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/e4cee838ae67a4a6.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -730,7 +789,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_36: Kernel<'static> = Kernel {
+    static KERNEL_35: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/fad453a690dfe2d1.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -739,7 +798,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_37: Kernel<'static> = Kernel {
+    static KERNEL_36: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/9ca2a408b5b7c1aa.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -748,7 +807,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_38: Kernel<'static> = Kernel {
+    static KERNEL_37: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/ae65fdf382de1de8.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -757,7 +816,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_39: Kernel<'static> = Kernel {
+    static KERNEL_38: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/fdbb5599bef8f265.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -766,7 +825,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_40: Kernel<'static> = Kernel {
+    static KERNEL_39: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/11c42a5c556be1ec.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -775,7 +834,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_41: Kernel<'static> = Kernel {
+    static KERNEL_40: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/3b2f00eb1ea35f9d.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -784,7 +843,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_42: Kernel<'static> = Kernel {
+    static KERNEL_41: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/14bbded69607d594.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -793,7 +852,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_43: Kernel<'static> = Kernel {
+    static KERNEL_42: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/b25dc3dc911cc4af.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -802,7 +861,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_44: Kernel<'static> = Kernel {
+    static KERNEL_43: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/d4877a2dddce4e5d.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -811,7 +870,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_45: Kernel<'static> = Kernel {
+    static KERNEL_44: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/d3876497bb5fc9d6.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -820,7 +879,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_46: Kernel<'static> = Kernel {
+    static KERNEL_45: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/0a5603d9f7d2f9eb.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -829,7 +888,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_47: Kernel<'static> = Kernel {
+    static KERNEL_46: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/854ec99f085cf20a.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
@@ -838,7 +897,7 @@ mod pretune_table {
         constants: &[],
     };
 
-    static KERNEL_48: Kernel<'static> = Kernel {
+    static KERNEL_47: Kernel<'static> = Kernel {
         image: include_bytes!("../transpose.tuned.kernels/eafa96881747d196.ptx"),
         target: Target::Ptx(75),
         oldest_driver: (13, 0),
@@ -987,19 +1046,8 @@ mod pretune_table {
         Geometry::new(grid, [256, 1, 1], 16384)
     }
 
-    /// A grid of `ceil_div(rows, 16) * ceil_div(cols, 128)` by `1` by `1`.
-    fn geometry_11(call: &Call) -> Option<Geometry> {
-        let grid = [
-            arith::ceil_div(call.rows, 16)?
-                .checked_mul(arith::ceil_div(call.cols, 128)?)?,
-            1,
-            1,
-        ];
-        Geometry::new(grid, [128, 1, 1], 8192)
-    }
-
     /// A grid of `ceil_div(rows, 64) * ceil_div(cols, 64)` by `1` by `1`.
-    fn geometry_12(call: &Call) -> Option<Geometry> {
+    fn geometry_11(call: &Call) -> Option<Geometry> {
         let grid = [
             arith::ceil_div(call.rows, 64)?
                 .checked_mul(arith::ceil_div(call.cols, 64)?)?,
@@ -1010,7 +1058,7 @@ mod pretune_table {
     }
 
     /// A grid of `ceil_div(rows, 128) * ceil_div(cols, 64)` by `1` by `1`.
-    fn geometry_13(call: &Call) -> Option<Geometry> {
+    fn geometry_12(call: &Call) -> Option<Geometry> {
         let grid = [
             arith::ceil_div(call.rows, 128)?
                 .checked_mul(arith::ceil_div(call.cols, 64)?)?,
@@ -1021,7 +1069,7 @@ mod pretune_table {
     }
 
     /// A grid of `ceil_div(rows, 64) * ceil_div(cols, 64)` by `1` by `1`.
-    fn geometry_14(call: &Call) -> Option<Geometry> {
+    fn geometry_13(call: &Call) -> Option<Geometry> {
         let grid = [
             arith::ceil_div(call.rows, 64)?
                 .checked_mul(arith::ceil_div(call.cols, 64)?)?,
@@ -1032,7 +1080,7 @@ mod pretune_table {
     }
 
     /// A grid of `ceil_div(rows, 64) * ceil_div(cols, 128)` by `1` by `1`.
-    fn geometry_15(call: &Call) -> Option<Geometry> {
+    fn geometry_14(call: &Call) -> Option<Geometry> {
         let grid = [
             arith::ceil_div(call.rows, 64)?
                 .checked_mul(arith::ceil_div(call.cols, 128)?)?,
@@ -1043,7 +1091,7 @@ mod pretune_table {
     }
 
     /// A grid of `ceil_div(rows, 64) * ceil_div(cols, 128)` by `1` by `1`.
-    fn geometry_16(call: &Call) -> Option<Geometry> {
+    fn geometry_15(call: &Call) -> Option<Geometry> {
         let grid = [
             arith::ceil_div(call.rows, 64)?
                 .checked_mul(arith::ceil_div(call.cols, 128)?)?,
@@ -1054,7 +1102,7 @@ mod pretune_table {
     }
 
     /// A grid of `ceil_div(rows, 128) * ceil_div(cols, 64)` by `1` by `1`.
-    fn geometry_17(call: &Call) -> Option<Geometry> {
+    fn geometry_16(call: &Call) -> Option<Geometry> {
         let grid = [
             arith::ceil_div(call.rows, 128)?
                 .checked_mul(arith::ceil_div(call.cols, 64)?)?,
@@ -1065,7 +1113,7 @@ mod pretune_table {
     }
 
     /// A grid of `ceil_div(rows, 64) * ceil_div(cols, 128)` by `1` by `1`.
-    fn geometry_18(call: &Call) -> Option<Geometry> {
+    fn geometry_17(call: &Call) -> Option<Geometry> {
         let grid = [
             arith::ceil_div(call.rows, 64)?
                 .checked_mul(arith::ceil_div(call.cols, 128)?)?,
@@ -1076,7 +1124,7 @@ mod pretune_table {
     }
 
     /// A grid of `ceil_div(rows, 64) * ceil_div(cols, 32)` by `1` by `1`.
-    fn geometry_19(call: &Call) -> Option<Geometry> {
+    fn geometry_18(call: &Call) -> Option<Geometry> {
         let grid = [
             arith::ceil_div(call.rows, 64)?
                 .checked_mul(arith::ceil_div(call.cols, 32)?)?,
@@ -1087,7 +1135,7 @@ mod pretune_table {
     }
 
     /// A grid of `ceil_div(rows, 32) * ceil_div(cols, 64)` by `1` by `1`.
-    fn geometry_20(call: &Call) -> Option<Geometry> {
+    fn geometry_19(call: &Call) -> Option<Geometry> {
         let grid = [
             arith::ceil_div(call.rows, 32)?
                 .checked_mul(arith::ceil_div(call.cols, 64)?)?,
@@ -1098,7 +1146,7 @@ mod pretune_table {
     }
 
     /// A grid of `ceil_div(rows, 16) * ceil_div(cols, 64)` by `1` by `1`.
-    fn geometry_21(call: &Call) -> Option<Geometry> {
+    fn geometry_20(call: &Call) -> Option<Geometry> {
         let grid = [
             arith::ceil_div(call.rows, 16)?
                 .checked_mul(arith::ceil_div(call.cols, 64)?)?,
@@ -1109,7 +1157,7 @@ mod pretune_table {
     }
 
     /// A grid of `ceil_div(rows, 128) * ceil_div(cols, 16)` by `1` by `1`.
-    fn geometry_22(call: &Call) -> Option<Geometry> {
+    fn geometry_21(call: &Call) -> Option<Geometry> {
         let grid = [
             arith::ceil_div(call.rows, 128)?
                 .checked_mul(arith::ceil_div(call.cols, 16)?)?,
@@ -1120,7 +1168,7 @@ mod pretune_table {
     }
 
     /// A grid of `ceil_div(rows * cols, 256)` by `1` by `1`.
-    fn geometry_23(call: &Call) -> Option<Geometry> {
+    fn geometry_22(call: &Call) -> Option<Geometry> {
         let grid = [arith::ceil_div(call.rows.checked_mul(call.cols)?, 256)?, 1, 1];
         Geometry::new(grid, [256, 1, 1], 0)
     }
@@ -1132,30 +1180,42 @@ mod pretune_table {
 }
 
 #[allow(unused_imports, unreachable_pub)]
-pub use self::pretune_launcher::Table;
+pub use self::pretune_launcher::{Table, answer};
 
 #[allow(unused, non_snake_case, non_camel_case_types, unreachable_pub)]
 #[allow(clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
 mod pretune_launcher {
     use ::pretune::driver::{Argument, RawStream};
-    use ::pretune::{Error, Handle, Origin, Type};
+    use ::pretune::{Answer, Device, Error, Handle, Job, Origin, Type};
     use ::pretune::gpu::{DeviceSlice, DeviceSliceMut, GpuDriver, Input, Output};
     use super::pretune_table::{Call, Key, Op, Plan, TABLE};
+
+    impl Job<Op> for Key {
+        #[inline]
+        fn into_parts(self) -> (Key, Option<Answer<Op>>) {
+            (self, None)
+        }
+    }
+
+    /// As `lookup`, in the form that `run` takes. A handle on another device, or with a pin for the key, selects anew.
+    pub const fn answer(device: &Device, key: Key) -> Option<Answer<Op>> {
+        Answer::constant(&TABLE, device, key, &key.fields())
+    }
 
     /// The table on one device. It is `Send` and `Sync`, and derefs to its handle.
     pub struct Table<D: GpuDriver>(Handle<Op, D>);
 
     impl<D: GpuDriver> Table<D> {
-        /// The table for a GPU. Kernels load into its context on first use.
-        pub fn new(gpu: D) -> Self {
-            Self(Handle::new(&TABLE, gpu))
+        /// The table for a GPU. Kernels load into its context on first use. It fails only on the operator's files.
+        pub fn new(gpu: D) -> Result<Self, Error> {
+            Handle::new(&TABLE, gpu).map(Self)
         }
 
-        /// Selects a plan, checks its guards and the buffers' lengths, and queues it on the stream.
+        /// Selects a plan for a `Key` or takes an `Answer`, checks its guards and the buffers' lengths, and queues it.
         pub fn run(
             &self,
             stream: &D::Stream,
-            key: Key,
+            key: impl Job<Op>,
             out: &mut impl Output<D, f32>,
             input: &impl Input<D, f32>,
         ) -> Result<Origin, Error> {
@@ -1169,11 +1229,12 @@ mod pretune_launcher {
         pub fn run_raw(
             &self,
             stream: RawStream<'_>,
-            key: Key,
+            key: impl Job<Op>,
             out: DeviceSliceMut<'_, f32>,
             input: DeviceSlice<'_, f32>,
             workspace: DeviceSliceMut<'_, u8>,
         ) -> Result<Origin, Error> {
+            let (key, chosen) = key.into_parts();
             let mut call = self.call(key)?;
             let mut args = [
                 Argument::from(out),
@@ -1183,12 +1244,13 @@ mod pretune_launcher {
             ];
             call.alignment_out = args[0].alignment();
             call.alignment_input = args[1].alignment();
-            self.0.run(&key.fields(), &call, &mut args, workspace.into(), stream)
+            self.0.run(&call, chosen, &mut args, workspace.into(), stream)
         }
 
         /// The plan that well-aligned buffers and an ample workspace would get now.
-        pub fn plan(&self, key: Key) -> Result<(&'static Plan, Origin), Error> {
-            self.0.select(&key.fields(), &self.call(key)?)
+        #[inline]
+        pub fn plan(&self, key: Key) -> Result<Answer<Op>, Error> {
+            self.0.best(&self.call(key)?)
         }
 
         /// The workspace that this plan needs, whichever optional buffers are passed. With less, another plan answers.
@@ -1197,16 +1259,20 @@ mod pretune_launcher {
             let needed = |call: &Call| {
                 self
                     .0
-                    .select(&key.fields(), call)
-                    .map(|(plan, _)| plan.workspace_bytes(call).unwrap_or(usize::MAX))
+                    .best(call)
+                    .map(|answer| {
+                        answer.plan.workspace_bytes(call).unwrap_or(usize::MAX)
+                    })
             };
             needed(&call)
         }
 
-        fn call(&self, key: Key) -> Result<Call, Error> {
-            let op = TABLE.name;
+        /// A call with well-aligned buffers, which is what the handle's queries take.
+        #[inline]
+        pub fn call(&self, key: Key) -> Result<Call, Error> {
+            let op = TABLE.name();
             Call::new(&self.0.device(), key)
-                .ok_or(Error::OutOfRange {
+                .ok_or_else(|| Error::OutOfRange {
                     op,
                     argument: "key",
                     of: Type::I64,
@@ -1230,7 +1296,7 @@ mod pretune_launcher {
 
     impl<D: GpuDriver> ::core::fmt::Debug for Table<D> {
         fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
-            write!(f, "{} on {}", TABLE.name, self.0.device())
+            write!(f, "{} on {}", TABLE.name(), self.0.device())
         }
     }
 }

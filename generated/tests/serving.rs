@@ -6,6 +6,7 @@ use pretune::live::Mode;
 use pretune::{LiveTuner, Origin};
 use pretune_cuda::Gpu;
 use pretune_cuda::cudarc::driver::{CudaGraph, CudaSlice, CudaStream, result, sys};
+use pretune_generated::conv2d;
 use pretune_generated::transpose::{Key, Op, Table};
 
 const LEN: usize = 3000 * 2000;
@@ -114,6 +115,20 @@ fn gpu_captures_survive_tuning_in_the_background() {
     for key in keys {
         assert_eq!(rig.run(key), Origin::Live);
         rig.require_transposed(key);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_tuning_in_the_background_leaves_the_callers_constants_alone() {
+    let (Rig { stream, mut out, .. }, key) =
+        (Rig::new(LiveTuner::default()), conv2d::Key { height: 500, width: 700 });
+    let mut table = conv2d::Table::new(Gpu::new(stream.context()).unwrap()).unwrap();
+    table.enable_live_tuner(LiveTuner::new(Mode::Background)).unwrap();
+    let [input, filter] = [506 * 706, 49].map(|len| stream.clone_htod(&vec![1.0_f32; len]).unwrap());
+    while table.run(&stream, key, &mut out, &input, &filter).unwrap().is_miss() {
+        assert!(stream.clone_dtoh(&out.slice(..500 * 700)).unwrap().iter().all(|&sum| sum == 49.0));
+        assert_eq!(table.live().unwrap().stats().last_failure, None);
     }
 }
 

@@ -20,12 +20,10 @@ use pretune::choices::Node;
 use pretune_schema::results::{Cell, Region, Rule};
 
 pub use self::cover::cover;
-pub use self::matrix::{Column, Matrix, Row};
+pub use self::matrix::{Column, Matrix, Row, reach};
 use self::matrix::{Family, Sample};
 use self::teacher::Teacher;
 
-/// Predictions reach this many times past the least and the most of each size that was tuned.
-pub const REACH: usize = 4;
 const FOLDS: usize = 5;
 
 /// A predictor.

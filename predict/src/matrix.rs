@@ -5,8 +5,6 @@ use std::collections::BTreeMap;
 use pretune_schema::results::Cell;
 use pretune_schema::{Key, Params, Text, Value};
 
-use crate::REACH;
-
 /// Fitting looks at about this many keys, and at a few of each combination of kinds.
 const MOST_KEYS: usize = 2000;
 const FEWEST_OF_A_FAMILY: usize = 10;
@@ -103,7 +101,7 @@ impl<'a> Matrix<'a> {
         };
         let (mut families, mut samples, mut random) = (Vec::new(), Vec::new(), fastrand::Rng::with_seed(0));
         for (family, (kinds, mut rows)) in by_kinds.into_iter().enumerate() {
-            families.push(Family { kinds, reach: reach(&rows), keys: rows.len() });
+            families.push(Family { kinds, reach: reaches(&rows), keys: rows.len() });
             random.shuffle(&mut rows);
             rows.truncate((rows.len() * MOST_KEYS / self.rows.len()).max(FEWEST_OF_A_FAMILY));
             samples.extend(rows.into_iter().map(|row| Sample {
@@ -116,7 +114,14 @@ impl<'a> Matrix<'a> {
     }
 }
 
-fn reach(rows: &[&Row]) -> Vec<(usize, usize)> {
+/// The least and the most of a size that get a prediction, given those that were tuned.
+///
+/// It is shorter downwards, where a device runs out of work and the best plan changes fast.
+pub fn reach(least: usize, most: usize) -> (usize, usize) {
+    (if least <= 8 { least.min(1) } else { least.div_ceil(2) }, most.saturating_mul(4))
+}
+
+fn reaches(rows: &[&Row]) -> Vec<(usize, usize)> {
     let mut spans = Vec::from_iter(sizes(&rows[0].key).map(|size| (size, size)));
     for row in rows {
         spans
@@ -124,5 +129,5 @@ fn reach(rows: &[&Row]) -> Vec<(usize, usize)> {
             .zip(sizes(&row.key))
             .for_each(|(span, size)| *span = (span.0.min(size), span.1.max(size)));
     }
-    spans.into_iter().map(|(least, most)| (least.div_ceil(REACH), most.saturating_mul(REACH))).collect()
+    spans.into_iter().map(|(least, most)| reach(least, most)).collect()
 }

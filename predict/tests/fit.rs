@@ -97,7 +97,7 @@ fn each_kind_is_judged_by_itself_and_gets_only_plans_that_ran_on_it() {
         )
     };
     assert_eq!([0, 1, 2].map(offered), [vec![1, 0], vec![2, 0], vec![]]);
-    assert_eq!((&fit.regions[2].reach[..], fit.regions[2].keys), (&[(2, 3600)][..], 3));
+    assert_eq!((&fit.regions[2].reach[..], fit.regions[2].keys), (&[(1, 3600)][..], 3));
 }
 
 #[test]

@@ -93,8 +93,9 @@ impl Number {
     }
 
     /// The value, if it is a whole number of either type.
+    #[inline]
     pub fn whole(self) -> Option<i64> {
-        self.trunc().filter(|&n| Int(n) == self)
+        if let Int(n) = self { Some(n) } else { self.trunc().filter(|&n| Int(n) == self) }
     }
 
     /// `int(self)`.

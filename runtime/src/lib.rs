@@ -53,6 +53,8 @@ pub mod gpu;
 #[cfg(feature = "std")]
 mod handle;
 #[cfg(feature = "std")]
+mod hash;
+#[cfg(feature = "std")]
 pub mod host;
 #[cfg(feature = "std")]
 pub mod ladder;
@@ -60,6 +62,8 @@ pub mod ladder;
 mod lines;
 #[cfg(feature = "live")]
 pub mod live;
+#[cfg(feature = "std")]
+mod loaded;
 #[cfg(feature = "measure")]
 pub mod measure;
 #[cfg(feature = "std")]

@@ -23,6 +23,11 @@ pub trait Op: Sized + 'static {
     fn key(call: &Self::Call) -> Self::Key;
     /// A key's fields in order, each kind as the place of its word.
     fn fields(key: Self::Key) -> impl AsRef<[usize]>;
+
+    /// Whether a call is known to be the one that its key was tuned with, for which the winner is legal.
+    fn is_as_tuned(_call: &Self::Call) -> bool {
+        false
+    }
 }
 
 /// Something that a device may be able to run.

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::choices::fingerprint;
+use crate::hash::hash;
 
 /// The most keys in a registry, whatever is asked for.
 pub const MAX_KEYS: usize = 1 << 20;
@@ -34,7 +34,7 @@ impl<V: Default> Registry<V> {
 
     fn probe(&self, key: &[usize]) -> impl Iterator<Item = &OnceLock<Box<Entry<V>>>> + use<'_, V> {
         let (before, after) =
-            self.slots.split_at(fingerprint(self.salt, 0, key) as usize & (self.slots.len() - 1));
+            self.slots.split_at(hash(self.salt, key.iter().copied()) as usize & (self.slots.len() - 1));
         after.iter().chain(before)
     }
 

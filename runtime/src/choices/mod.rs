@@ -60,19 +60,26 @@ pub struct Choices<S: Storage = Static> {
     pub regions: S::List<S::List<Region<S>>>,
     /// The places of the plans that run without tuning, in order of preference.
     pub defaults: S::List<usize>,
+    /// The places of plans that failed on some key that their guards admit. They serve only the keys that rank them.
+    pub confined: S::List<usize>,
 }
 
 impl<S: Storage> Choices<S> {
     /// The ranks of a tuned key, as [`Rank::all`] takes them.
-    #[inline]
     pub fn entry(&self, device: usize, key: &[usize]) -> Option<&[usize]> {
         let row = match &self.index {
             Some(index) => index.row(device, key)?,
             None => rows::search(&self.entries.words, self.entries.width, device, key)?,
         };
+        self.ranks_in(row, device, key)
+    }
+
+    /// The ranks in a row of the entries, if that is this key's.
+    #[inline(always)]
+    pub(crate) fn ranks_in(&self, row: usize, device: usize, key: &[usize]) -> Option<&[usize]> {
         let (&its_device, rest) = self.entries.get(row)?.split_first()?;
         let (its_key, ranks) = rest.split_at_checked(key.len())?;
-        (its_device == device && its_key.iter().eq(key)).then_some(ranks)
+        (its_device == device && its_key.iter().zip(key).all(|(a, b)| a == b)).then_some(ranks)
     }
 
     /// The region of a device's predictor that holds a key.

@@ -109,11 +109,11 @@ impl Index {
 }
 
 /// A 64-bit digest of a device's place and a key. It only finds an entry; the key is then compared.
+///
+/// It need not mix well, since `phf` hashes it again. It need only differ among the entries, for some salt.
 #[inline]
 pub fn fingerprint(salt: u64, device: usize, key: &[usize]) -> u64 {
-    let mix = |hash: u64, &word: &usize| {
-        let mixed = (hash ^ word as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        mixed ^ (mixed >> 29)
-    };
-    key.iter().fold(mix(salt, &device), mix)
+    let base = salt.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    key.iter()
+        .fold(device as u64, |sum, &field| sum.wrapping_mul(base).rotate_left(21).wrapping_add(field as u64))
 }

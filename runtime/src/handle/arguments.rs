@@ -5,13 +5,24 @@ use crate::plan::SCRATCH_ALIGNMENT;
 use crate::signature::{Access, Arg, Buffer};
 use crate::{DriverError, Error, Formula, Launch, Op, Supplied, Table, Type};
 
+// An error that is made for `ok_or` and then dropped would cost every call.
+#[cold]
+fn mismatch(op: &'static str) -> Error {
+    Error::Mismatch { op }
+}
+
+#[cold]
+fn out_of_range(op: &'static str, argument: &'static str, of: Type) -> Error {
+    Error::OutOfRange { op, argument, of }
+}
+
 /// Trims the buffers to the key and works out the derived scalars. Says if any output is left.
 pub fn complete<O: Op>(table: &Table<O>, call: &O::Call, args: &mut [Argument<'_>]) -> Result<bool, Error> {
     let op = table.name();
     if args.len() != table.args.len() {
         return Err(Error::Mismatch { op });
     }
-    let type_of = |of: Formula<O::Call, Type>| of(call).ok_or(Error::Mismatch { op });
+    let type_of = |of: Formula<O::Call, Type>| of(call).ok_or_else(|| mismatch(op));
     let require_type = |argument, of, given: &Argument<'_>| match type_of(of)? {
         // 16-bit floats may come as their bits.
         needed if given.of == needed || given.of == needed.on_host() => Ok(()),
@@ -28,7 +39,7 @@ pub fn complete<O: Op>(table: &Table<O>, call: &O::Call, args: &mut [Argument<'_
                 }
                 require_type(name, of, given)?;
                 let needed = len(call).and_then(|len| len.try_into().ok());
-                let needed = needed.ok_or(Error::OutOfRange { op, argument: name, of: Type::Usize })?;
+                let needed = needed.ok_or_else(|| out_of_range(op, name, Type::Usize))?;
                 if given.len < needed {
                     return Err(Error::BufferTooShort { op, buffer: name, needed, given: given.len });
                 }
@@ -39,7 +50,7 @@ pub fn complete<O: Op>(table: &Table<O>, call: &O::Call, args: &mut [Argument<'_
             Arg::Derived { name, of, value } => {
                 let of = type_of(of)?;
                 let bits = value(call).and_then(|value| of.encode(value));
-                *given = Argument::from_bits(of, bits.ok_or(Error::OutOfRange { op, argument: name, of })?);
+                *given = Argument::from_bits(of, bits.ok_or_else(|| out_of_range(op, name, of))?);
             }
             Arg::Supplied { .. } => {}
         }

@@ -91,9 +91,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     fn is_ready(&self, place: usize, call: &O::Call, refusal: &mut Refusal) -> Result<bool, Error> {
         let plan = &self.table.plans[place];
         match plan.admit(call, usize::MAX) {
-            Ok(geometry) => {
-                refusal.hear(self.loader.load(place).and_then(|it| self.loader.driver.admit(it, geometry)))
-            }
+            Ok(geometry) => refusal.hear(self.load(place).and_then(|it| self.driver.admit(it, geometry))),
             Err(_) if !writes_anything(self.table, call) => Ok(true),
             Err(unmet) => {
                 refusal.note(plan, unmet);
@@ -116,11 +114,11 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     /// A plan's first place on a call's ladder, and what it is worth there.
     fn standing(&self, call: &O::Call, place: usize) -> (Offer, f64) {
         let (fields, mut slowest) = (O::fields(O::key(call)), 1.0);
-        for offer in self.ladder.offers(fields.as_ref(), self.recall(fields.as_ref())) {
-            // A pin outweighs any speed.
+        for (turn, offer) in (0..).zip(self.ladder.offers(fields.as_ref(), self.recall(fields.as_ref()))) {
+            // A pin outweighs any speed, and the ladder's order settles ties.
             let worth = if offer.origin == Origin::Pinned { 1e6 } else { offer.fitness().unwrap_or(slowest) };
             if self.table.plans[offer.place].id == self.table.plans[place].id {
-                return (Offer { place, ..offer }, worth);
+                return (Offer { place, ..offer }, worth * 0.9999_f64.powi(turn));
             }
             slowest = worth.min(slowest);
         }
@@ -130,21 +128,17 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     /// A plan that was only ever verified on its own keys serves others only if no other plan can.
     fn common_plan(&self, calls: &[O::Call]) -> Result<usize, Error> {
         calls.iter().try_for_each(|call| require_in_range(self.table, call))?;
-        let rate = |(place, mut is_vetted): (usize, bool)| {
+        let rate = |(place, is_general): (usize, bool)| {
             let (mut merit, mut is_offered_to_all) = (0.0, true);
             for call in calls.iter().filter(|call| writes_anything(self.table, call)) {
-                let key = O::fields(O::key(call));
-                self.ladder
-                    .objection(key.as_ref(), place, self.recall(key.as_ref()))
-                    .is_none()
-                    .then_some(())?;
                 self.table.plans[place].admit(call, usize::MAX).ok()?;
-                let (offer, worth) = self.standing(call, place);
-                (merit, is_offered_to_all) =
-                    (merit + worth.ln(), is_offered_to_all && offer.origin != Origin::Unranked);
+                let (key, (offer, worth)) = (O::fields(O::key(call)), self.standing(call, place));
+                let (found, is_offered) = (self.recall(key.as_ref()), offer.origin != Origin::Unranked);
+                self.ladder.objection(key.as_ref(), place, found).is_none().then_some(())?;
+                (is_offered || self.ladder.may_stand_in(key.as_ref(), place, found)).then_some(())?;
+                (merit, is_offered_to_all) = (merit + worth.ln(), is_offered_to_all && is_offered);
             }
-            is_vetted |= is_offered_to_all;
-            Some((is_vetted, merit, place))
+            Some((is_general || is_offered_to_all, merit, place))
         };
         let mut rated = Vec::from_iter(self.ladder.general_plans().into_iter().enumerate().filter_map(rate));
         rated.sort_by(|a, b| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));

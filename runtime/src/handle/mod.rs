@@ -2,7 +2,7 @@
 
 mod arguments;
 mod groups;
-mod loader;
+
 mod queries;
 mod refusal;
 mod run;
@@ -11,15 +11,15 @@ use std::env;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use self::loader::Loader;
-use crate::choices::fingerprint;
 use crate::counter::Counter;
 use crate::driver::Driver;
+use crate::hash::hash;
 use crate::ladder::{Found, Ladder, Listed};
 #[cfg(feature = "live")]
 use crate::live::Live;
+use crate::loaded::Loaded;
 use crate::misses::MissLog;
-use crate::{Code, Device, DriverErrorKind, Error, Op, Pins, Table};
+use crate::{Code, Device, DriverError, DriverErrorKind, Error, Op, Pins, Table};
 
 /// A [`Table`] on one device. The generated `Table` type wraps it, and derefs to it.
 ///
@@ -30,7 +30,9 @@ pub struct Handle<O: Op, D: Driver> {
     #[cfg(feature = "live")]
     pub(crate) live: Option<Live<O>>,
     pub(crate) table: &'static Table<O>,
-    pub(crate) loader: Arc<Loader<O, D>>,
+    /// By the plan's place.
+    loaded: Loaded<D>,
+    pub(crate) driver: Arc<D>,
     pub(crate) ladder: Ladder<'static>,
     device: Device,
     misses: Counter,
@@ -60,7 +62,8 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
             #[cfg(feature = "live")]
             live: None,
             table,
-            loader: Arc::new(Loader::new(table, driver)),
+            loaded: Loaded::new(table.plans.len()),
+            driver: Arc::new(driver),
             ladder: Ladder::new(&table.choices, listed, &device),
             device,
             misses: Counter::default(),
@@ -134,7 +137,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     pub fn load_all(&self) -> Result<(), Error> {
         let here =
             (0..self.table.plans.len()).filter(|&it| self.table.plans[it].launch.code.runs_on(&self.device));
-        let mut failures = here.filter_map(|place| self.loader.load(place).err());
+        let mut failures = here.filter_map(|place| self.load(place).err());
         failures.find(|error| error.kind != DriverErrorKind::Unsupported).map_or(Ok(()), |it| Err(it.into()))
     }
 
@@ -142,10 +145,15 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     ///
     /// Ranks whose fingerprints are equal give equal calls the same plans.
     pub fn fingerprint(&self) -> u64 {
-        let settled = fingerprint(self.table.digest, 0, &Vec::from_iter(self.ladder.state()));
+        let settled = hash(self.table.digest, self.ladder.state());
         #[cfg(feature = "live")]
         let settled = settled.wrapping_add(self.live.as_ref().map_or(0, Live::fingerprint));
         settled
+    }
+
+    #[inline]
+    fn load(&self, place: usize) -> Result<&D::Loaded, DriverError> {
+        self.loaded.get(place, &self.driver, self.table.plans[place].launch.code)
     }
 
     /// What the live tuner found for a key.

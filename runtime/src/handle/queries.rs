@@ -20,18 +20,28 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     ///
     /// # Errors
     /// If no plan is legal for it.
-    #[inline]
+    #[inline(always)]
     pub fn best(&self, call: &O::Call) -> Result<Answer<O>, Error> {
         let key = O::fields(O::key(call));
-        let is_legal = |offer: &Offer| self.table.plans[offer.place].admit(call, usize::MAX).is_ok();
-        let offer = match self.ladder.find_known(key.as_ref(), |offer| Some(offer).filter(is_legal)) {
-            Some(offer) => offer,
-            None => self.best_untuned(key.as_ref(), call)?,
+        // Each plan has guards of its own, so testing them costs a branch that cannot be predicted.
+        let known = if O::is_as_tuned(call) && self.ladder.has_no_rules() {
+            self.ladder.winner(key.as_ref())
+        } else {
+            self.best_known(key.as_ref(), call)
         };
-        Ok(self.answer(call, offer))
+        Ok(self.answer(call, known.map_or_else(|| self.best_untuned(call), Ok)?))
     }
 
-    fn best_untuned(&self, key: &[usize], call: &O::Call) -> Result<Offer, Error> {
+    fn best_known(&self, key: &[usize], call: &O::Call) -> Option<Offer> {
+        self.ladder.find_known(key, |offer| {
+            self.table.plans[offer.place].admit(call, usize::MAX).ok().map(|_| offer)
+        })
+    }
+
+    #[inline(never)]
+    fn best_untuned(&self, call: &O::Call) -> Result<Offer, Error> {
+        let fields = O::fields(O::key(call));
+        let key = fields.as_ref();
         require_in_range(self.table, call)?;
         let (found, mut refusal) = (self.recall(key), Refusal::default());
         let is_legal = |offer: &Offer| {
@@ -49,7 +59,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     ///
     /// # Errors
     /// If no plan is legal for the call, or it misses in strict mode.
-    #[inline]
+    #[inline(always)]
     pub fn select(&self, call: &O::Call) -> Result<Answer<O>, Error> {
         let answer = self.best(call)?;
         if answer.origin().is_miss() {
@@ -76,7 +86,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         let (key, mut seen) = (fields.as_ref(), HashSet::new());
         let found = self.recall(key);
         let others = (0..self.table.plans.len())
-            .filter(|&place| self.ladder.objection(key, place, found).is_none())
+            .filter(|&place| self.ladder.may_stand_in(key, place, found))
             .map(|place| Offer::unrated(place, Origin::Unranked));
         let answers = self.ladder.offers(key, found).chain(others).map(|offer| self.answer(call, offer));
         let is_in_range = require_in_range(self.table, call).is_ok();

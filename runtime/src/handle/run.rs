@@ -98,9 +98,9 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     /// Launches a plan, or leaves the reason why it may not run in the request.
     fn attempt(&self, offer: Offer, request: &mut Request<'_, '_, O>) -> Outcome {
         let Request { call, args, workspace, stream, refusal } = request;
-        let (plan, driver) = (&self.table.plans[offer.place], &self.loader.driver);
+        let (plan, driver) = (&self.table.plans[offer.place], &*self.driver);
         let geometry = plan.admit(call, workspace.bytes()).map_err(|unmet| refusal.note(plan, unmet)).ok()?;
-        let launched = self.loader.load(offer.place).and_then(|code| {
+        let launched = self.load(offer.place).and_then(|code| {
             supply(driver, &plan.launch, call, args, workspace, *stream)?;
             // SAFETY: the lengths and guards hold, and under those the plan was verified.
             unsafe { driver.launch(code, geometry, args, *stream) }

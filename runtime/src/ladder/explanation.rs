@@ -80,7 +80,7 @@ impl<S: Storage> Ladder<'_, S> {
     fn merit(&self, offer: Offer) -> String {
         let about = if offer.origin.is_miss() { "about " } else { "" };
         let speed = (offer.percent != 0).then(|| format!(", at {about}{}% of the best speed", offer.percent));
-        let relative = self.guide.filter(|_| offer.origin == Origin::Predicted && self.guide != self.own);
+        let relative = self.guide.filter(|_| offer.origin == Origin::Predicted && self.guide != self.own());
         let lender =
             relative.map(|place| format!(", going by a close relative ({})", self.choices.devices[place]));
         format!("answers{}{}", speed.unwrap_or_default(), lender.unwrap_or_default())
@@ -107,7 +107,7 @@ impl<S: Storage> Ladder<'_, S> {
             fields().all(|(place, (field, _))| field.is_size() || !is_outside(&region.bounds, place))
         });
         let Some(region) = of_its_kinds else {
-            return match (self.own.or(self.guide), regions) {
+            return match (self.own().or(self.guide), regions) {
                 (None, _) => "no close relative of this device was tuned",
                 (_, []) => "there is no predictor; it takes two tuned keys and a run that finishes",
                 _ => "no key of these kinds was tuned",

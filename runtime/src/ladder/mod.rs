@@ -4,10 +4,12 @@
 
 mod explanation;
 mod pins;
+mod shortcut;
 
 pub use self::explanation::{Explanation, Remark};
 pub use self::pins::Pins;
 use self::pins::Rule;
+use self::shortcut::Shortcut;
 use crate::choices::{Choices, Model, Rank, Static, Storage};
 use crate::{Device, FileError, Origin};
 
@@ -67,8 +69,8 @@ pub(crate) enum Objection {
 pub struct Ladder<'a, S: Storage = Static> {
     choices: &'a Choices<S>,
     plans: Box<[Listed<'a>]>,
-    /// The device's place, if it was tuned.
-    own: Option<usize>,
+    /// The device's entries, if it was tuned.
+    own: Option<Shortcut>,
     /// The place of the device whose predictor serves: its own, or else that of its closest relative.
     guide: Option<usize>,
     pins: Vec<Rule>,
@@ -91,6 +93,7 @@ impl<'a, S: Storage> Ladder<'a, S> {
         let relatives = choices.devices.iter().enumerate().filter(|(place, _)| Some(*place) != own);
         let closest = relatives.filter_map(|(place, tuned)| Some((device.kinship(tuned)?, place))).min();
         let guide = own.filter(predicts).or(closest.map(|(_, place)| place));
+        let own = own.map(|own| Shortcut::new(choices, own));
         Self {
             choices,
             plans: plans.into_iter().collect(),
@@ -117,7 +120,7 @@ impl<'a, S: Storage> Ladder<'a, S> {
 
     /// All that makes two ladders over the same choices answer differently.
     pub(crate) fn state(&self) -> impl Iterator<Item = usize> {
-        let devices = [self.own, self.guide].map(|place| place.map_or(0, |place| place + 1));
+        let devices = [self.own(), self.guide].map(|place| place.map_or(0, |place| place + 1));
         let rules = [&self.pins, &self.denials].into_iter();
         devices.into_iter().chain(rules.flat_map(|it| it.iter().flat_map(Rule::state).chain([usize::MAX])))
     }
@@ -129,11 +132,22 @@ impl<'a, S: Storage> Ladder<'a, S> {
         all.filter(move |offer| self.objection(key, offer.place, found).is_none())
     }
 
-    /// The first that `take` accepts of the pins and the key's entry. It is the path of every hit.
+    #[inline]
+    pub(crate) fn has_no_rules(&self) -> bool {
+        self.pins.is_empty() && self.denials.is_empty()
+    }
+
+    /// A tuned key's winner, whatever an operator's rules say.
+    #[inline(always)]
+    pub(crate) fn winner(&self, key: &[usize]) -> Option<Offer> {
+        ranked(self.exact(key), Origin::Exact).next()
+    }
+
+    /// The first that `take` accepts of the pins and the key's entry.
     #[inline]
     pub(crate) fn find_known<T>(&self, key: &[usize], take: impl FnMut(Offer) -> Option<T>) -> Option<T> {
         let mut exact = ranked(self.exact(key), Origin::Exact);
-        if self.pins.is_empty() && self.denials.is_empty() {
+        if self.has_no_rules() {
             return exact.find_map(take);
         }
         let offers = self.pinned(key).chain(exact);
@@ -142,7 +156,7 @@ impl<'a, S: Storage> Ladder<'a, S> {
 
     #[inline]
     pub(crate) fn own(&self) -> Option<usize> {
-        self.own
+        self.own.as_ref().map(Shortcut::device)
     }
 
     pub(crate) fn pinned(&self, key: &[usize]) -> impl Iterator<Item = Offer> {
@@ -150,9 +164,10 @@ impl<'a, S: Storage> Ladder<'a, S> {
         pins.flat_map(|pin| &pin.places).map(|&place| Offer::unrated(place, Origin::Pinned))
     }
 
-    #[inline]
+    #[inline(always)]
     fn exact(&self, key: &[usize]) -> &'a [usize] {
-        self.own.and_then(|own| self.choices.entry(own, key)).unwrap_or(&[])
+        let Some(own) = &self.own else { return &[] };
+        own.entry(self.choices, key).unwrap_or(&[])
     }
 
     pub(crate) fn live(found: Option<&Found>) -> impl Iterator<Item = Offer> {
@@ -162,7 +177,7 @@ impl<'a, S: Storage> Ladder<'a, S> {
     /// The rungs of a miss: a relative's entry, the predictor's ranking, and the defaults.
     #[inline]
     pub(crate) fn guesses(&self, key: &[usize]) -> impl Iterator<Item = Offer> {
-        let relative = self.guide.filter(|_| self.guide != self.own);
+        let relative = self.guide.filter(|_| self.guide != self.own());
         let region = self.guide.and_then(|guide| self.choices.region(guide, key));
         let lender =
             relative.filter(|_| !region.is_some_and(|region| matches!(region.model, Model::ExactOnly)));
@@ -202,6 +217,11 @@ impl<'a, S: Storage> Ladder<'a, S> {
     /// The places of a plan's builds for this device.
     pub(crate) fn places_of(&self, id: &str) -> impl Iterator<Item = usize> {
         (0..self.plans.len()).filter(move |&place| self.plans[place].runs_here && self.plans[place].id == id)
+    }
+
+    /// Whether a plan may serve a key on whose ladder it has no place.
+    pub(crate) fn may_stand_in(&self, key: &[usize], place: usize, found: Option<&Found>) -> bool {
+        !self.choices.confined.contains(&place) && self.objection(key, place, found).is_none()
     }
 
     /// By a plan's place, whether it was vetted for keys that were not tuned.

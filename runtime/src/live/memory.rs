@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::LiveTuner;
 use super::findings::{self, Finding, spell};
 use super::trial::Verdict;
-use crate::choices::{Rank, fingerprint};
+use crate::choices::Rank;
+use crate::hash::hash;
 use crate::ladder::Found;
 use crate::measure::Timing;
 use crate::registry::Registry;
@@ -131,8 +132,8 @@ impl<O: Op> Memory<O> {
         let print = |(key, slot): (&[usize], &Slot)| {
             let Found { ranks, wrong } =
                 slot.found().filter(|it| !it.ranks.is_empty() || !it.wrong.is_empty())?;
-            let places = Vec::from_iter(Rank::all(ranks).map(|rank| rank.place).chain(wrong.iter().copied()));
-            Some(fingerprint(fingerprint(1, ranks.len(), key), 0, &places))
+            let places = Rank::all(ranks).map(|rank| rank.place).chain(wrong.iter().copied());
+            Some(hash(ranks.len() as u64, key.iter().copied().chain(places)))
         };
         self.slots.iter().filter_map(print).fold(0, u64::wrapping_add)
     }

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use self::memory::Memory;
 pub(crate) use self::order::Order;
 use self::schedule::{Schedule, Turn};
-use self::trial::{Lab, Limits};
+use self::trial::{Lab, Limits, Trials};
 use crate::driver::RawStream;
 use crate::ladder::Found;
 use crate::measure::Laboratory;
@@ -90,7 +90,7 @@ pub struct Stats {
 
 struct Shared<O: Op> {
     settings: LiveTuner,
-    lab: Arc<dyn Lab<O>>,
+    lab: Box<dyn Lab<O>>,
     memory: Memory<O>,
     schedule: Schedule<Order<O>>,
 }
@@ -109,7 +109,12 @@ impl<O: Op, D: Laboratory<Code = O::Code> + 'static> Handle<O, D> {
     pub fn enable_live_tuner(&mut self, settings: LiveTuner) -> Result<(), Error> {
         let memory = Memory::new(self.table, self.device(), &settings)?;
         let schedule = Schedule::new(settings.total_time, memory.len());
-        let shared = Arc::new(Shared { settings, lab: self.loader.clone(), memory, schedule });
+        let shared = Arc::new(Shared {
+            settings,
+            lab: Box::new(Trials::new(self.table, self.driver.clone())),
+            memory,
+            schedule,
+        });
         let start = |shared: Arc<Shared<O>>| {
             thread::Builder::new().name("pretune-live".into()).spawn(move || shared.work())
         };

@@ -1,17 +1,18 @@
 //! The tuning of one key: check each plan against the reference, screen it, and race the leaders.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::Order;
 use crate::driver::{Argument, RawStream};
-use crate::handle::Loader;
+use crate::loaded::Loaded;
 use crate::measure::race::{self, Track};
 use crate::measure::{
     Backend, Bench, Contestant, Disturbance, Laboratory, Method, Reason, Reference, Rejection, Timing,
 };
-use crate::{Code, DriverError, DriverErrorKind, Launch, Op};
+use crate::{Code, DriverError, DriverErrorKind, Launch, Op, Table};
 
 /// A race of fewer laps says too little to put one plan ahead of another.
 const FEWEST_LAPS: usize = 3;
@@ -93,7 +94,14 @@ pub trait Lab<O: Op>: Send + Sync {
     fn tune(&self, order: &Order<O>, after: Option<RawStream<'_>>, limits: &Limits<'_>) -> Verdict;
 }
 
-impl<O: Op, D: Laboratory<Code = O::Code>> Lab<O> for Loader<O, D> {
+pub struct Trials<O: Op, D: Laboratory> {
+    table: &'static Table<O>,
+    /// The plans and then the references, apart from the handle's: a trial overwrites a kernel's constants.
+    loaded: Loaded<D>,
+    driver: Arc<D>,
+}
+
+impl<O: Op, D: Laboratory<Code = O::Code>> Lab<O> for Trials<O, D> {
     fn is_capturing(&self, stream: RawStream<'_>) -> bool {
         self.driver.is_capturing(stream)
     }
@@ -109,7 +117,10 @@ fn declined(why: &str) -> Rejection {
     Rejection::new(Reason::Launch, why)
 }
 
-impl<O: Op, D: Laboratory<Code = O::Code>> Loader<O, D> {
+impl<O: Op, D: Laboratory<Code = O::Code>> Trials<O, D> {
+    pub fn new(table: &'static Table<O>, driver: Arc<D>) -> Self {
+        Self { table, loaded: Loaded::new(table.plans.len() + table.references.len()), driver }
+    }
     fn lay_out(
         &self,
         order: &Order<O>,
@@ -122,17 +133,18 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Loader<O, D> {
             .operands
             .clone()
             .ok_or(declined("the op was tuned on data from files, or with a checker"))?;
-        let suits = |reference: &&crate::Reference<O>| {
+        let suits = |reference: &crate::Reference<O>| {
             reference.launch.code.runs_on(&device)
                 && reference.guards.iter().all(|it| (it.holds)(call) == Some(true))
         };
-        let reference = self.table.references.iter().find(suits);
-        let reference = &reference.ok_or(declined("the table has no reference for this call"))?.launch;
+        let reference = self.table.references.iter().position(suits);
+        let reference = reference.ok_or(declined("the table has no reference for this call"))?;
 
         after.map_or_else(|| self.driver.adopt_thread(), |stream| self.driver.wait_for(stream))?;
-        let (backend, code) = (self.driver.backend()?, self.driver.load(reference.code)?);
+        let backend = self.driver.backend()?;
         let mut bench = Bench::new(&backend, operands, limits.memory_bytes)?;
-        let reference = self.enter(&bench, &backend, &code, reference, call);
+        let (place, launch) = (self.table.plans.len() + reference, &self.table.references[reference].launch);
+        let reference = self.enter(&bench, &backend, place, launch, call);
         let prepared =
             reference.and_then(|it| limits.heed().and_then(|()| bench.prepare(&Reference::Run(&it), 0)));
         let outcome = prepared.and_then(|()| self.compete(&bench, &backend, order, limits, verdict));
@@ -155,9 +167,7 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Loader<O, D> {
             if turn > 1 && limits.time_left() < limits.time / 2 {
                 break;
             }
-            let code = self.load(place).map_err(Rejection::from);
-            let entered = code
-                .and_then(|it| self.enter(bench, backend, it, &self.table.plans[place].launch, &order.call));
+            let entered = self.enter(bench, backend, place, &self.table.plans[place].launch, &order.call);
             match entered.and_then(|contestant| bench.check(&contestant).map(|_| contestant)) {
                 Ok(contestant) => {
                     let (lanes, best) = ([&contestant], times.iter().copied().reduce(f64::min));
@@ -193,13 +203,14 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Loader<O, D> {
         &'a self,
         bench: &Bench<'_, B>,
         backend: &'a B,
-        code: &'a D::Loaded,
+        place: usize,
         launch: &Launch<O>,
         call: &O::Call,
     ) -> Result<Contestant<'a, B>, Rejection> {
         let supplied = launch.supplies.iter().map(|supply| Some((supply.place, (supply.value)(call)?)));
         let sizes = (launch.geometry)(call).zip(supplied.collect::<Option<Vec<_>>>());
         let (geometry, supplied) = sizes.ok_or(declined("a launch size is out of range"))?;
+        let code = self.loaded.get(place, &self.driver, launch.code)?;
         let run = move |args: &[Argument<'_>]| {
             // SAFETY: the bench's buffers have the lengths of this call, for which the guards hold.
             let launch = || unsafe { self.driver.launch(code, geometry, args, backend.stream()) };

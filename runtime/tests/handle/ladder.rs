@@ -106,6 +106,9 @@ fn a_group_gets_the_fastest_plan_that_is_legal_and_vetted_for_all_its_keys() {
         [group(&[32, 64]), group(&[32, 128]), group(&[32, 40])],
         [(32, Exact), (32, Predicted), (8, Predicted)].map(Ok)
     );
+    assert_eq!(group(&[32, 100_000]), Ok((32, Unranked)));
+    // A step of 64 is known to fail where its guards hold, so it keeps to its own key.
+    assert_eq!([group(&[640]), group(&[640, 1280])], [(64, Exact), (1, Default)].map(Ok));
     // A step of 2 beats the default on 64, but was never checked on any other key.
     assert_eq!(group(&[64, 301]), Ok((1, Default)));
     assert_eq!([group(&[]), group(&[1, 100_000])], [(); 2].map(|()| Err(Error::NoCommonPlan { op: "bump" })));

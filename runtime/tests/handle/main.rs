@@ -2,6 +2,8 @@
 
 #![cfg(feature = "live")]
 
+#[cfg(feature = "tracing")]
+mod events;
 mod ladder;
 mod live;
 mod misses;

@@ -72,13 +72,16 @@ pub const TUNED: Device = Device::Cpu(Cpu { arch: CpuArch::X86_64, features: 1 }
 pub const RELATIVE: Device = Device::Cpu(Cpu { arch: CpuArch::X86_64, features: 3 });
 pub const STRANGER: Device = Device::Cpu(Cpu { arch: CpuArch::Aarch64, features: 1 });
 
-/// Tuned on 32 and 64. Predictions reach from 8 to 256, and prefer a step of 8 up to 100.
+/// Tuned on 32, 64 and 640. Predictions reach from 8 to 256, and prefer a step of 8 up to 100.
 pub static TABLE: Table<Bump> = Table {
     choices: Choices {
         op: "bump",
         key: &[Field { name: "n", words: &[] }, Field { name: "kind", words: &["plain", "=odd, one"] }],
         devices: &[TUNED],
-        entries: Rows { width: 6, words: &[0, 32, 0, 2_100, 1_025, 3, 0, 64, 0, 2_100, 3_006, 0] },
+        entries: Rows {
+            width: 6,
+            words: &[0, 32, 0, 2_100, 1_025, 3, 0, 64, 0, 2_100, 3_006, 0, 0, 640, 0, 5_100, 0, 0],
+        },
         index: None,
         regions: &[&[Region {
             bounds: &[(8, 256), (0, 0)],
@@ -90,6 +93,7 @@ pub static TABLE: Table<Bump> = Table {
             ]),
         }]],
         defaults: &[0],
+        confined: &[5],
     },
     args: &[Arg::Buffer(Buffer {
         name: "x",
@@ -107,6 +111,7 @@ pub static TABLE: Table<Bump> = Table {
         Plan { id: "k N=1 STEP=32", params: 32, guards: &[BY_32, ALIGNED], launch: launch::<32>() },
         Plan { id: "k N=0 STEP=2", params: 2, guards: &[SMALL], launch: launch::<2>() },
         Plan { id: "k N=0 STEP=3", params: 3, guards: &[SMALL], launch: launch::<3>() },
+        Plan { id: "k N=0 STEP=64", params: 64, guards: &[], launch: launch::<64>() },
     ],
     references: &[Reference { guards: &[], launch: launch::<1>() }],
     code_digest: 7,

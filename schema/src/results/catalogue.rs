@@ -124,6 +124,10 @@ impl<'a> Catalogue<'a> {
             words: signature.kinds.get(name).into_iter().flatten().map(Value::to_string).collect(),
         };
         let key = signature.key.iter().map(field).collect();
+        let ids =
+            Vec::from_iter(places.plans.iter().map(|plan| plan_id(&plan.source.recipe.name, plan.params)));
+        let unsound = sections.iter().flat_map(|section| &section.prediction).flat_map(|it| &it.unsound);
+        let unsound = BTreeSet::from_iter(unsound.map(|(id, _)| id.as_str()));
         Self {
             choices: Choices {
                 op: op.into(),
@@ -133,8 +137,9 @@ impl<'a> Catalogue<'a> {
                 index: None,
                 regions,
                 defaults: default_places,
+                confined: (0..ids.len()).filter(|&place| unsound.contains(&*ids[place])).collect(),
             },
-            ids: places.plans.iter().map(|plan| plan_id(&plan.source.recipe.name, plan.params)).collect(),
+            ids,
             plans: places.plans,
             sections,
             signature,

@@ -3,7 +3,7 @@
 //! Tuned sizes are mostly round, and a kernel that drops the tail of any other is common. Its guards
 //! ought to say so, but nothing has needed them to until now.
 
-use pretune_predict::REACH;
+use pretune_predict::reach;
 use pretune_schema::{Key, Params, Value};
 
 use super::Run;
@@ -27,15 +27,16 @@ fn awkward_keys<'k>(tuned: impl Iterator<Item = &'k Key>, admits: impl Fn(&Key) 
     let mut tuned = Vec::from_iter(tuned);
     tuned.sort_by_key(volume);
     let Some(&base) = tuned.iter().find(|key| admits(key)) else { return Vec::new() };
-    // The next odd multiple of the least power of two that is admitted.
-    let past = |key: &Key, field: &str, size: i64| {
-        let steps = (0..20).map(|power| (((size >> power) + 1) | 1).saturating_mul(1 << power));
-        let within_reach = steps.take_while(|&it| it <= (REACH as i64).saturating_mul(size.max(1)));
-        within_reach.map(|it| key.with(&Key::from_iter([(field, Value::Int(it))]))).find(&admits)
+    // From a size on, the first odd multiple of the least power of two that is admitted.
+    let from = |key: &Key, field: &str, least: i64| {
+        let steps = (0..20).map(|power| ((((least - 1) >> power) + 1) | 1).saturating_mul(1 << power));
+        let within_reach = steps.take_while(|&size| size as usize <= reach(0, least as usize).1);
+        within_reach.map(|size| key.with(&Key::from_iter([(field, Value::Int(size))]))).find(&admits)
     };
-    let smallest = sizes(base)
-        .fold(base.clone(), |key, (field, size)| past(&key, field, size / REACH as i64).unwrap_or(key));
-    let larger = sizes(base).filter_map(|(field, size)| past(base, field, size));
+    let least = |size: i64| reach(size as usize, 0).0.max(1) as i64;
+    let smallest =
+        sizes(base).fold(base.clone(), |key, (field, size)| from(&key, field, least(size)).unwrap_or(key));
+    let larger = sizes(base).filter_map(|(field, size)| from(base, field, size.saturating_add(1)));
     larger.chain([smallest]).filter(|key| !tuned.contains(&key)).collect()
 }
 
@@ -91,9 +92,9 @@ mod tests {
             let admits = |key: &Key| sizes(key).all(|(name, size)| name == "m" || size % unit == 0);
             awkward_keys([key(512, 512), key(64, 128)].iter(), admits)
         };
-        assert_eq!(probes(1), [key(65, 128), key(64, 129), key(17, 33)]);
-        assert_eq!(probes(8), [key(65, 128), key(64, 136), key(17, 40)]);
-        assert_eq!(probes(512), [key(513, 512), key(512, 1536), key(129, 512)]);
+        assert_eq!(probes(1), [key(65, 128), key(64, 129), key(33, 65)]);
+        assert_eq!(probes(8), [key(65, 128), key(64, 136), key(33, 72)]);
+        assert_eq!(probes(512), [key(513, 512), key(512, 1536), key(257, 512)]);
         assert_eq!(probes(1000), []);
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::project::{Project, Ran};
+use crate::project::{Project, Ran, probe_spec};
 
 /// Builds the project's results into a program with no warning, and runs it.
 #[track_caller]
@@ -96,6 +96,27 @@ fn case_5_and_21_hits_misses_and_live_tuning_apply_an_update_exactly_once() {
         .fails_with("k.rs changed since tuning")
         .says("`pretune tune op.ron -o op.tuned.ron`");
     Ran::of(cargo(&project, "run").env("PRETUNE_ALLOW_STALE", "1")).succeeds().says("is stale");
+}
+
+#[test]
+fn case_20_one_device_under_several_names_is_one_device() {
+    let project = Project::probing(&[8], &[0]);
+    let name = project.tune("")[0]["device"].as_str().unwrap().to_owned();
+    project.write("op.ron", probe_spec(&[16], &[0]));
+    project.run("tune op.ron -o other.tuned.ron").succeeds();
+    project.edit("other.tuned.ron", &name, "Another Name");
+    project.edit("op.tuned.ron", &name, "A Third Name");
+    project.run("gen op.tuned.ron other.tuned.ron -o src/table.rs").succeeds();
+    let main = r#"mod op { include!("table.rs"); }
+        fn main() {
+            let origin = |n| op::Table::for_host().unwrap().plan(op::Key { n }).unwrap().origin();
+            assert_eq!((op::DEVICES.len(), [8, 16].map(origin)), (1, [pretune::Origin::Exact; 2]));
+        }"#;
+    add_crate(&project, "renamed", 2024, main);
+    Ran::of(&mut cargo(&project, "run")).succeeds();
+    project.take_runs();
+    project.run("tune op.ron -o other.tuned.ron").succeeds().says("Nothing is left to tune");
+    assert!(project.take_runs().is_empty());
 }
 
 /// Builds and runs a table with odd names, scratch and two sources, once `lint` has passed it.

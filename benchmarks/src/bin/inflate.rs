@@ -1,0 +1,39 @@
+//! Makes large results out of `generated/`'s transpose, by lending its entries to other keys.
+//!
+//! They are for measuring what a table costs. Their times are not those of their keys.
+
+use std::fs;
+use std::path::Path;
+
+use pretune_benchmarks::Result;
+use pretune_schema::results::{Entry, kernel_folder};
+use pretune_schema::{Key, Results, Value};
+
+fn main() -> Result {
+    let [_, count, output] = &Vec::from_iter(std::env::args())[..] else {
+        return Err("usage: inflate KEYS OUTPUT.tuned.ron".into());
+    };
+    let home = Path::new(env!("CARGO_MANIFEST_DIR")).join("../generated");
+    let (source, output) = (home.join("transpose.tuned.ron"), Path::new(output));
+    let mut results = Results::load(&source)?;
+    results.devices.truncate(1);
+    let section = &mut results.devices[0];
+    let lend = |(place, entry): (i64, &Entry)| {
+        let sizes = [("rows", 256 + 8 * (place / 100)), ("cols", 256 + 64 * (place % 100))];
+        Entry { key: Key::from_iter(sizes.map(|(name, size)| (name, Value::Int(size)))), ..entry.clone() }
+    };
+    section.entries = (0..count.parse()?).zip(section.entries.iter().cycle()).map(lend).collect();
+    fs::write(output, results.to_ron()?)?;
+
+    for (from, to) in [
+        (kernel_folder(&source), kernel_folder(output)),
+        (home.join("kernels"), output.with_file_name("kernels")),
+    ] {
+        fs::create_dir_all(&to)?;
+        for file in fs::read_dir(from)? {
+            let file = file?;
+            fs::copy(file.path(), to.join(file.file_name()))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! A direct way to most entries of one device. `phf`'s SipHash alone costs nearly as much as a locked `HashMap`.
+
+use crate::choices::{Choices, Storage, fingerprint};
+
+/// With this many slots a key, about one key in ten shares its slot.
+const SLOTS_A_KEY: usize = 8;
+const EMPTY: u32 = u32::MAX;
+const SHARED: u32 = u32::MAX - 1;
+
+/// By a slot, the row of the only tuned key that falls into it.
+pub struct Shortcut {
+    device: usize,
+    slots: Box<[u32]>,
+}
+
+#[inline]
+fn slot(key: &[usize], slots: usize) -> usize {
+    let mixed = fingerprint(1, 0, key).wrapping_mul(0xff51_afd7_ed55_8ccd);
+    ((u128::from(mixed) * slots as u128) >> 64) as usize
+}
+
+impl Shortcut {
+    pub fn new<S: Storage>(choices: &Choices<S>, device: usize) -> Self {
+        let rows = || choices.entries.iter().zip(0..SHARED).filter(|(row, _)| row[0] == device);
+        let mut slots = vec![EMPTY; SLOTS_A_KEY * rows().count()];
+        for (key, row) in rows().filter_map(|(row, place)| Some((row.get(1..=choices.key.len())?, place))) {
+            let place = slot(key, slots.len());
+            slots[place] = if slots[place] == EMPTY { row } else { SHARED };
+        }
+        Self { device, slots: slots.into() }
+    }
+
+    /// The device's place among the tuned ones.
+    #[inline]
+    pub fn device(&self) -> usize {
+        self.device
+    }
+
+    /// As [`Choices::entry`].
+    #[inline(always)]
+    pub fn entry<'a, S: Storage>(&self, choices: &'a Choices<S>, key: &[usize]) -> Option<&'a [usize]> {
+        match *self.slots.get(slot(key, self.slots.len()))? {
+            EMPTY => None,
+            SHARED => choices.entry(self.device, key),
+            row => choices.ranks_in(row as usize, self.device, key),
+        }
+    }
+}
