@@ -158,16 +158,23 @@ impl CallType {
         named.map(|(scalar, parameter)| (scalar.name.as_str(), parameter))
     }
 
+    fn alignments(&self) -> impl Iterator<Item = &Ident> {
+        self.members.iter().filter(|it| it.name.starts_with("alignment(")).map(|it| &it.field)
+    }
+
+    /// `Op::aligned`, if any guard names an alignment.
+    pub fn aligned(&self) -> Option<TokenStream> {
+        let fields = Vec::from_iter(self.alignments());
+        (!fields.is_empty())
+            .then(|| quote!(fn aligned(call: &Call) -> Call { Call { #(#fields: 256,)* ..*call } }))
+    }
+
     /// `Op::is_as_tuned`, unless a call has more of its own than alignments: scalars, or buffers left out.
     pub fn as_tuned(&self) -> Option<TokenStream> {
         let is_the_callers = |name: &String| {
             name.starts_with("present(") || self.passed.iter().any(|(it, _)| *it.name == **name)
         };
-        let aligned = self
-            .members
-            .iter()
-            .filter(|it| it.name.starts_with("alignment("))
-            .map(|Member { field, .. }| quote!(call.#field == 256));
+        let aligned = self.alignments().map(|field| quote!(call.#field == 256));
         let all = aligned.reduce(|a, b| quote!(#a && #b)).unwrap_or(quote!(true));
         (!self.members.iter().any(|member| is_the_callers(&member.name)))
             .then(|| quote!(#[inline] fn is_as_tuned(call: &Call) -> bool { #all }))

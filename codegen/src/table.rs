@@ -82,7 +82,7 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
     let devices_doc = doc(&format!("The devices that were tuned: `{}`.", names.join("`, `")));
     let plans = (0..catalogue.plans.len()).map(|place| format_ident!("PLAN_{place}"));
     let (needs, kinds) = (needs(model), model.call.kinds.iter().map(KindType::declaration));
-    let as_tuned = model.call.as_tuned();
+    let (aligned, as_tuned) = (model.call.aligned(), model.call.as_tuned());
     let has_kinds = !model.call.kinds.is_empty();
     let kinds_import = has_kinds.then(|| {
         quote!(
@@ -132,6 +132,7 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
                 #[inline]
                 fn fields(key: Key) -> impl AsRef<[usize]> { key.fields() }
 
+                #aligned
                 #as_tuned
             }
 

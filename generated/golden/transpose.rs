@@ -96,6 +96,14 @@ mod pretune_table {
             key.fields()
         }
 
+        fn aligned(call: &Call) -> Call {
+            Call {
+                alignment_input: 256,
+                alignment_out: 256,
+                ..*call
+            }
+        }
+
         #[inline]
         fn is_as_tuned(call: &Call) -> bool {
             call.alignment_input == 256 && call.alignment_out == 256
@@ -247,7 +255,7 @@ mod pretune_table {
             },
         ],
         code_digest: 0x7d699fd373877625,
-        digest: 0x1eb07d9195e22f0b,
+        digest: 0x0ca751442199e6a0,
     };
 
     /// The default.
@@ -351,7 +359,7 @@ mod pretune_table {
         entries: Rows { width: 8, words: &ENTRIES },
         index: Some(Index { salt: 1, map: &INDEX }),
         regions: &[
-            &[Region { bounds: &[(32, 131072), (64, 262144)], default_percent: 90, model: <Model>::Tree(&PREDICTOR_0_0) }],
+            &[Region { bounds: &[(64, 131072), (128, 262144)], default_percent: 90, model: <Model>::Tree(&PREDICTOR_0_0) }],
             &[],
         ],
         defaults: &[0, 1],
@@ -382,40 +390,28 @@ mod pretune_table {
     ];
 
     #[rustfmt::skip]
-    static PREDICTOR_0_0: [Node<&[usize]>; 33] = [
-        /* 0 */ Node::Tiles { of: &[32, 1], at_most: 17461, otherwise: 14 },
-        /* 1 */ Node::Tiles { of: &[1, 1], at_most: 43903, otherwise: 3 },
-        /* 2 */ Node::Leaf(&[6_097, 0_084]),
-        /* 3 */ Node::Tiles { of: &[1, 1], at_most: 340475, otherwise: 13 },
-        /* 4 */ Node::Tiles { of: &[32, 1], at_most: 2472, otherwise: 6 },
-        /* 5 */ Node::Leaf(&[6_099, 0_094]),
-        /* 6 */ Node::Tiles { of: &[0, 1], at_most: 718, otherwise: 12 },
-        /* 7 */ Node::Tiles { of: &[1, 0], at_most: 239, otherwise: 9 },
-        /* 8 */ Node::Leaf(&[6_098, 0_094]),
-        /* 9 */ Node::Tiles { of: &[1, 1], at_most: 194266, otherwise: 11 },
-        /* 10 */ Node::Leaf(&[6_098, 0_094]),
-        /* 11 */ Node::Leaf(&[0_094]),
-        /* 12 */ Node::Leaf(&[15_090, 3_085, 6_085, 0_081]),
-        /* 13 */ Node::Leaf(&[15_099, 3_091, 0_088]),
-        /* 14 */ Node::Multiple { field: 1, of: 2, otherwise: 32 },
-        /* 15 */ Node::Multiple { field: 0, of: 2, otherwise: 31 },
-        /* 16 */ Node::Tiles { of: &[0, 1], at_most: 1431, otherwise: 26 },
-        /* 17 */ Node::Tiles { of: &[0, 1], at_most: 703, otherwise: 23 },
-        /* 18 */ Node::Tiles { of: &[1, 0], at_most: 1701, otherwise: 20 },
-        /* 19 */ Node::Leaf(&[15_095, 0_092]),
-        /* 20 */ Node::Tiles { of: &[1, 0], at_most: 4897, otherwise: 22 },
-        /* 21 */ Node::Leaf(&[15_096, 3_092, 0_087]),
-        /* 22 */ Node::Leaf(&[3_091, 15_089, 10_086, 0_080]),
-        /* 23 */ Node::Tiles { of: &[1, 1], at_most: 2693307, otherwise: 25 },
-        /* 24 */ Node::Leaf(&[15_096, 3_091, 0_080]),
-        /* 25 */ Node::Leaf(&[3_089, 15_086, 10_075, 0_069]),
-        /* 26 */ Node::Tiles { of: &[1, 1], at_most: 409288005, otherwise: 30 },
-        /* 27 */ Node::Tiles { of: &[64, 1], at_most: 48327, otherwise: 29 },
-        /* 28 */ Node::Leaf(&[15_094, 0_092]),
-        /* 29 */ Node::Leaf(&[3_098, 10_096, 15_094, 0_091]),
-        /* 30 */ Node::Leaf(&[3_098, 10_097, 15_092, 0_081]),
-        /* 31 */ Node::Leaf(&[3_096, 15_093, 10_092, 0_088]),
-        /* 32 */ Node::Leaf(&[3_095, 15_094, 10_092, 0_089]),
+    static PREDICTOR_0_0: [Node<&[usize]>; 21] = [
+        /* 0 */ Node::Tiles { of: &[0, 1], at_most: 1427, otherwise: 20 },
+        /* 1 */ Node::Tiles { of: &[1, 1], at_most: 261941, otherwise: 5 },
+        /* 2 */ Node::Tiles { of: &[0, 1], at_most: 692, otherwise: 4 },
+        /* 3 */ Node::Leaf(&[6_097, 15_093, 0_089]),
+        /* 4 */ Node::Leaf(&[3_094, 15_094, 6_085, 10_075, 0_074]),
+        /* 5 */ Node::Multiple { field: 1, of: 2, otherwise: 15 },
+        /* 6 */ Node::Multiple { field: 0, of: 2, otherwise: 14 },
+        /* 7 */ Node::Tiles { of: &[0, 1], at_most: 703, otherwise: 11 },
+        /* 8 */ Node::Tiles { of: &[0, 1], at_most: 491, otherwise: 10 },
+        /* 9 */ Node::Leaf(&[15_086, 0_079]),
+        /* 10 */ Node::Leaf(&[3_082, 15_080, 10_075, 0_072]),
+        /* 11 */ Node::Tiles { of: &[1, 0], at_most: 1861, otherwise: 13 },
+        /* 12 */ Node::Leaf(&[15_097, 3_094, 0_080]),
+        /* 13 */ Node::Leaf(&[3_098, 15_094, 10_080, 0_076]),
+        /* 14 */ Node::Leaf(&[3_090, 15_089, 10_078, 0_076]),
+        /* 15 */ Node::Tiles { of: &[0, 1], at_most: 744, otherwise: 19 },
+        /* 16 */ Node::Tiles { of: &[1, 0], at_most: 690, otherwise: 18 },
+        /* 17 */ Node::Leaf(&[3_082, 15_080, 10_075, 0_072]),
+        /* 18 */ Node::Leaf(&[15_086, 3_080, 0_078]),
+        /* 19 */ Node::Leaf(&[3_096, 15_096, 10_080, 0_078]),
+        /* 20 */ Node::Leaf(&[3_099, 10_098, 15_096, 0_094]),
     ];
 
     static INDEX: phf::Map<u64, u32> = phf::Map {

@@ -17,8 +17,18 @@ pub struct Answer<O: Op> {
     pub(crate) offer: Offer,
     /// The place among the tuned devices of the one that it is for.
     pub(crate) device: Option<usize>,
-    /// Whether it was chosen at compile time, when no pin was known.
-    pub(crate) is_constant: bool,
+    pub(crate) basis: Basis,
+}
+
+/// What an answer's offer rests on.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Basis {
+    /// A handle's ladder for this very key.
+    Chosen,
+    /// The table at compile time, when no pin was known.
+    Constant,
+    /// Other keys.
+    Moved,
 }
 
 impl<O: Op> Answer<O> {
@@ -27,7 +37,7 @@ impl<O: Op> Answer<O> {
         let Some(place) = table.choices.winner(device, fields) else { return None };
         let (offer, device) =
             (Offer { place, origin: Origin::Exact, percent: 100 }, table.choices.place_of(device));
-        Some(Self { key, plan: &table.plans[place], offer, device, is_constant: true })
+        Some(Self { key, plan: &table.plans[place], offer, device, basis: Basis::Constant })
     }
     /// The rung that gave it.
     pub fn origin(&self) -> Origin {
@@ -39,10 +49,10 @@ impl<O: Op> Answer<O> {
         self.offer.fitness()
     }
 
-    /// The same plan for another key of its group. `run` still checks its guards.
+    /// The same plan for another key of its group. `run` checks its guards, and finds its rung there.
     #[must_use]
     pub fn on(self, key: O::Key) -> Self {
-        Self { key, ..self }
+        Self { key, basis: Basis::Moved, ..self }
     }
 }
 

@@ -65,19 +65,30 @@ pub(crate) fn sibling(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
+/// How long to wait for another writer.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Patience {
+    Endless,
+    #[cfg_attr(not(feature = "live"), allow(dead_code))]
+    None,
+}
+
 /// Rewrites a file that other processes may share. `update` gets its text, or none at first.
 ///
 /// The file is whole whenever the process dies.
 pub(crate) fn rewrite(
     path: &Path,
     limit_mib: u64,
+    patience: Patience,
     update: impl FnOnce(&str) -> Result<String, FileError>,
 ) -> Result<(), FileError> {
     let unwritable = |error| FileError::unwritable(path, &error);
     // The lock is on a file of its own, since a renamed one would leave others waiting on the old.
     let lock =
         fs::create_dir_all(path.with_file_name("")).and_then(|()| File::create(sibling(path, ".lock")));
-    let _lock = lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(unwritable)?;
+    let lock = lock.map_err(unwritable)?;
+    if patience == Patience::Endless { lock.lock() } else { lock.try_lock().map_err(Into::into) }
+        .map_err(unwritable)?;
     let text = update(&if path.exists() { read(path, limit_mib)? } else { String::new() })?;
     let draft = sibling(path, &format!(".{}.tmp", process::id()));
     let written = File::create(&draft)

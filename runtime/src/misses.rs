@@ -82,7 +82,7 @@ impl Tally {
         self.has_news.store(false, Ordering::SeqCst);
         let counted = self.unsaved.iter().map(|(key, count)| (key, count, count.load(Ordering::SeqCst)));
         let news = Vec::from_iter(counted.filter(|&(_, _, calls)| calls > 0));
-        let saved = lines::rewrite(&self.path, MAX_MIB, |text| {
+        let saved = lines::rewrite(&self.path, MAX_MIB, lines::Patience::Endless, |text| {
             let mut counts = self.parse(text)?;
             for &(key, _, calls) in &news {
                 let total = counts.entry(self.cells(key)).or_default();

@@ -24,6 +24,11 @@ pub trait Op: Sized + 'static {
     /// A key's fields in order, each kind as the place of its word.
     fn fields(key: Self::Key) -> impl AsRef<[usize]>;
 
+    /// The same call with well-aligned buffers.
+    fn aligned(call: &Self::Call) -> Self::Call {
+        call.clone()
+    }
+
     /// Whether a call is known to be the one that its key was tuned with, for which the winner is legal.
     fn is_as_tuned(_call: &Self::Call) -> bool {
         false

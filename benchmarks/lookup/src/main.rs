@@ -119,10 +119,12 @@ fn report<'a, O: Op<Key: Eq + Hash>>(
     layer: &'a Prepared<O>,
     more: impl IntoIterator<Item = (&'a str, Pass<'a>)>,
 ) {
-    let map =
-        RwLock::new(HashMap::<_, _>::from_iter(tuned.iter().map(|&key| (key, plan(key).unwrap().plan))));
+    let bare = HashMap::<_, _>::from_iter(tuned.iter().map(|&key| (key, plan(key).unwrap().plan)));
+    let map = RwLock::new(bare.clone());
     let mut rows = vec![
         ("RwLock<HashMap>", pass(tuned, move |key| map.read().unwrap().get(&key).copied())),
+        // It writes nothing, so it shows how much the machine itself slows with all threads busy.
+        ("the same with no lock", pass(tuned, move |key| bare.get(&key).copied())),
         ("a prepared range", pass(&Vec::from_iter(1..=1000), |size| layer[size].plan)),
         ("an exact hit", pass(tuned, move |key| plan(key).ok().map(|answer| answer.plan))),
         ("a prediction", pass(others, move |key| plan(key).ok().map(|answer| answer.plan))),

@@ -56,7 +56,11 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
             ..a
         };
         let worst = calls.iter().map(|call| self.standing(call, place).0).reduce(worse);
-        calls.first().zip(worst).map(|(call, offer)| self.answer(call, offer)).ok_or(self.no_common_plan())
+        calls
+            .first()
+            .zip(worst)
+            .map(|(call, offer)| self.answer(call, offer).on(O::key(call)))
+            .ok_or(self.no_common_plan())
     }
 
     fn no_common_plan(&self) -> Error {
@@ -112,7 +116,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     }
 
     /// A plan's first place on a call's ladder, and what it is worth there.
-    fn standing(&self, call: &O::Call, place: usize) -> (Offer, f64) {
+    pub(super) fn standing(&self, call: &O::Call, place: usize) -> (Offer, f64) {
         let (fields, mut slowest) = (O::fields(O::key(call)), 1.0);
         for (turn, offer) in (0..).zip(self.ladder.offers(fields.as_ref(), self.recall(fields.as_ref()))) {
             // A pin outweighs any speed, and the ladder's order settles ties.

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::Handle;
 use super::arguments::require_in_range;
 use super::refusal::Refusal;
+use crate::answer::Basis;
 use crate::driver::Driver;
 use crate::ladder::{Explanation, Ladder, Offer};
 use crate::{Answer, Error, Op, Origin, Plan, Top};
@@ -13,7 +14,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     #[inline]
     pub(super) fn answer(&self, call: &O::Call, offer: Offer) -> Answer<O> {
         let plan = &self.table.plans[offer.place];
-        Answer { key: O::key(call), plan, offer, device: self.ladder.own(), is_constant: false }
+        Answer { key: O::key(call), plan, offer, device: self.ladder.own(), basis: Basis::Chosen }
     }
 
     /// The plan that a call would get now.
@@ -33,9 +34,11 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     }
 
     fn best_known(&self, key: &[usize], call: &O::Call) -> Option<Offer> {
-        self.ladder.find_known(key, |offer| {
-            self.table.plans[offer.place].admit(call, usize::MAX).ok().map(|_| offer)
-        })
+        self.ladder.find_known(
+            key,
+            || self.recall(key),
+            |offer| self.table.plans[offer.place].admit(call, usize::MAX).ok().map(|_| offer),
+        )
     }
 
     #[inline(never)]

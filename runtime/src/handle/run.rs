@@ -3,6 +3,7 @@
 use super::Handle;
 use super::arguments::{aligned, complete, supply};
 use super::refusal::Refusal;
+use crate::answer::Basis;
 use crate::driver::{Argument, Driver, RawStream};
 use crate::ladder::{Found, Ladder, Offer};
 use crate::{Answer, Error, Op, Origin};
@@ -42,24 +43,36 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
             // An empty problem has an empty grid, which no plan may launch unless it was tuned so.
             let tuned =
                 |offer: Offer| (offer.origin == Origin::Exact).then(|| self.attempt(offer, &mut request))?;
-            return self.ladder.find_known(key, tuned).unwrap_or(Ok(Origin::Default));
+            return self.ladder.find_known(key, || self.recall(key), tuned).unwrap_or(Ok(Origin::Default));
         }
-        if let Some(Answer { offer, .. }) = chosen.filter(|answer| self.honours(answer, key))
+        if let Some(offer) = chosen.and_then(|answer| self.honour(&answer, key, call))
             && let Some(outcome) = self.first_of([offer].into_iter(), key, self.recall(key), &mut request)
         {
-            return if offer.origin.is_miss() { self.note_miss(key).and(outcome) } else { outcome };
+            if offer.origin.is_miss() {
+                self.note_miss(key)?;
+                self.hand_over(key, &request, false);
+            }
+            return outcome;
         }
-        match self.ladder.find_known(key, |offer| self.attempt(offer, &mut request)) {
+        match self.ladder.find_known(key, || self.recall(key), |offer| self.attempt(offer, &mut request)) {
             Some(outcome) => outcome,
             None => self.run_untuned(key, request),
         }
     }
 
-    /// Whether an answer from before stands. If not, the call climbs the ladder.
-    fn honours(&self, answer: &Answer<O>, key: &[usize]) -> bool {
-        answer.device == self.ladder.own()
-            && !(answer.is_constant && self.ladder.pinned(key).next().is_some())
-            && !(self.is_strict && answer.origin().is_miss())
+    /// An earlier answer's offer, if it still stands. If not, the call climbs the ladder.
+    fn honour(&self, answer: &Answer<O>, key: &[usize], call: &O::Call) -> Option<Offer> {
+        let offer = match answer.basis {
+            _ if answer.device != self.ladder.own() => return None,
+            Basis::Constant if self.ladder.pinned(key).next().is_some() => return None,
+            Basis::Moved if answer.origin() != Origin::Pinned => {
+                Some(self.standing(call, answer.offer.place).0).filter(|offer| {
+                    offer.origin != Origin::Unranked || self.ladder.may_stand_in(key, offer.place, None)
+                })?
+            }
+            _ => answer.offer,
+        };
+        Some(offer).filter(|offer| !(self.is_strict && offer.origin.is_miss()))
     }
 
     fn run_untuned(&self, key: &[usize], mut request: Request<'_, '_, O>) -> Result<Origin, Error> {
@@ -68,16 +81,16 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
             return outcome;
         }
         self.note_miss(key)?;
-        let fresh = earlier.is_none().then(|| self.hand_over(key, &request)).flatten();
+        let fresh = earlier.is_none().then(|| self.hand_over(key, &request, true)).flatten();
         let offers = <Ladder>::live(fresh).chain(self.ladder.guesses(key));
         let outcome = self.first_of(offers, key, earlier.or(fresh), &mut request);
         outcome.unwrap_or_else(|| Err(self.refuse(key, request.refusal)))
     }
 
-    /// Gives a miss to the live tuner, which may answer at once.
-    fn hand_over(&self, _key: &[usize], _request: &Request<'_, '_, O>) -> Option<&Found> {
+    /// Gives a miss to the live tuner, which may answer at once if the call can wait.
+    fn hand_over(&self, _key: &[usize], _request: &Request<'_, '_, O>, _can_wait: bool) -> Option<&Found> {
         #[cfg(feature = "live")]
-        return self.live.as_ref()?.take_up(_key, _request.stream, || {
+        return self.live.as_ref()?.take_up(_key, _request.stream, _can_wait, || {
             crate::live::Order::new(self, _request.call, _request.args, _request.workspace.bytes())
         });
         #[cfg(not(feature = "live"))]

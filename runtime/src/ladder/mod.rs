@@ -91,8 +91,10 @@ impl<'a, S: Storage> Ladder<'a, S> {
         let own = choices.devices.iter().position(|tuned| tuned == device);
         let predicts = |place: &usize| choices.regions.get(*place).is_some_and(|it| !it.is_empty());
         let relatives = choices.devices.iter().enumerate().filter(|(place, _)| Some(*place) != own);
-        let closest = relatives.filter_map(|(place, tuned)| Some((device.kinship(tuned)?, place))).min();
-        let guide = own.filter(predicts).or(closest.map(|(_, place)| place));
+        let closest = relatives
+            .filter_map(|(place, tuned)| Some((!predicts(&place), device.kinship(tuned)?, place)))
+            .min();
+        let guide = own.filter(predicts).or(closest.map(|(.., place)| place));
         let own = own.map(|own| Shortcut::new(choices, own));
         Self {
             choices,
@@ -145,13 +147,18 @@ impl<'a, S: Storage> Ladder<'a, S> {
 
     /// The first that `take` accepts of the pins and the key's entry.
     #[inline]
-    pub(crate) fn find_known<T>(&self, key: &[usize], take: impl FnMut(Offer) -> Option<T>) -> Option<T> {
+    pub(crate) fn find_known<'f, T>(
+        &self,
+        key: &[usize],
+        recall: impl FnOnce() -> Option<&'f Found>,
+        take: impl FnMut(Offer) -> Option<T>,
+    ) -> Option<T> {
         let mut exact = ranked(self.exact(key), Origin::Exact);
         if self.has_no_rules() {
             return exact.find_map(take);
         }
-        let offers = self.pinned(key).chain(exact);
-        offers.filter(|offer| self.objection(key, offer.place, None).is_none()).find_map(take)
+        let (offers, found) = (self.pinned(key).chain(exact), recall());
+        offers.filter(|offer| self.objection(key, offer.place, found).is_none()).find_map(take)
     }
 
     #[inline]

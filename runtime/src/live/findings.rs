@@ -98,7 +98,7 @@ impl Finding {
         Some(Self { op: (*op).into(), code_digest, device, key: (*key).into(), plans, wrong })
     }
 
-    /// What it is about. A file holds one finding for each.
+    /// What it is about.
     pub(super) fn subject(&self) -> (&str, u64, Device, &str) {
         (&self.op, self.code_digest, self.device, &self.key)
     }

@@ -11,6 +11,7 @@ use super::trial::Verdict;
 use crate::choices::Rank;
 use crate::hash::hash;
 use crate::ladder::Found;
+use crate::lines::Patience;
 use crate::measure::Timing;
 use crate::registry::Registry;
 use crate::{Code, Device, FileError, Op, Table, lines};
@@ -37,6 +38,8 @@ pub struct Memory<O: Op> {
     table: &'static Table<O>,
     device: Device,
     file: Option<PathBuf>,
+    /// Whether it knows of a finding that the file lacks.
+    has_news: AtomicBool,
     slots: Registry<Slot>,
     /// By a plan's id, the places of its builds for this device.
     places: HashMap<String, Vec<usize>>,
@@ -49,7 +52,7 @@ impl<O: Op> Memory<O> {
         if let Some(path) = &settings.file {
             // An unwritable file should fail the start, and not the first finding. A fleet may share one to read.
             if settings.mode != super::Mode::Off {
-                lines::rewrite(path, findings::MAX_MIB, |text| {
+                lines::rewrite(path, findings::MAX_MIB, Patience::Endless, |text| {
                     findings::parse(path, text).map(|_| text.into())
                 })?;
             }
@@ -64,15 +67,11 @@ impl<O: Op> Memory<O> {
             places.entry(spell(plan.id)).or_default().push(place);
         }
         let slots = Registry::new(settings.keys.saturating_add(earlier.len()));
-        let memory = Self { table, device, file: settings.file.clone(), slots, places };
+        let memory =
+            Self { table, device, file: settings.file.clone(), has_news: false.into(), slots, places };
         for (_, finding) in earlier {
-            let is_usable =
-                finding.plans.first().is_none_or(|(winner, _)| memory.places.contains_key(winner));
-            table
-                .choices
-                .read(&finding.key)
-                .filter(|_| is_usable)
-                .inspect(|key| memory.remember(key, finding));
+            let key = table.choices.read(&finding.key).filter(|_| memory.is_usable(&finding));
+            key.inspect(|key| memory.remember(key, finding));
         }
         Ok(memory)
     }
@@ -89,6 +88,11 @@ impl<O: Op> Memory<O> {
     /// A key's slot, if there is room for it.
     pub fn slot(&self, key: &[usize]) -> Option<&Slot> {
         self.slots.claim(key)
+    }
+
+    /// Tuning again may have dropped a finding's winner from the table.
+    fn is_usable(&self, finding: &Finding) -> bool {
+        finding.plans.first().is_none_or(|(winner, _)| self.places.contains_key(winner))
     }
 
     /// The first finding for a key stands.
@@ -115,16 +119,33 @@ impl<O: Op> Memory<O> {
         };
         event!(INFO, %finding, failure = verdict.failure, "a key was tuned live");
         let failure = verdict.failure.map(|why| format!("{}: {why}", finding.key));
-        let saved = self.file.as_ref().map_or(Ok(()), |path| add_to(path, [&finding]));
         self.remember(key, finding);
-        saved.err().map(|error| error.to_string()).or(failure)
+        self.has_news.store(true, Ordering::Relaxed);
+        failure
     }
 
-    pub fn save(&self, path: &Path) -> Result<(), FileError> {
-        let mut known =
+    /// Brings its own file up to date, if it has one. Gives what went wrong, if anything.
+    pub fn flush(&self, patience: Patience) -> Option<String> {
+        let path = self.file.as_ref().filter(|_| self.has_news.swap(false, Ordering::Relaxed))?;
+        let error = self.save(path, patience).err()?;
+        self.has_news.store(true, Ordering::Relaxed);
+        Some(error.to_string())
+    }
+
+    /// Adds the findings that say something, unless the file has one that serves that key already.
+    pub fn save(&self, path: &Path, patience: Patience) -> Result<(), FileError> {
+        let mut ours =
             Vec::from_iter(self.slots.iter().filter_map(|(key, slot)| Some((key, &slot.known.get()?.1))));
-        known.sort_by_key(|&(key, _)| key);
-        add_to(path, known.into_iter().map(|(_, finding)| finding))
+        ours.retain(|(_, finding)| !(finding.plans.is_empty() && finding.wrong.is_empty()));
+        ours.sort_by_key(|&(key, _)| key);
+        lines::rewrite(path, findings::MAX_MIB, patience, |text| {
+            let earlier = findings::parse(path, text)?;
+            let known: HashSet<_> =
+                earlier.iter().filter(|(_, it)| self.is_usable(it)).map(|(_, it)| it.subject()).collect();
+            let news =
+                ours.iter().filter(|(_, it)| !known.contains(&it.subject())).map(|(_, it)| it.to_string());
+            Ok(text.lines().map(String::from).chain(news).map(|line| line + "\n").collect())
+        })
     }
 
     /// The same in whatever order the keys came, and whatever their times were.
@@ -137,16 +158,4 @@ impl<O: Op> Memory<O> {
         };
         self.slots.iter().filter_map(print).fold(0, u64::wrapping_add)
     }
-}
-
-/// Adds the findings that say something, unless the file has one for that key already.
-fn add_to<'a>(path: &Path, news: impl IntoIterator<Item = &'a Finding>) -> Result<(), FileError> {
-    lines::rewrite(path, findings::MAX_MIB, |text| {
-        let earlier = findings::parse(path, text)?;
-        let known: HashSet<_> = earlier.iter().map(|(_, finding)| finding.subject()).collect();
-        let is_news =
-            |it: &&Finding| !(it.plans.is_empty() && it.wrong.is_empty() || known.contains(&it.subject()));
-        let kept = text.lines().map(|line| format!("{line}\n"));
-        Ok(kept.chain(news.into_iter().filter(is_news).map(|finding| format!("{finding}\n"))).collect())
-    })
 }

@@ -17,6 +17,7 @@ use self::schedule::{Schedule, Turn};
 use self::trial::{Lab, Limits, Trials};
 use crate::driver::RawStream;
 use crate::ladder::Found;
+use crate::lines::Patience;
 use crate::measure::Laboratory;
 use crate::{DriverError, DriverErrorKind, Error, Handle, Op};
 
@@ -162,7 +163,7 @@ impl<O: Op> Live<O> {
     /// # Errors
     /// If the file cannot be written, or holds something else.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        Ok(self.shared.memory.save(path.as_ref())?)
+        Ok(self.shared.memory.save(path.as_ref(), Patience::Endless)?)
     }
 
     pub(crate) fn fingerprint(&self) -> u64 {
@@ -179,10 +180,12 @@ impl<O: Op> Live<O> {
         &self,
         key: &[usize],
         stream: RawStream<'_>,
+        can_wait: bool,
         order: impl FnOnce() -> Order<O>,
     ) -> Option<&Found> {
         let Shared { settings, lab, memory, schedule } = &*self.shared;
-        if settings.mode == Mode::Off || !schedule.is_open() || lab.is_capturing(stream) {
+        let is_willing = settings.mode == Mode::Background || (settings.mode == Mode::Blocking && can_wait);
+        if !is_willing || !schedule.is_open() || lab.is_capturing(stream) {
             return None;
         }
         let slot = memory.slot(key)?;
@@ -224,8 +227,10 @@ impl<O: Op> Shared<O> {
         if verdict.failure.is_some() && limits.is_halted() {
             return false;
         }
-        let fields = O::fields(O::key(&order.call));
-        let (has_plans, trouble) = (verdict.failure.is_none(), self.memory.keep(fields.as_ref(), verdict));
+        let (fields, has_plans) = (O::fields(O::key(&order.call)), verdict.failure.is_none());
+        let failure = self.memory.keep(fields.as_ref(), verdict);
+        // A blocked call must not wait for another process. A later finding or the drop saves this one then.
+        let trouble = self.memory.flush(Patience::None).or(failure);
         turn.report(|stats| {
             *if has_plans { &mut stats.tuned } else { &mut stats.failed } += 1;
             stats.last_failure = trouble.or(stats.last_failure.take());
@@ -238,5 +243,6 @@ impl<O: Op> Drop for Live<O> {
     fn drop(&mut self) {
         self.shared.schedule.close();
         _ = self.worker.take().map(JoinHandle::join);
+        self.shared.memory.flush(Patience::Endless);
     }
 }

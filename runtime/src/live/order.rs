@@ -30,6 +30,11 @@ impl<O: Op> Order<O> {
         let is_the_default =
             |place: usize| default.is_some_and(|default| plans[default].id == plans[place].id);
         let mut entrants = Vec::from_iter(handle.legal(call).iter().map(|it| it.offer.place).filter(fits));
+        // The finding will serve later calls too, which may be better aligned or have more workspace.
+        let others = Vec::from_iter(handle.legal(&O::aligned(call)).iter().map(|it| it.offer.place));
+        entrants.truncate(1);
+        entrants
+            .extend(others.into_iter().filter(|place| Some(place) != entrants.first()).collect::<Vec<_>>());
         let is_behind = entrants.first().is_some_and(|&first| !is_the_default(first));
         entrants.retain(|&place| !is_the_default(place));
         default.inspect(|&default| entrants.insert(usize::from(is_behind), default));

@@ -88,6 +88,9 @@ fn an_answer_for_another_device_or_alignment_is_chosen_anew() {
         [TUNED, RELATIVE, STRANGER].map(|it| run_with(&on(it), call(32), Some(CONSTANT))),
         [Exact, Predicted, Default].map(Ok)
     );
+    let moved =
+        |from, to| run_with(&on(TUNED), call(to), on(TUNED).best(&call(from)).ok().map(|it| it.on([to, 0])));
+    assert_eq!([moved(32, 128), moved(32, 288), moved(640, 301)], [Predicted, Unranked, Default].map(Ok));
     let misaligned = Call { is_aligned: false, ..call(288) };
     let wide = on(TUNED).with_plan("k N=1 STEP=32", &call(288)).ok();
     assert_eq!(

@@ -46,6 +46,38 @@ fn plans_that_are_wrong_or_panic_on_the_new_key_or_are_denied_never_serve_it() {
 }
 
 #[test]
+fn a_finding_holds_for_later_calls_whatever_the_first_was_like() {
+    let (mut handle, _) = tuning(Mode::Blocking, |_| {});
+    assert_eq!(run_with(&handle, Call { is_aligned: false, ..call(96) }, None), Ok(Live));
+    assert_eq!((best(&handle, call(96)), run(&handle, 301)), ((32, Live), Live));
+    handle.obey(&Pins::parse("", "pin bump STEP=2").unwrap()).unwrap();
+    assert_eq!((run(&handle, 301), best(&handle, call(301))), (Live, (1, Live)));
+}
+
+#[test]
+fn a_prepared_miss_goes_only_to_a_tuner_in_the_background() {
+    for (mode, origin) in [(Mode::Blocking, Predicted), (Mode::Background, Live)] {
+        let (handle, _) = tuning(mode, |_| {});
+        assert_eq!(run_with(&handle, call(96), handle.best(&call(96)).ok()), Ok(Predicted));
+        handle.live().unwrap().wait();
+        assert_eq!(best(&handle, call(96)).1, origin);
+    }
+}
+
+#[test]
+fn neither_a_held_lock_nor_a_line_for_a_plan_that_is_gone_keeps_a_finding_from_the_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("bump.live");
+    fs::write(&file, "v1 | bump | 7 | x86_64/1 | n=96 kind=plain | 1 1 1 k STEP=5\n").unwrap();
+    let start = || tuning(Mode::Blocking, |settings| settings.file = Some(file.clone())).0;
+    let (first, lock) = (start(), fs::File::open(file.with_extension("live.lock")).unwrap());
+    lock.lock().unwrap();
+    assert_eq!((first.live().unwrap().stats().loaded, run(&first, 96)), (0, Live));
+    drop((lock, first));
+    assert_eq!(best(&start(), call(96)), (32, Live));
+}
+
+#[test]
 fn in_the_background_calls_get_the_rung_at_hand_until_the_finding_is_there() {
     let (handle, accounts) = tuning(Mode::Background, |_| {});
     accounts.is_held.store(true, SeqCst);

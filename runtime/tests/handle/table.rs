@@ -38,6 +38,10 @@ impl pretune::Op for Bump {
         [call.n, call.kind]
     }
 
+    fn aligned(call: &Call) -> Call {
+        Call { is_aligned: true, ..*call }
+    }
+
     fn fields(key: [usize; 2]) -> impl AsRef<[usize]> {
         key
     }

@@ -87,6 +87,8 @@ impl<'a> Catalogue<'a> {
             default_places.extend((!default_places.contains(&place)).then_some(place));
         }
 
+        let unsound = sections.iter().flat_map(|section| &section.unsound);
+        let unsound = BTreeSet::from_iter(unsound.map(|plan| plan_id(&plan.source, &plan.params)));
         let (mut devices, mut rows, mut regions) = (Vec::new(), Vec::new(), Vec::new());
         for (device, twins) in sections.chunk_by(|a, b| a.device == b.device).enumerate() {
             devices.push(twins[0].device);
@@ -107,10 +109,13 @@ impl<'a> Catalogue<'a> {
                 twins.iter().filter_map(|&section| Some((section, section.prediction.as_ref()?)));
             let widest = predicting.max_by_key(|(section, _)| section.entries.len());
             regions.push(widest.map_or_else(Vec::new, |(section, prediction)| {
-                let default =
-                    default_places.iter().copied().find(|&it| places.plans[it].runs_on(&section.device));
-                let others = prediction.plans.iter().map(|build| places.of_build(section, build));
-                let columns = [default].into_iter().chain(others).collect();
+                let runs_here = |place: &usize| places.plans[*place].runs_on(&section.device);
+                let mut columns = vec![Vec::from_iter(default_places.iter().copied().filter(runs_here))];
+                for build in &prediction.plans {
+                    columns.push(Vec::from_iter(
+                        places.of_build(section, build).filter(|_| !unsound.contains(&build.id())),
+                    ));
+                }
                 Translation { signature: &signature, section, prediction, columns }.regions()
             }));
         }
@@ -126,8 +131,7 @@ impl<'a> Catalogue<'a> {
         let key = signature.key.iter().map(field).collect();
         let ids =
             Vec::from_iter(places.plans.iter().map(|plan| plan_id(&plan.source.recipe.name, plan.params)));
-        let unsound = sections.iter().flat_map(|section| &section.prediction).flat_map(|it| &it.unsound);
-        let unsound = BTreeSet::from_iter(unsound.map(|(id, _)| id.as_str()));
+
         Self {
             choices: Choices {
                 op: op.into(),
@@ -137,7 +141,7 @@ impl<'a> Catalogue<'a> {
                 index: None,
                 regions,
                 defaults: default_places,
-                confined: (0..ids.len()).filter(|&place| unsound.contains(&*ids[place])).collect(),
+                confined: (0..ids.len()).filter(|&place| unsound.contains(&ids[place])).collect(),
             },
             ids,
             plans: places.plans,
@@ -184,8 +188,8 @@ struct Translation<'a> {
     signature: &'a Signature,
     section: &'a DeviceResults,
     prediction: &'a Prediction,
-    /// The default has no place if it failed verification.
-    columns: Vec<Option<usize>>,
+    /// By column. The default may have several builds or, like an unsound plan, none.
+    columns: Vec<Vec<usize>>,
 }
 
 impl Translation<'_> {
@@ -197,8 +201,18 @@ impl Translation<'_> {
     }
 
     fn ranks(&self, by_column: &[usize]) -> Vec<usize> {
-        let placed = |rank: Rank| Some(Rank { place: (*self.columns.get(rank.place)?)?, ..rank }.word());
-        Rank::all(by_column).filter_map(placed).collect()
+        let ranks = Vec::from_iter(Rank::all(by_column));
+        let placed = |(turn, &rank): (usize, &Rank)| {
+            // The next rung has the default's other builds, so they are needed only ahead of another plan.
+            let most = if turn + 1 == ranks.len() { 1 } else { usize::MAX };
+            self.columns
+                .get(rank.place)
+                .into_iter()
+                .flatten()
+                .take(most)
+                .map(move |&place| Rank { place, ..rank }.word())
+        };
+        ranks.iter().enumerate().flat_map(placed).collect()
     }
 
     fn region(&self, region: &Region) -> choices::Region<Owned> {

@@ -38,8 +38,17 @@ fn readable_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D
 impl File<'_> {
     /// Gives each plan the build that it names.
     pub fn link(self) -> Checked<Results> {
-        let builds: HashMap<_, _> =
-            self.builds.into_iter().map(|build| (build.name(), Arc::new(build))).collect();
+        let mut builds = HashMap::new();
+        for build in self.builds.into_iter().map(Arc::new) {
+            if builds.insert(build.name(), build.clone()).is_some_and(|twin| twin != build) {
+                let message = format!("two plans have the id `{}`", build.id());
+                return mistake(
+                    &build.source,
+                    message,
+                    "give their parameters words that differ in more than where they end",
+                );
+            }
+        }
         let mut devices = self.devices.into_owned();
         for plan in devices.iter_mut().flat_map(|it| &mut it.entries).flat_map(|entry| &mut entry.plans) {
             let Some(build) = builds.get(plan.source.as_str()) else {

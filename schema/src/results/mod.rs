@@ -23,7 +23,7 @@ pub use self::catalogue::Catalogue;
 pub use self::choice::{Choice, defaults};
 pub use self::entry::{Entry, Failure, Measured};
 pub use self::plan::{Build, Plan};
-pub use self::prediction::{Cell, Cells, Expected, Prediction, Region, Rule};
+pub use self::prediction::{Cell, Cells, Expected, Prediction, Region, Rule, Unsound};
 pub use self::source::{DefaultBuild, Format, Kernel, Provenance, Reference, Source};
 use crate::document::Document;
 use crate::mirror::DeviceDef;
@@ -98,6 +98,9 @@ pub struct DeviceResults {
     /// What answers the keys that were not tuned.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prediction: Option<Prediction>,
+    /// The plans that must not. Each stays here until its source's code or conditions change.
+    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::lines")]
+    pub unsound: Vec<Unsound>,
     /// The compiled kernels that sources, entries and the prediction name.
     #[serde(serialize_with = "layout::keyed_lines")]
     pub kernels: Map<Kernel>,

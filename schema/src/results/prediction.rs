@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Build, DeviceResults, layout};
 use crate::signature::is_default;
-use crate::{Key, Text};
+use crate::{Key, Params, Text};
 
 /// How the plans for a key that was not tuned are ranked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,9 +71,7 @@ pub struct Prediction {
     /// The plans that cover the op, besides the default.
     #[serde(serialize_with = "layout::lines")]
     pub plans: Vec<Arc<Build>>,
-    /// The ids of plans that were kept out because they fail where their guards hold, each with a case.
-    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::lines")]
-    pub unsound: Vec<(Text, String)>,
+
     /// One for each combination of kinds that was tuned.
     pub regions: Vec<Region>,
 }
@@ -86,8 +84,8 @@ impl Prediction {
 
     /// One with these settings that has yet to be fitted, and so predicts nothing.
     pub fn new(rule: Rule, cover: usize) -> Self {
-        let (plans, unsound, regions) = Default::default();
-        Self { rule, cover: cover.clamp(1, Self::MAX_COVER), plans, unsound, regions }
+        let (plans, regions) = Default::default();
+        Self { rule, cover: cover.clamp(1, Self::MAX_COVER), plans, regions }
     }
 }
 
@@ -97,7 +95,29 @@ impl Default for Prediction {
     }
 }
 
+/// A plan that failed on a key that its guards admit. It serves no key on which it was not verified.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct Unsound {
+    pub source: Text,
+    pub params: Params,
+    /// Such a key, and what happened there.
+    pub case: String,
+}
+
 impl DeviceResults {
+    /// Whether a build's plan is among the unsound ones.
+    pub fn is_unsound(&self, build: &Build) -> bool {
+        self.unsound.iter().any(|it| (&it.source, &it.params) == (&build.source, &build.params))
+    }
+
+    /// Records an unsound plan, unless it is on record.
+    pub fn confine(&mut self, plan: Unsound) {
+        if self.unsound.iter().all(|it| (&it.source, &it.params) != (&plan.source, &plan.params)) {
+            self.unsound.push(plan);
+        }
+    }
     /// Puts a prediction in place. The entries' times for the earlier one go.
     pub fn set_prediction(&mut self, prediction: Prediction) {
         self.entries.iter_mut().for_each(|entry| entry.cover_us = Cells::default());

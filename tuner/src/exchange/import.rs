@@ -160,6 +160,7 @@ impl Timings {
                 .collect(),
             outdated: Vec::new(),
             prediction: None,
+            unsound: Vec::new(),
             kernels: Map::default(),
         };
         predict(&mut section, &matrix, blank);

@@ -71,6 +71,13 @@ pub struct Journal {
 }
 
 impl Trial {
+    pub fn result(&self) -> Result<f64, &Rejection> {
+        match &self.outcome {
+            Outcome::TimeUs(time) => Ok(*time),
+            Outcome::Rejected(rejection) => Err(rejection),
+        }
+    }
+
     pub fn time(&self) -> Option<f64> {
         if let Outcome::TimeUs(time) = self.outcome { Some(time) } else { None }
     }

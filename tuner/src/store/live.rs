@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use pretune::live::findings::{self, Finding, spell};
 use pretune::{Code, Device};
-use pretune_schema::results::{Build, Catalogue, DeviceResults, Entry, Measured, Plan};
+use pretune_schema::results::{Build, Catalogue, DeviceResults, Entry, Measured, Plan, Unsound};
 use pretune_schema::{Diagnostic, Key, Results, Value};
 
 use super::Store;
@@ -25,7 +25,7 @@ pub struct Merged {
     pub foreign: usize,
     /// Findings from a table of other code, or of plans that the results no longer hold.
     pub stale: usize,
-    /// Plans that were wrong on a key that their guards admit, each with such a key.
+    /// Plans that were wrong on a key that their guards admit, each with such a key. No prediction offers them now.
     pub wrong: BTreeMap<String, String>,
 }
 
@@ -43,7 +43,7 @@ fn key_of(catalogue: &Catalogue<'_>, finding: &Finding) -> Option<Key> {
 
 /// A section for a device that only live tuners have seen. Its tables had the first device's layout.
 fn section_for(device: Device, first: &DeviceResults) -> DeviceResults {
-    let (entries, failures, outdated, prediction, driver) = Default::default();
+    let (entries, failures, outdated, prediction, driver, unsound) = Default::default();
     DeviceResults {
         name: device.to_string().into(),
         device,
@@ -52,6 +52,7 @@ fn section_for(device: Device, first: &DeviceResults) -> DeviceResults {
         outdated,
         prediction,
         driver,
+        unsound,
         ..first.clone()
     }
 }
@@ -111,7 +112,7 @@ fn entry(
 fn absorb(results: &mut Results, mut findings: Vec<Finding>) -> Merged {
     let before = results.clone();
     let (catalogue, mut merged) = (Catalogue::new(&before.op, &before.devices), Merged::default());
-    let (code_digest, mut news) = (catalogue.code_digest(), BTreeMap::new());
+    let (code_digest, mut news, mut unsound) = (catalogue.code_digest(), BTreeMap::new(), Vec::new());
     // Of several findings for a key the fastest counts, in whatever order the files come.
     findings
         .sort_by_cached_key(|it| (it.plans.first().map(|(_, time)| time.median.to_bits()), it.to_string()));
@@ -121,7 +122,14 @@ fn absorb(results: &mut Results, mut findings: Vec<Finding>) -> Merged {
             *if finding.op == *before.op { &mut merged.stale } else { &mut merged.foreign } += 1;
             continue;
         };
-        merged.wrong.extend(finding.wrong.iter().map(|id| (id.clone(), key.to_string())));
+        for (plan, id) in
+            catalogue.plans.iter().zip(&catalogue.ids).filter(|(_, id)| finding.wrong.contains(&spell(id)))
+        {
+            merged.wrong.insert(id.clone(), key.to_string());
+            let (source, case) =
+                (plan.source.recipe.name.clone(), format!("on {key}: the live tuner found it wrong"));
+            unsound.push((plan.section.device, Unsound { source, params: plan.params.clone(), case }));
+        }
         let blank = || {
             before
                 .on(&finding.device)
@@ -147,6 +155,13 @@ fn absorb(results: &mut Results, mut findings: Vec<Finding>) -> Merged {
         section.entries.sort_by(|a, b| a.key.cmp(&b.key));
         results.devices.retain(|other| other.device != section.device);
         results.devices.push(section);
+    }
+    for (device, unsound) in unsound {
+        results
+            .devices
+            .iter_mut()
+            .filter(|it| it.device == device)
+            .for_each(|it| it.confine(unsound.clone()));
     }
     merged
 }

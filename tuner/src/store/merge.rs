@@ -41,6 +41,14 @@ pub fn merge(old: Option<DeviceResults>, mut update: DeviceResults, stage: Stage
     update.failures.sort_by(|a, b| a.key.cmp(&b.key));
 
     if let Some(old) = old {
+        let is_as_it_was = |name: &str| {
+            let sources = old.source(name).zip(update.source(name));
+            sources
+                .is_some_and(|(old, new)| is_same_code(old, new) && old.recipe.require == new.recipe.require)
+        };
+        let still =
+            old.unsound.iter().filter(|it| is_same_problem(&old, &update) && is_as_it_was(&it.source));
+        update.unsound = still.cloned().collect();
         let holds =
             old.prediction.as_ref().is_some_and(|prediction| still_predicts(prediction, &old, &update));
         match old.prediction {
@@ -69,6 +77,7 @@ pub fn amend(now: &mut DeviceResults, before: &DeviceResults, after: &DeviceResu
             .is_some_and(|then| *entry == Entry { cover_us: entry.cover_us.clone(), ..then.clone() })
     };
     now.set_prediction(prediction.clone());
+    after.unsound.iter().for_each(|unsound| now.confine(unsound.clone()));
     for entry in now.entries.iter_mut().filter(|entry| is_unchanged(entry)) {
         after.entry(&entry.key).inspect(|&amended| entry.clone_from(amended));
     }

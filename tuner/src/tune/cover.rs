@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use pretune::measure::{Reason, Rejection};
-use pretune_schema::results::{Build, Cell, DeviceResults, Entry, Prediction, Rule};
-use pretune_schema::{Key, Params, Text, plan_id};
+use pretune_predict::Column;
+use pretune_schema::results::{Build, Cell, DeviceResults, Prediction, Rule, Unsound};
+use pretune_schema::{Key, Params, Text};
 
-use super::explore::Ending;
+use super::aside::is_damning;
+use super::probe::Probed;
 use super::station::Station;
 use super::{Event, Run, Task};
 use crate::Error;
@@ -17,12 +19,9 @@ use crate::candidate::Candidate;
 use crate::error::Result;
 use crate::prediction::Times;
 use crate::runner::Runner;
-use crate::store::{Outcome, Trial};
 
 /// The search leaves gaps in the times, so this many times the cover's size is timed before it is chosen.
 const SHORTLIST: usize = 2;
-/// A plan that takes less than this share of a key's winner's time gets a final round there.
-const UPSET: f64 = 0.95;
 
 /// The work on a device's predictor.
 struct Covering<'r, 'a> {
@@ -30,8 +29,8 @@ struct Covering<'r, 'a> {
     layout: &'r Params,
     section: DeviceResults,
     times: Times,
-    /// By a row, its key's place in the spec, if it is listed there and was tuned as the op is now.
-    listed: BTreeMap<usize, usize>,
+    /// The rows that may be timed: the spec's keys that were tuned as the op is now, and those tuned live.
+    listed: BTreeSet<usize>,
     /// By a column, why it must not serve untuned keys.
     unsound: BTreeMap<usize, String>,
 }
@@ -43,20 +42,6 @@ fn cell(outcome: Result<f64, &Rejection>) -> Cell {
         Err(Rejection { reason: Reason::Launch, .. }) => Cell::Illegal,
         Err(_) => Cell::Failed,
     }
-}
-
-impl Trial {
-    pub(super) fn result(&self) -> Result<f64, &Rejection> {
-        match &self.outcome {
-            Outcome::TimeUs(time) => Ok(*time),
-            Outcome::Rejected(rejection) => Err(rejection),
-        }
-    }
-}
-
-/// Whether a rejection on one key is a reason to keep a plan from all untuned ones.
-pub(super) fn is_damning(rejection: &Rejection) -> bool {
-    rejection.reason.is_defect() || rejection.reason == Reason::Timeout
 }
 
 impl<'a> Run<'_, 'a> {
@@ -88,23 +73,22 @@ impl<'a> Run<'_, 'a> {
         }
         self.store.amend(&before, covering.section).map(Some)
     }
-
-    /// A key's work for the cover. It has a journal of its own, so it spends nothing of the search's budget.
-    pub(super) fn side_task(&self, mut task: Task<'a>) -> Task<'a> {
-        task.problem_id += "-cover";
-        self.recall(&mut task);
-        task
-    }
 }
 
 impl<'r, 'a> Covering<'r, 'a> {
     fn new(run: &'r Run<'r, 'a>, layout: &'r Params, section: DeviceResults) -> Result<Self> {
-        let mut listed = BTreeMap::new();
-        for (place, key) in run.agenda.spec.keys.iter().enumerate() {
+        let mut listed = BTreeSet::new();
+        for key in &run.agenda.spec.keys {
             if let Ok(row) = section.entries.binary_search_by(|entry| entry.key.cmp(key)) {
                 let context = run.agenda.task(key, layout, Some(&section))?.context;
-                listed.extend(section.entries[row].covers.starts_with(&context).then_some((row, place)));
+                listed.extend(section.entries[row].covers.starts_with(&context).then_some(row));
             }
+        }
+        if !listed.is_empty() {
+            let fits = |key| run.agenda.task(key, layout, None).is_ok();
+            listed.extend(
+                (0..).zip(&section.entries).filter(|(_, it)| it.live && fits(&it.key)).map(|(row, _)| row),
+            );
         }
         Ok(Self { run, layout, times: Times::new(&section), section, listed, unsound: BTreeMap::new() })
     }
@@ -133,6 +117,7 @@ impl<'r, 'a> Covering<'r, 'a> {
         let holds = |build: &Arc<Build>| {
             let kernel = build.kernel.as_ref().and_then(|name| kernels.get(name));
             self.candidate(&build.source, &build.params).is_some()
+                && !self.section.is_unsound(build)
                 && kernel.is_some_and(|it| self.section.read_kernel(self.run.store.path(), it).is_ok())
         };
         (saved.rule, saved.cover) == (blank.rule, blank.cover)
@@ -140,7 +125,7 @@ impl<'r, 'a> Covering<'r, 'a> {
                 saved.regions.is_empty()
             } else {
                 saved.regions.iter().map(|region| region.keys).sum::<usize>() == entries.len()
-                    && self.listed.keys().all(is_timed)
+                    && self.listed.iter().all(is_timed)
                     && saved.plans.iter().all(holds)
             }
     }
@@ -173,10 +158,18 @@ impl<'r, 'a> Covering<'r, 'a> {
         }
     }
 
+    /// A row's key with all that the search found on it.
+    fn task(&self, row: usize) -> Result<Task<'a>> {
+        let mut task =
+            self.run.agenda.task(&self.section.entries[row].key, self.layout, Some(&self.section))?;
+        self.run.recall(&mut task);
+        Ok(task)
+    }
+
     /// Takes in all that is known: first the journal, whose times were all taken alike, then the results.
     fn recall(&mut self) -> Result {
-        for (row, place) in self.listed.clone() {
-            let searched = self.run.task(place, self.layout)?;
+        for row in self.listed.clone() {
+            let searched = self.task(row)?;
             let default = searched.defaults.iter().find_map(|it| searched.tried.get(&it.id)?.1.time());
             self.times.note(row, 0, default.map_or(Cell::Unknown, Cell::Time));
             for (candidate, trial) in self.run.side_task(searched).tried.values() {
@@ -200,18 +193,17 @@ impl<'r, 'a> Covering<'r, 'a> {
                 kept.insert(column);
             }
         }
+        for Unsound { source, params, case } in &self.section.unsound {
+            self.unsound.insert(self.times.column(source, params), case.clone());
+        }
         // Only a plan that has been through a final round is eligible, and only if it serves more than one key.
         for column in kept {
-            let id = plan_id(&self.times.columns[column].source, &self.times.columns[column].params);
-            self.unsound.extend(
-                saved.unsound.iter().find(|(known, _)| **known == id).map(|(_, why)| (column, why.clone())),
-            );
             let serves =
                 self.times.rows.iter().filter(|row| self.admits(&row.key, &[column])[0]).take(2).count() == 2;
             let is_eligible =
                 serves && !self.unsound.contains_key(&column) && self.of_column(column).is_some();
-            let column = (&mut self.times.columns[column], incumbents.contains(&column));
-            (column.0.is_eligible, column.0.is_incumbent) = (is_eligible, column.1);
+            self.times.columns[column].is_eligible = is_eligible;
+            self.times.columns[column].is_incumbent = incumbents.contains(&column);
         }
         Ok(())
     }
@@ -226,11 +218,12 @@ impl<'r, 'a> Covering<'r, 'a> {
         let mut probed = BTreeSet::from_iter(
             (0..self.times.columns.len()).filter(|&it| self.times.columns[it].is_incumbent),
         );
+        let mut useless = BTreeSet::new();
         loop {
             let shortlist = pretune_predict::cover(&self.times.columns, &self.times.rows, most).split_off(1);
             let mut probes = BTreeMap::<Key, Vec<_>>::new();
             for &column in shortlist.iter().filter(|&&column| probed.insert(column)) {
-                let admits = |key: &Key| self.admits(key, &[column])[0];
+                let admits = |key: &Key| !useless.contains(key) && self.admits(key, &[column])[0];
                 for key in self.run.probe_keys(self.times.rows.iter().map(|row| &row.key), admits) {
                     probes.entry(key).or_default().extend(self.of_column(column).map(|it| (column, it)));
                 }
@@ -239,16 +232,24 @@ impl<'r, 'a> Covering<'r, 'a> {
                 return Ok(Some(shortlist));
             }
             let (probes, layout) = (Vec::from_iter(probes), self.layout);
-            let probe = |station: &mut Station<'_, 'a>, (key, plans): &(Key, Vec<_>), _| {
-                station.probe(key, layout, plans)
+            let probe = |station: &mut Station<'_, 'a>, &place: &usize, _| {
+                station.probe(&probes[place].0, layout, &probes[place].1).map(|it| (&probes[place], it))
             };
-            let verdicts = self.run.share(runners, (&probes, 0, end), probe, |it| Ok(Vec::from_iter(it)))?;
+            let places = Vec::from_iter(0..probes.len());
+            let verdicts = self.run.share(runners, (&places, 0, end), probe, |it| Ok(Vec::from_iter(it)))?;
             if verdicts.len() < probes.len() {
                 return Ok(None);
             }
-            for (column, why) in verdicts.into_iter().flatten() {
-                self.times.columns[column].is_eligible = false;
-                self.unsound.entry(column).or_insert(why);
+            for ((key, plans), verdict) in verdicts {
+                let Probed::Failures(failures) = verdict else {
+                    useless.insert(key.clone());
+                    plans.iter().for_each(|(column, _)| _ = probed.remove(column));
+                    continue;
+                };
+                for (column, why) in failures {
+                    self.times.columns[column].is_eligible = false;
+                    self.unsound.entry(column).or_insert(why);
+                }
             }
         }
     }
@@ -264,19 +265,12 @@ impl<'r, 'a> Covering<'r, 'a> {
             let unknown =
                 shortlist.iter().filter(|&&column| self.times.rows[row].cell(column) == Cell::Unknown);
             let candidates = Vec::from_iter(unknown.filter_map(|&column| self.of_column(column)));
-            open.extend(
-                self.listed
-                    .get(&row)
-                    .filter(|_| !candidates.is_empty())
-                    .map(|&place| (row, place, candidates)),
-            );
+            open.extend((self.listed.contains(&row) && !candidates.is_empty()).then_some((row, candidates)));
         }
-        let (run, layout, section) = (self.run, self.layout, &self.section);
-        let work = |station: &mut Station<'_, 'a>, (row, place, candidates): &(usize, usize, Vec<_>), _| {
-            let mut task = run.agenda.task(&run.agenda.spec.keys[*place], layout, Some(section))?;
-            run.recall(&mut task);
-            let mut task = run.side_task(task);
-            let upset = station.challenge(&mut task, candidates, &section.entries[*row])?;
+        let run = self.run;
+        let work = |station: &mut Station<'_, 'a>, (row, candidates): &(usize, Vec<_>), _| {
+            let mut task = run.side_task(self.task(*row)?);
+            let upset = station.challenge(&mut task, candidates, &self.section.entries[*row])?;
             Ok((*row, task, upset))
         };
         for (row, task, upset) in run.share(runners, (&open, 0, end), work, |it| Ok(Vec::from_iter(it)))? {
@@ -309,53 +303,20 @@ impl<'r, 'a> Covering<'r, 'a> {
         let prediction =
             self.times.fit::<Error>(blank, &mut entries, &|key, columns| self.admits(key, columns), build)?;
         // Of the plans that failed somewhere, only those that a table holds are of interest.
-        let kept = BTreeSet::from_iter(entries.iter().flat_map(|entry| &entry.plans).map(|plan| plan.id()));
-        let case = |(&column, why): (&usize, &String)| {
-            let id = plan_id(&self.times.columns[column].source, &self.times.columns[column].params);
-            kept.contains(&id).then(|| (id.into(), why.clone()))
+        let kept =
+            BTreeSet::from_iter(entries.iter().flat_map(|it| &it.plans).map(|it| (&it.source, &it.params)));
+        let record = |(&column, case): (&usize, &String)| {
+            let Column { source, params, .. } = self.times.columns[column].clone();
+            let is_on_record =
+                self.section.unsound.iter().any(|it| (&it.source, &it.params) == (&source, &params));
+            (is_on_record || kept.contains(&(&source, &params))).then(|| Unsound {
+                source,
+                params,
+                case: case.clone(),
+            })
         };
+        self.section.unsound = self.unsound.iter().filter_map(record).collect();
         self.section.entries = entries;
-        Ok(Prediction { unsound: self.unsound.iter().filter_map(case).collect(), ..prediction })
-    }
-}
-
-impl<'a> Station<'_, 'a> {
-    /// Screens whichever of some candidates the task has not tried.
-    pub(super) fn screen_all(
-        &mut self,
-        task: &mut Task<'a>,
-        candidates: &[Candidate<'a>],
-        best_us: f64,
-    ) -> Result {
-        let new = candidates.iter().filter(|candidate| !task.tried.contains_key(&candidate.id));
-        let tickets = Vec::from_iter(new.map(|candidate| (candidate, self.order(&task.problem, candidate))));
-        // On a CPU a compiler that is still at work would disturb the times.
-        tickets.iter().try_for_each(|(_, ticket)| self.collect(ticket).map(drop))?;
-        tickets
-            .iter()
-            .try_for_each(|(candidate, ticket)| self.screen(task, candidate, ticket, Some(best_us)).map(drop))
-    }
-
-    /// Times plans that the search never came to on this key. Gives a new entry if one of them may be better.
-    fn challenge(
-        &mut self,
-        task: &mut Task<'a>,
-        candidates: &[Candidate<'a>],
-        entry: &Entry,
-    ) -> Result<Option<Entry>> {
-        let winner_us = task.times().map(|(_, time)| time).fold(entry.plans[0].time_us, f64::min);
-        self.screen_all(task, candidates, winner_us)?;
-        if task.times().all(|(_, time)| time >= UPSET * winner_us) {
-            return Ok(None);
-        }
-        let standing = [&task.defaults[..], &task.incumbents].concat();
-        self.screen_all(task, &standing, winner_us)?;
-        let confirmed = self.confirm(task, Ending::BudgetSpent, None)?;
-        Ok(confirmed.map(|Entry { plans, default_us, measured, .. }| Entry {
-            plans,
-            default_us,
-            measured,
-            ..entry.clone()
-        }))
+        Ok(prediction)
     }
 }

@@ -1,6 +1,7 @@
 //! Sets a run up: its sources, compilers, workers and files. [`run`] has the pipeline itself.
 
 mod agenda;
+mod aside;
 mod confirm;
 mod cover;
 mod crew;

@@ -3,41 +3,68 @@
 //! Tuned sizes are mostly round, and a kernel that drops the tail of any other is common. Its guards
 //! ought to say so, but nothing has needed them to until now.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use pretune::measure::Reason;
 use pretune_predict::reach;
 use pretune_schema::{Key, Params, Value};
 
-use super::Run;
-use super::cover::is_damning;
+use super::aside::is_damning;
 use super::station::Station;
+use super::{Run, Task};
 use crate::Error;
 use crate::candidate::Candidate;
 use crate::error::Result;
 
-fn sizes(key: &Key) -> impl Iterator<Item = (&str, i64)> {
-    key.iter().filter_map(
-        |(name, value)| if let Value::Int(size) = value { Some((name.as_str(), *size)) } else { None },
-    )
+/// What a key said of some plans.
+pub enum Probed<T> {
+    /// Those that failed, each by its tag and with what happened.
+    Failures(Vec<(T, String)>),
+    /// Nothing, since the reference or the default fails there too. A rounder key may say more.
+    NotForTheOp,
 }
 
-/// Around the smallest key that a plan admits: each size a little larger, and all as small as predictions reach.
-///
-/// Each size takes the least round step that the plan admits.
-fn awkward_keys<'k>(tuned: impl Iterator<Item = &'k Key>, admits: impl Fn(&Key) -> bool) -> Vec<Key> {
-    let volume = |key: &&Key| sizes(key).fold(1_i64, |volume, (_, size)| volume.saturating_mul(size.max(1)));
-    let mut tuned = Vec::from_iter(tuned);
-    tuned.sort_by_key(volume);
-    let Some(&base) = tuned.iter().find(|key| admits(key)) else { return Vec::new() };
+fn sizes(key: &Key) -> impl Iterator<Item = (&str, usize)> {
+    let size = |value: &Value| if let Value::Int(size) = value { Some(*size as usize) } else { None };
+    key.iter().filter_map(move |(name, value)| Some((name.as_str(), size(value)?)))
+}
+
+fn resized(key: &Key, field: &str, size: usize) -> Key {
+    key.with(&Key::from_iter([(field, Value::Int(size.try_into().unwrap_or(i64::MAX)))]))
+}
+
+/// Around the smallest of some keys of one kind: each size a little larger, each as large as predictions
+/// reach, and all as small. A small size is the least round one that the plan admits.
+fn awkward_keys(tuned: &[&Key], admits: impl Fn(&Key) -> bool) -> Vec<Key> {
+    let volume =
+        |key: &&&Key| sizes(key).fold(1_usize, |volume, (_, size)| volume.saturating_mul(size.max(1)));
+    let mut by_volume = Vec::from_iter(tuned);
+    by_volume.sort_by_key(volume);
+    let Some(&&base) = by_volume.iter().find(|key| admits(key)) else { return Vec::new() };
     // From a size on, the first odd multiple of the least power of two that is admitted.
-    let from = |key: &Key, field: &str, least: i64| {
-        let steps = (0..20).map(|power| ((((least - 1) >> power) + 1) | 1).saturating_mul(1 << power));
-        let within_reach = steps.take_while(|&size| size as usize <= reach(0, least as usize).1);
-        within_reach.map(|size| key.with(&Key::from_iter([(field, Value::Int(size))]))).find(&admits)
+    let from = |key: &Key, field: &str, least: usize| {
+        let steps = (0..20).map(|power| (least.div_ceil(1 << power) | 1).saturating_mul(1 << power));
+        steps
+            .take_while(|&size| size <= reach(0, least).1)
+            .map(|size| resized(key, field, size))
+            .find(&admits)
     };
-    let least = |size: i64| reach(size as usize, 0).0.max(1) as i64;
-    let smallest =
-        sizes(base).fold(base.clone(), |key, (field, size)| from(&key, field, least(size)).unwrap_or(key));
-    let larger = sizes(base).filter_map(|(field, size)| from(base, field, size.saturating_add(1)));
-    larger.chain([smallest]).filter(|key| !tuned.contains(&key)).collect()
+    let larger = sizes(base).filter_map(|(field, size)| from(base, field, size + 1));
+    let largest = sizes(base).filter_map(|(field, _)| {
+        let most = tuned
+            .iter()
+            .flat_map(|key| sizes(key))
+            .filter(|(name, _)| *name == field)
+            .map(|it| it.1)
+            .max()?;
+        Some(resized(base, field, reach(0, most).1)).filter(&admits)
+    });
+    let shrink = |key: Key, (field, size)| from(&key, field, reach(size, 0).0.max(1)).unwrap_or(key);
+    larger
+        .chain(largest)
+        .chain([sizes(base).fold(base.clone(), shrink)])
+        .filter(|key| !tuned.contains(&key))
+        .collect()
 }
 
 impl Run<'_, '_> {
@@ -46,38 +73,47 @@ impl Run<'_, '_> {
         &self,
         tuned: impl Iterator<Item = &'k Key>,
         admits: impl Fn(&Key) -> bool,
-    ) -> Vec<Key> {
-        let spec = self.agenda.spec;
-        let has_files =
-            self.agenda.reference.is_none() || spec.signature.buffers().any(|it| it.is_from_a_file());
-        if has_files { Vec::new() } else { awkward_keys(tuned, admits) }
+    ) -> BTreeSet<Key> {
+        let signature = &self.agenda.spec.signature;
+        let has_files = self.agenda.reference.is_none() || signature.buffers().any(|it| it.is_from_a_file());
+        let mut by_kinds = BTreeMap::<_, Vec<_>>::new();
+        for key in tuned.filter(|_| !has_files) {
+            by_kinds.entry(key.only(|name| signature.kinds.get(name).is_some())).or_default().push(key);
+        }
+        by_kinds.values().flat_map(|keys| awkward_keys(keys, &admits)).collect()
     }
 }
 
 impl<'a> Station<'_, 'a> {
-    /// Those of some plans that fail on a key, each by its tag and with what happened.
-    ///
-    /// A key on which the reference or the default fails is not one that the op is for, and says nothing.
+    /// Checks some plans on a key.
     pub(super) fn probe<T: Copy>(
         &mut self,
         key: &Key,
         layout: &Params,
         plans: &[(T, Candidate<'a>)],
-    ) -> Result<Vec<(T, String)>> {
-        let Ok(task) = self.run.agenda.task(key, layout, None) else { return Ok(Vec::new()) };
+    ) -> Result<Probed<T>> {
+        let Ok(task) = self.run.agenda.task(key, layout, None) else { return Ok(Probed::NotForTheOp) };
         let mut task = self.run.side_task(task);
-        let damned = |task: &super::Task<'_>, candidate: &Candidate<'_>| {
+        let damned = |task: &Task<'_>, candidate: &Candidate<'_>| {
             let rejection = task.tried.get(&candidate.id)?.1.result().err().filter(|it| is_damning(it))?;
             Some(format!("on {key}: {rejection}"))
         };
         match self.screen_all(&mut task, &Vec::from_iter(plans.iter().map(|(_, it)| it.clone())), 0.0) {
-            Err(Error::Reference { .. }) => return Ok(Vec::new()),
+            // Waiting for it again on key after key would cost too much.
+            Err(Error::Reference { rejection, .. }) if rejection.reason == Reason::Timeout => {
+                return Ok(Probed::Failures(Vec::new()));
+            }
+            Err(Error::Reference { .. }) => return Ok(Probed::NotForTheOp),
             screened => screened?,
         }
         let failures = Vec::from_iter(plans.iter().filter_map(|(tag, it)| Some((*tag, damned(&task, it)?))));
         let default = Vec::from_iter(task.defaults.first().filter(|_| !failures.is_empty()).cloned());
         self.screen_all(&mut task, &default, 0.0)?;
-        Ok(if default.iter().any(|it| damned(&task, it).is_some()) { Vec::new() } else { failures })
+        Ok(if default.iter().any(|it| damned(&task, it).is_some()) {
+            Probed::NotForTheOp
+        } else {
+            Probed::Failures(failures)
+        })
     }
 }
 
@@ -87,14 +123,14 @@ mod tests {
 
     #[test]
     fn probes_are_as_awkward_as_the_guards_allow() {
-        let key = |m, n| Key::from_iter([("m", Value::Int(m)), ("n", Value::Int(n))]);
-        let probes = |unit: i64| {
+        let key = |[m, n]: [i64; 2]| Key::from_iter([("m", Value::Int(m)), ("n", Value::Int(n))]);
+        let probes = |unit: usize| {
             let admits = |key: &Key| sizes(key).all(|(name, size)| name == "m" || size % unit == 0);
-            awkward_keys([key(512, 512), key(64, 128)].iter(), admits)
+            awkward_keys(&[&key([512, 512]), &key([64, 128])], admits)
         };
-        assert_eq!(probes(1), [key(65, 128), key(64, 129), key(33, 65)]);
-        assert_eq!(probes(8), [key(65, 128), key(64, 136), key(33, 72)]);
-        assert_eq!(probes(512), [key(513, 512), key(512, 1536), key(257, 512)]);
+        assert_eq!(probes(1), [[65, 128], [64, 129], [2048, 128], [64, 2048], [33, 65]].map(key));
+        assert_eq!(probes(8), [[65, 128], [64, 136], [2048, 128], [64, 2048], [33, 72]].map(key));
+        assert_eq!(probes(512), [[513, 512], [512, 1536], [2048, 512], [512, 2048], [257, 512]].map(key));
         assert_eq!(probes(1000), []);
     }
 }

@@ -56,6 +56,7 @@ impl<'a> Run<'_, 'a> {
             failures: Vec::new(),
             outdated: Vec::new(),
             prediction: None,
+            unsound: Vec::new(),
             kernels: self.saved.as_ref().map(|saved| saved.kernels.clone()).unwrap_or_default(),
         })
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use pretune::measure::{Method, Reason, Rejection};
-use pretune_schema::results::{DeviceResults, Entry, Layout, Measured, Prediction};
-use pretune_schema::{Key, Params};
+use pretune_schema::results::{DeviceResults, Entry, Layout, Measured, Prediction, Unsound};
+use pretune_schema::{Key, Params, plan_id};
 
 use super::{Run, Task};
 use crate::Hardware;
@@ -64,8 +64,8 @@ impl Summary {
         for entry in &mut self.entries {
             section.entry(&entry.key).inspect(|&now| entry.clone_from(now));
         }
-        let unsound = section.prediction.iter().flat_map(|prediction| &prediction.unsound);
-        self.warnings.extend(unsound.map(|(plan, case)| {
+        self.warnings.extend(section.unsound.iter().map(|Unsound { source, params, case }| {
+            let plan = plan_id(source, params);
             format!("{plan} serves no untuned key, since it fails where `require` admits it\n{case}")
         }));
         self.prediction = section.prediction;

@@ -72,6 +72,23 @@ fn case_1_every_size_is_right_and_the_table_answers_as_explain_does() {
 }
 
 #[test]
+fn a_plan_that_fails_off_the_tuned_sizes_stays_out_until_its_source_changes() {
+    // The default drops a tail too, so odd sizes say nothing. A step of 32 stops after 200.
+    let project = stepping("[32, 64, 128]", "[2, 8, 16, 32]");
+    project.edit("op.ron", "STEP == 16 or", "STEP in (2, 16) or");
+    project.edit("op.ron", "\"STEP\": 1}", "\"STEP\": 2}");
+    project.edit("k.rs", ".zip(x)", ".zip(x).take(if STEP == 32 { 200 } else { usize::MAX })");
+    project.run(TUNE).succeeds().says("STEP=32 serves no untuned key").says("on n=512: wrong output");
+    let unsound = || project.results().devices[0].unsound.len();
+    assert_eq!((answers(&project, [96], ""), unsound()), ([by(8, "predicted")], 2));
+    project.tune("--predict exact");
+    assert_eq!(unsound(), 2);
+    project.edit("op.ron", "STEP in (2, 16) or", "STEP == 2 or n <= 200 and");
+    project.tune("--predict tree");
+    assert_eq!((answers(&project, [96], ""), unsound()), ([by(32, "predicted")], 0));
+}
+
+#[test]
 fn the_predictor_is_kept_up_to_date_with_no_more_work_than_it_needs() {
     let project = stepping("[32, 64]", "[1, 8, 32]");
     project.tune("");
@@ -153,7 +170,7 @@ fn misses_pins_and_live_findings_make_their_way_back_with_no_rebuild() {
         |lines: Vec<Value>| Vec::from_iter(lines.iter().map(|line| line["key"]["n"].as_u64().unwrap()));
     assert_eq!(sizes(project.tune("--shapes logs/double.misses.csv --most 1")), [32, 64, 96]);
     let findings = project.read("found.live");
-    project.write("other.live", findings.replace(findings.split(" | ").nth(3).unwrap(), "aarch64/32"));
+    project.write("other.live", findings.replace(findings.split(" | ").nth(3).unwrap(), "cpu/0"));
     project
         .run("merge found.live -o op.tuned.ron")
         .succeeds()
@@ -165,7 +182,11 @@ fn misses_pins_and_live_findings_make_their_way_back_with_no_rebuild() {
     serve("PRETUNE_STRICT", "1").succeeds();
 
     project.run("merge other.live found.live -o op.tuned.ron").succeeds().says("Added 3 keys");
-    assert_eq!(answers(&project, [40, 32], "--device aarch64"), [by(8, "exact"), by(1, "default")]);
+    assert_eq!(answers(&project, [40, 32], "--device cpu"), [by(8, "exact"), by(1, "default")]);
+    let (head, _) = findings.lines().find(|line| line.contains("n=40")).unwrap().split_once("n=40").unwrap();
+    project.write("wrong.live", format!("{head}n=160 | 9 9 9 double STEP=8 | wrong double STEP=32"));
+    project.run("merge wrong.live -o op.tuned.ron").succeeds().says("STEP=32 was wrong on n=160");
+    assert_ne!(answers(&project, [128], &format!("--device {}", std::env::consts::ARCH))[0].0, 32);
     project.edit("k.rs", "2.0 * x", "x * 2.0");
     project.tune("");
     project.run("merge found.live -o op.tuned.ron").fails_with("from other kernels");

@@ -28,13 +28,14 @@ fn case_16_a_new_value_or_shape_measures_only_what_is_new() {
     project.take_runs();
     project.write("op.ron", probe_spec(&[8, 16], &[300, 200, 1, 2]));
     assert_eq!(project.tune("")[0], first[0]);
-    // With two keys there is a predictor, whose plan is checked on two sizes that were not tuned.
-    assert_eq!(project.take_runs(), [(1, 200), (9, 200), (16, 1), (16, 2), (16, 200), (16, 300)].into());
+    // With two keys there is a predictor, whose plan is checked on three sizes that were not tuned.
+    let runs = [(16, 1), (16, 2), (16, 200), (16, 300), (1, 200), (9, 200), (64, 200)];
+    assert_eq!(project.take_runs(), runs.into());
 
     // The newcomer meets the saved plans in a final round, and the rejected ones stay out.
     project.write("op.ron", probe_spec(&[8], &[300, 200, 1, 2, 100]));
     let lines = project.tune("");
-    assert_eq!(project.take_runs(), [(8, 100), (8, 200), (8, 300)].into());
+    assert_eq!(project.take_runs(), [(8, 100), (8, 200), (8, 300), (1, 100), (9, 100), (64, 100)].into());
     assert_eq!((&lines[0]["plan"], &lines[0]["tried"], lines.len()), (&json!({"WAY": 100}), &json!(5), 2));
 }
 
