@@ -255,7 +255,7 @@ mod pretune_table {
             },
         ],
         code_digest: 0x7d699fd373877625,
-        digest: 0x0ca751442199e6a0,
+        digest: 0x44c4455ac859d920,
     };
 
     /// The default.
@@ -288,7 +288,7 @@ mod pretune_table {
     const PLAN_13: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_13, geometry: geometry_5, supplies: &[] } };
     /// Wins 1 key, at up to 1.20 times the default's speed.
     const PLAN_14: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_14, geometry: geometry_6, supplies: &[] } };
-    /// Wins 1 key, at up to 1.28 times the default's speed. It also serves predictions.
+    /// Wins 1 key, at up to 1.27 times the default's speed. It also serves predictions.
     const PLAN_15: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_15, geometry: geometry_7, supplies: &[] } };
     /// A runner-up.
     const PLAN_16: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_16, geometry: geometry_8, supplies: &[] } };
@@ -298,7 +298,7 @@ mod pretune_table {
     const PLAN_18: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_18, geometry: geometry_6, supplies: &[] } };
     /// A runner-up.
     const PLAN_19: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 128, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_19, geometry: geometry_10, supplies: &[] } };
-    /// Wins 2 keys, at up to 1.18 times the default's speed.
+    /// Wins 2 keys, at up to 1.18 times the default's speed. It also serves predictions.
     const PLAN_20: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_20, geometry: geometry_1, supplies: &[] } };
     /// A runner-up.
     const PLAN_21: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_21, geometry: geometry_5, supplies: &[] } };
@@ -324,15 +324,15 @@ mod pretune_table {
     const PLAN_31: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_31, geometry: geometry_18, supplies: &[] } };
     /// A runner-up.
     const PLAN_32: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_32, geometry: geometry_19, supplies: &[] } };
-    /// Wins 1 key, at up to 1.08 times the default's speed.
+    /// Wins 1 key, at up to 1.07 times the default's speed.
     const PLAN_33: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_33, geometry: geometry_0, supplies: &[] } };
-    /// A runner-up.
+    /// It serves predictions.
     const PLAN_34: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_34, geometry: geometry_0, supplies: &[] } };
     /// A runner-up.
     const PLAN_35: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_35, geometry: geometry_20, supplies: &[] } };
     /// A runner-up.
     const PLAN_36: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_36, geometry: geometry_20, supplies: &[] } };
-    /// Wins 1 key, at up to 1.04 times the default's speed.
+    /// Wins 1 key, at up to 1.04 times the default's speed. It also serves predictions.
     const PLAN_37: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_37, geometry: geometry_8, supplies: &[] } };
     /// A runner-up.
     const PLAN_38: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: true, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_38, geometry: geometry_8, supplies: &[] } };
@@ -340,13 +340,13 @@ mod pretune_table {
     const PLAN_39: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=128 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 128, vec: 1 }, guards: &[], launch: Launch { code: &KERNEL_39, geometry: geometry_21, supplies: &[] } };
     /// A runner-up.
     const PLAN_40: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_40, geometry: geometry_6, supplies: &[] } };
-    /// A runner-up.
+    /// It serves predictions.
     const PLAN_41: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_41, geometry: geometry_7, supplies: &[] } };
-    /// Wins 1 key, at up to 1.52 times the default's speed.
+    /// Wins 1 key, at up to 1.51 times the default's speed.
     const PLAN_42: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 128, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_42, geometry: geometry_10, supplies: &[] } };
     /// A runner-up.
     const PLAN_43: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_43, geometry: geometry_19, supplies: &[] } };
-    /// Wins 3 keys, at up to 1.21 times the default's speed.
+    /// Wins 3 keys, at up to 1.21 times the default's speed. It also serves predictions.
     const PLAN_44: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { code: &KERNEL_44, geometry: geometry_5, supplies: &[] } };
     /// A runner-up.
     const PLAN_45: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=4", params: Params { by_column: true, threads: 512, tile_cols: 128, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { code: &KERNEL_45, geometry: geometry_17, supplies: &[] } };
@@ -360,7 +360,7 @@ mod pretune_table {
         index: Some(Index { salt: 1, map: &INDEX }),
         regions: &[
             &[Region { bounds: &[(64, 131072), (128, 262144)], default_percent: 90, model: <Model>::Tree(&PREDICTOR_0_0) }],
-            &[],
+            &[Region { bounds: &[(64, 131072), (128, 262144)], default_percent: 83, model: <Model>::Tree(&PREDICTOR_1_0) }],
         ],
         defaults: &[0, 1],
         confined: &[],
@@ -378,15 +378,15 @@ mod pretune_table {
         0, 8192, 8192, 3_100, 22_100, 23_100, 24_100, 0_096, // 184.1 us, 1.04x
         0, 16384, 16384, 25_100, 26_100, 27_100, 28_100, 0_095, // 728.7 us, 1.05x
         0, 32768, 4096, 29_100, 20_100, 3_100, 30_100, 0_096, // 365.1 us, 1.05x
-        1, 128, 65536, 20_100, 22_099, 31_099, 32_099, 0_085, // 16.93 us, 1.18x
-        1, 256, 256, 33_100, 34_100, 35_098, 36_099, 0_093, // 1.171 us, 1.08x
-        1, 1001, 3003, 37_100, 10_100, 38_099, 39_098, 0_096, // 6.494 us, 1.04x
-        1, 1024, 1024, 15_100, 14_099, 40_097, 41_098, 0_078, // 2.255 us, 1.28x
-        1, 4096, 1000, 42_100, 43_100, 15_099, 32_099, 0_066, // 5.488 us, 1.52x
-        1, 4096, 4096, 22_100, 44_100, 20_100, 2_100, 0_087, // 33.74 us, 1.15x
+        1, 128, 65536, 20_100, 22_100, 31_099, 32_099, 0_085, // 16.95 us, 1.18x
+        1, 256, 256, 33_100, 34_100, 35_099, 36_099, 0_093, // 1.165 us, 1.07x
+        1, 1001, 3003, 37_100, 10_100, 38_099, 39_098, 0_096, // 6.487 us, 1.04x
+        1, 1024, 1024, 15_100, 14_099, 40_099, 41_099, 0_079, // 2.253 us, 1.27x
+        1, 4096, 1000, 42_100, 43_100, 15_099, 32_099, 0_066, // 5.494 us, 1.51x
+        1, 4096, 4096, 22_100, 44_100, 20_100, 2_100, 0_087, // 33.72 us, 1.15x
         1, 8192, 8192, 44_100, 22_100, 45_100, 2_100, 0_084, // 129.6 us, 1.19x
-        1, 16384, 16384, 44_100, 22_100, 2_100, 45_100, 0_083, // 515.3 us, 1.21x
-        1, 32768, 4096, 44_100, 24_100, 22_100, 2_100, 0_085, // 260 us, 1.18x
+        1, 16384, 16384, 44_100, 22_100, 2_100, 45_100, 0_083, // 515.2 us, 1.21x
+        1, 32768, 4096, 44_100, 24_100, 22_100, 2_100, 0_084, // 259.8 us, 1.19x
     ];
 
     #[rustfmt::skip]
@@ -412,6 +412,59 @@ mod pretune_table {
         /* 18 */ Node::Leaf(&[15_086, 3_080, 0_078]),
         /* 19 */ Node::Leaf(&[3_096, 15_096, 10_080, 0_078]),
         /* 20 */ Node::Leaf(&[3_099, 10_098, 15_096, 0_094]),
+    ];
+
+    #[rustfmt::skip]
+    static PREDICTOR_1_0: [Node<&[usize]>; 49] = [
+        /* 0 */ Node::Multiple { field: 1, of: 2, otherwise: 46 },
+        /* 1 */ Node::Multiple { field: 0, of: 2, otherwise: 43 },
+        /* 2 */ Node::Tiles { of: &[1, 1], at_most: 726442, otherwise: 12 },
+        /* 3 */ Node::Tiles { of: &[32, 64], at_most: 46, otherwise: 5 },
+        /* 4 */ Node::Leaf(&[34_096, 0_090]),
+        /* 5 */ Node::Tiles { of: &[1, 1], at_most: 376552, otherwise: 9 },
+        /* 6 */ Node::Tiles { of: &[0, 1], at_most: 355, otherwise: 8 },
+        /* 7 */ Node::Leaf(&[34_094, 0_090]),
+        /* 8 */ Node::Leaf(&[0_088]),
+        /* 9 */ Node::Tiles { of: &[1, 0], at_most: 858, otherwise: 11 },
+        /* 10 */ Node::Leaf(&[34_097, 41_093, 15_092, 20_087, 0_085]),
+        /* 11 */ Node::Leaf(&[20_088, 0_080]),
+        /* 12 */ Node::Tiles { of: &[256, 1], at_most: 46456, otherwise: 30 },
+        /* 13 */ Node::Tiles { of: &[0, 1], at_most: 1448, otherwise: 27 },
+        /* 14 */ Node::Tiles { of: &[0, 1], at_most: 703, otherwise: 16 },
+        /* 15 */ Node::Leaf(&[20_087, 37_070, 0_068]),
+        /* 16 */ Node::Tiles { of: &[1, 1], at_most: 1522671, otherwise: 22 },
+        /* 17 */ Node::Tiles { of: &[1, 1], at_most: 1091489, otherwise: 21 },
+        /* 18 */ Node::Tiles { of: &[1, 1], at_most: 860120, otherwise: 20 },
+        /* 19 */ Node::Leaf(&[34_097, 15_095, 41_095, 20_094, 44_092, 0_082]),
+        /* 20 */ Node::Leaf(&[15_098, 41_097, 34_097, 20_095, 44_094, 0_079]),
+        /* 21 */ Node::Leaf(&[15_097, 34_097, 41_096, 20_096, 44_093, 37_076, 0_074]),
+        /* 22 */ Node::Tiles { of: &[1, 1], at_most: 2896350, otherwise: 26 },
+        /* 23 */ Node::Tiles { of: &[1, 1], at_most: 2030585, otherwise: 25 },
+        /* 24 */ Node::Leaf(&[15_096, 41_096, 34_096, 44_096, 20_095, 37_074, 0_070]),
+        /* 25 */ Node::Leaf(&[20_096, 34_096, 44_096, 15_096, 41_096, 37_070, 0_069]),
+        /* 26 */ Node::Leaf(&[41_098, 20_098, 15_097, 44_096, 34_094, 37_069, 0_065]),
+        /* 27 */ Node::Tiles { of: &[64, 1], at_most: 53092, otherwise: 29 },
+        /* 28 */ Node::Leaf(&[34_097, 15_096, 41_096, 20_096, 44_095, 0_093]),
+        /* 29 */ Node::Leaf(&[20_098, 41_098, 44_098, 15_097, 34_094, 37_093, 0_090]),
+        /* 30 */ Node::Tiles { of: &[1, 0], at_most: 12751, otherwise: 42 },
+        /* 31 */ Node::Multiple { field: 1, of: 8, otherwise: 41 },
+        /* 32 */ Node::Multiple { field: 0, of: 4, otherwise: 40 },
+        /* 33 */ Node::Tiles { of: &[1, 0], at_most: 5822, otherwise: 39 },
+        /* 34 */ Node::Tiles { of: &[0, 1], at_most: 96275, otherwise: 38 },
+        /* 35 */ Node::Tiles { of: &[1, 0], at_most: 179, otherwise: 37 },
+        /* 36 */ Node::Leaf(&[20_097, 44_096, 41_095, 15_094, 37_091, 34_089, 0_083]),
+        /* 37 */ Node::Leaf(&[44_099, 20_098, 41_097, 15_094, 37_092, 34_091, 0_086]),
+        /* 38 */ Node::Leaf(&[20_097, 44_093, 41_092, 15_090, 37_088, 34_086, 0_081]),
+        /* 39 */ Node::Leaf(&[44_099, 41_098, 20_096, 15_091, 37_090, 34_088, 0_083]),
+        /* 40 */ Node::Leaf(&[44_098, 41_096, 20_096, 15_092, 37_090, 34_090, 0_083]),
+        /* 41 */ Node::Leaf(&[44_098, 20_097, 41_097, 15_093, 37_091, 34_089, 0_084]),
+        /* 42 */ Node::Leaf(&[44_098, 41_096, 20_094, 15_088, 37_086, 34_085, 0_081]),
+        /* 43 */ Node::Tiles { of: &[512, 1], at_most: 1276, otherwise: 45 },
+        /* 44 */ Node::Leaf(&[34_089, 0_083]),
+        /* 45 */ Node::Leaf(&[20_096, 44_096, 41_095, 15_093, 34_090, 37_088, 0_083]),
+        /* 46 */ Node::Tiles { of: &[32, 1], at_most: 90060, otherwise: 48 },
+        /* 47 */ Node::Leaf(&[34_095, 15_093, 41_093, 20_090, 44_088, 0_085]),
+        /* 48 */ Node::Leaf(&[44_098, 41_097, 20_097, 15_094, 34_091, 37_090, 0_086]),
     ];
 
     static INDEX: phf::Map<u64, u32> = phf::Map {

@@ -10,8 +10,9 @@ use crate::features::Features;
 use crate::matrix::Sample;
 use crate::tiling::Pair;
 
-/// About how many times it learns from, besides those of the cover.
-const OTHERS: usize = 8000;
+/// About how many times it learns from besides those of the cover: for each key, and in all.
+const OTHERS: usize = 80;
+const MOST_OTHERS: usize = 8000;
 /// Below this share of the best speed, differences between plans count for only `SLOPE` of what they are.
 const KNEE: f32 = 0.55;
 const SLOPE: f32 = 0.2;
@@ -38,12 +39,13 @@ fn unsquash(target: f32) -> f32 {
 
 impl Teacher {
     pub fn new(matrix: &Matrix<'_>, samples: &[&Sample<'_>], cover: &[usize]) -> Self {
+        let others = MOST_OTHERS.min(OTHERS * samples.len());
         let cells: usize = samples.iter().map(|sample| sample.row.cells.len()).sum();
         let (mut random, mut pairs, mut shares) = (fastrand::Rng::with_seed(0), Vec::new(), Vec::new());
         for sample in samples {
             let best = sample.row.best();
             for (column, time) in
-                sample.row.times().filter(|(it, _)| cover.contains(it) || random.usize(..cells) < OTHERS)
+                sample.row.times().filter(|(it, _)| cover.contains(it) || random.usize(..cells) < others)
             {
                 pairs.push((&sample.fields[..], column));
                 shares.push((best / time) as f32);

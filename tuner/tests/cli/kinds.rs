@@ -94,7 +94,7 @@ fn a_winner_is_exported_as_macros() {
     assert_eq!(macros, expected.map(|text| format!("#define AXPY_{text}")));
     assert!(header.contains("/* It requires that n % 4 == 0. */"));
     project
-        .run("header op.tuned.ron --key n=4,type=f32")
+        .run("header op.tuned.ron --key n=4000,type=f32")
         .succeeds()
         .says("was not tuned")
         .says("#define STEP 1");
