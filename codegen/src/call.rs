@@ -7,8 +7,8 @@ use pretune_schema::{Arg, Recipe, Scalar, Signature, TypeSpec};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
 
-use crate::cases::{Cases, KindType, Layouts};
-use crate::formula::{Compiler, Fields, Kind};
+use crate::cases::{KindType, Layouts};
+use crate::formula::{Cases, Compiler, Fields, Kind};
 use crate::names::{Names, rust_type, type_tag};
 use crate::page::{doc, number};
 

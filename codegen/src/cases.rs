@@ -5,18 +5,13 @@ use pretune_schema::{Params, Signature, Value};
 use proc_macro2::{Ident, TokenStream};
 use quote::quote;
 
+use crate::fields::Fields;
+use crate::formula::Cases;
 use crate::names::Names;
 use crate::page::{doc, number};
-use crate::params::Fields;
 
 /// The types that a table exports under names of its own.
 const TAKEN: [&str; 6] = ["Key", "Call", "Params", "Op", "Plan", "Table"];
-
-/// A field of `Call` to `match` on. Each arm has the values that its pattern stands for.
-pub struct Cases {
-    pub field: Ident,
-    pub arms: Vec<(TokenStream, Params)>,
-}
 
 /// A kind of the key, as an enum. Its variants are in the order of their words, as sorted keys are.
 pub struct KindType {

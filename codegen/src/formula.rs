@@ -7,11 +7,15 @@ use std::collections::BTreeMap;
 
 use pretune::Type;
 use pretune_schema::expr::{Binary, Bindings, Comparison, Function, Node, Unary};
-use pretune_schema::{TypeSpec, Value};
+use pretune_schema::{Params, TypeSpec, Value};
 use proc_macro2::{Ident, Literal, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 
-use crate::cases::Cases;
+/// A field of `Call` to `match` on. Each arm has the values that its pattern stands for.
+pub struct Cases {
+    pub field: Ident,
+    pub arms: Vec<(TokenStream, Params)>,
+}
 
 /// The type of a piece of code. Each can be widened to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

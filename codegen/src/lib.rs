@@ -14,6 +14,7 @@ mod call;
 mod cases;
 mod choices;
 mod config;
+mod fields;
 mod formula;
 mod launcher;
 mod model;

@@ -2,7 +2,7 @@
 
 use pretune_schema::{Params, Scope, plan_id};
 
-use crate::problem::digest_of;
+use crate::digest::digest_of;
 use crate::source::Source;
 
 #[derive(Clone)]

@@ -23,6 +23,7 @@ mod builds;
 mod candidate;
 mod child;
 mod data;
+mod digest;
 mod error;
 pub mod exchange;
 mod options;

@@ -8,7 +8,7 @@ use pretune::signature::Fill;
 use pretune::{Device, Geometry, Supplied, Type};
 use pretune_schema::results::Format;
 use pretune_schema::{
-    self as schema, Arg, Expr, Invocation, Key, Params, Scope, Signature, Text, TypeSpec, Value, digest, with,
+    self as schema, Arg, Expr, Invocation, Key, Params, Scope, Signature, Text, TypeSpec, Value, with,
 };
 use serde::{Deserialize, Serialize};
 
@@ -176,9 +176,4 @@ pub fn buffers(operands: &mut [Operand]) -> impl Iterator<Item = &mut measure::B
 pub fn total_bytes(operands: &mut [Operand]) -> usize {
     buffers(operands)
         .fold(0, |total, buffer| total.saturating_add(buffer.len.saturating_mul(buffer.of.size())))
-}
-
-/// A digest of anything that has a JSON form.
-pub fn digest_of(value: &impl Serialize) -> String {
-    digest([serde_json::to_string(value).unwrap_or_default()])
 }

@@ -16,8 +16,8 @@ use pretune_schema::{Map, Params, Recipe, Signature, Spec, Value, in_cpp};
 use super::{
     Built, Source, abridge, cuda_includes, instantiate, is_identifier_part, provenance, read_kernel,
 };
+use crate::digest::digest_of;
 use crate::error::Result;
-use crate::problem::digest_of;
 use crate::worker::{CompileJob, Process, Reply, Request};
 use crate::{Error, Hardware, Options};
 

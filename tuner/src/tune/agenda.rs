@@ -10,8 +10,9 @@ use pretune_schema::{Key, Map, Params, Spec, Text, digest};
 
 use super::Task;
 use crate::data::DataSets;
+use crate::digest::digest_of;
 use crate::error::Result;
-use crate::problem::{Problem, digest_of};
+use crate::problem::Problem;
 use crate::source::Source;
 use crate::{Error, Options};
 

@@ -1,0 +1,9 @@
+//! Digests of the tuner's own values.
+
+use pretune_schema::digest;
+use serde::Serialize;
+
+/// A digest of anything that has a JSON form.
+pub fn digest_of(value: &impl Serialize) -> String {
+    digest([serde_json::to_string(value).unwrap_or_default()])
+}
