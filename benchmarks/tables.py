@@ -33,10 +33,25 @@ def import_table(keys: int) -> None:
     times, results = CRATE / "tables/times.csv", CRATE / "tables/imported.tuned.ron"
     with times.open("w") as file:
         print("m,n,k,block_m,block_n,block_k,warps,stages,split_k,time_us", file=file)
-        for (m, n, k), rows, cols, split in itertools.product(shapes, [16, 64, 128], [32, 64, 128, 256], [1, 4]):
+        for (m, n, k), rows, cols, split in itertools.product(
+            shapes, [16, 64, 128], [32, 64, 128, 256], [1, 4]
+        ):
             waves = math.ceil(math.ceil(m / rows) * math.ceil(n / cols) * split / 132)
             micros = 2 * split + waves * k / split * (rows + cols) * 4e-5
-            print(m, n, k, rows, cols, 64, 4, 3, split, f"{micros * draw.uniform(1, 1.02):.2f}", sep=",", file=file)
+            print(
+                m,
+                n,
+                k,
+                rows,
+                cols,
+                64,
+                4,
+                3,
+                split,
+                f"{micros * draw.uniform(1, 1.02):.2f}",
+                sep=",",
+                file=file,
+            )
     results.unlink(missing_ok=True)
     line = [TARGET / "release/pretune", "import", times, "--key", "m,n,k", "-o", results]
     subprocess.run([str(word) for word in line], check=True, capture_output=True)
@@ -49,9 +64,15 @@ def inflate_table(keys: int) -> None:
 def lookups() -> None:
     import_table(1000)
     inflate_table(1000)
-    cargo("rustc", "--release", "--", f"--emit=asm={CRATE}/tables/lookup.s", "-Ccodegen-units=1", folder=CRATE)
-    assembly = re.search(r"(?ms)^threads_of_a_constant_key:.*?ret.*?$", (CRATE / "tables/lookup.s").read_text())
-    print(re.sub(r"(?m)^\s*\..*\n", "", assembly[0]) if assembly else "The assembly was not found.", flush=True)
+    cargo(
+        "rustc", "--release", "--", f"--emit=asm={CRATE}/tables/lookup.s", "-Ccodegen-units=1", folder=CRATE
+    )
+    assembly = re.search(
+        r"(?ms)^threads_of_a_constant_key:.*?ret.*?$", (CRATE / "tables/lookup.s").read_text()
+    )
+    print(
+        re.sub(r"(?m)^\s*\..*\n", "", assembly[0]) if assembly else "The assembly was not found.", flush=True
+    )
     cargo("run", "--release", folder=CRATE)
 
 

@@ -8,17 +8,34 @@ const WORTHWHILE: f64 = 1.02;
 const UNSERVED: f64 = 10.0;
 
 /// The default's column, and then each time the one that raises the mean speed most: `most` in all, or fewer.
+///
+/// Tuned keys are mostly round and aligned, so any room left goes to plans with no guards, for the calls that are not.
 pub fn cover<'a>(columns: &[Column], rows: impl IntoIterator<Item = &'a Row>, most: usize) -> Vec<usize> {
+    let (rows, mut chosen) = (Vec::from_iter(rows), vec![0]);
+    for takes_guards in [true, false] {
+        extend(&mut chosen, columns, &rows, most, takes_guards);
+    }
+    chosen
+}
+
+fn extend(chosen: &mut Vec<usize>, columns: &[Column], rows: &[&Row], most: usize, takes_guards: bool) {
     let handicapped = |(column, time): (usize, f64)| {
-        let Column { is_eligible, is_incumbent, .. } = columns[column];
-        is_eligible.then(|| (column, (if is_incumbent { time / WORTHWHILE } else { time }).ln()))
+        let Column { is_eligible, is_incumbent, is_guarded, .. } = columns[column];
+        (is_eligible && (takes_guards || !is_guarded))
+            .then(|| (column, (if is_incumbent { time / WORTHWHILE } else { time }).ln()))
     };
     // For each key, the logarithms of the cover's best time and of each candidate's.
-    let mut keys = Vec::from_iter(rows.into_iter().map(|row| {
-        let served = row.cell(0).time().unwrap_or(UNSERVED * row.best());
-        (served.ln(), Vec::from_iter(row.times().filter_map(handicapped)))
+    let mut keys = Vec::from_iter(rows.iter().map(|row| {
+        let (default, times) = (
+            row.cell(0).time().unwrap_or(UNSERVED * row.best()),
+            Vec::from_iter(row.times().filter_map(handicapped)),
+        );
+        let served = times
+            .iter()
+            .filter(|(column, _)| chosen.contains(column))
+            .fold(default.ln(), |best, it| it.1.min(best));
+        (served, times)
     }));
-    let mut chosen = vec![0];
     while chosen.len() < most {
         let (mut gains, mut is_worthwhile) = (vec![0.0; columns.len()], vec![false; columns.len()]);
         for (served, times) in &keys {
@@ -37,5 +54,4 @@ pub fn cover<'a>(columns: &[Column], rows: impl IntoIterator<Item = &'a Row>, mo
         }
         chosen.push(best);
     }
-    chosen
 }

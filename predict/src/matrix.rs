@@ -20,6 +20,8 @@ pub struct Column {
     pub is_eligible: bool,
     /// Whether it is in the cover now, where a near tie leaves it.
     pub is_incumbent: bool,
+    /// Whether some calls are illegal for it.
+    pub is_guarded: bool,
 }
 
 /// What is known of one key.

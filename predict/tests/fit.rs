@@ -13,6 +13,7 @@ fn columns(tiles: &[i64]) -> Vec<Column> {
         params: params(tile).into_iter().collect(),
         is_eligible: true,
         is_incumbent: false,
+        is_guarded: false,
     };
     tiles.iter().map(column).collect()
 }
@@ -117,6 +118,8 @@ fn the_cover_takes_what_gains_most_and_keeps_an_incumbent_through_a_near_tie() {
     assert_eq!([1, 2, 16].map(|most| cover(&columns, &rows, most)), [vec![0], vec![0, 1], vec![0, 1, 4]]);
     (columns[2].is_incumbent, columns[4].is_eligible) = (true, false);
     assert_eq!(cover(&columns, &rows, 16), [0, 2, 3]);
+    columns[2].is_guarded = true;
+    assert_eq!([3, 16].map(|most| cover(&columns, &rows, most)), [vec![0, 2, 3], vec![0, 2, 3, 1]]);
 }
 
 #[test]

@@ -39,7 +39,13 @@ impl Times {
         let (source, params) = default.map(|it| (it.name.clone(), it.default.clone())).unwrap_or_default();
         let row = |entry: &Entry| Row { key: entry.key.clone(), cells: BTreeMap::new() };
         Self {
-            columns: vec![Column { source, params, is_eligible: false, is_incumbent: false }],
+            columns: vec![Column {
+                source,
+                params,
+                is_eligible: false,
+                is_incumbent: false,
+                is_guarded: false,
+            }],
             rows: section.entries.iter().map(row).collect(),
             places: BTreeMap::new(),
         }
@@ -56,6 +62,7 @@ impl Times {
             params: params.clone(),
             is_eligible: false,
             is_incumbent: false,
+            is_guarded: false,
         });
         self.columns.len() - 1
     }

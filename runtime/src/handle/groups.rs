@@ -10,7 +10,7 @@ use crate::ladder::Offer;
 use crate::{Answer, Error, Op, Origin, Prepared};
 
 /// A plan that is on no rung for a key counts as this share of the slowest that is.
-const UNRANKED: f64 = 0.8;
+const UNRANKED: f64 = 0.5;
 
 impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     /// The best plan for each size of a range, loaded and ready. `call` gives a size's call.
@@ -41,7 +41,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         self.prepared(*sizes.start(), &calls, calls.iter().map(|call| self.standing(call, place).0).collect())
     }
 
-    /// The one plan that is legal for all of some calls, and the fastest over them in geometric mean.
+    /// The one plan that is legal for all of some calls, and has the best fitness over them in geometric mean.
     ///
     /// The answer is for the first key, with the origin and fitness that it has where it does worst.
     /// [`Answer::on`] gives it another.
@@ -139,7 +139,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
                 let (key, (offer, worth)) = (O::fields(O::key(call)), self.standing(call, place));
                 let (found, is_offered) = (self.recall(key.as_ref()), offer.origin != Origin::Unranked);
                 self.ladder.objection(key.as_ref(), place, found).is_none().then_some(())?;
-                (is_offered || self.ladder.may_stand_in(key.as_ref(), place, found)).then_some(())?;
+
                 (merit, is_offered_to_all) = (merit + worth.ln(), is_offered_to_all && is_offered);
             }
             Some((is_general || is_offered_to_all, merit, place))

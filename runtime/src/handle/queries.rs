@@ -89,7 +89,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         let (key, mut seen) = (fields.as_ref(), HashSet::new());
         let found = self.recall(key);
         let others = (0..self.table.plans.len())
-            .filter(|&place| self.ladder.may_stand_in(key, place, found))
+            .filter(|&place| self.ladder.objection(key, place, found).is_none())
             .map(|place| Offer::unrated(place, Origin::Unranked));
         let answers = self.ladder.offers(key, found).chain(others).map(|offer| self.answer(call, offer));
         let is_in_range = require_in_range(self.table, call).is_ok();

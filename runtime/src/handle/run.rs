@@ -65,11 +65,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         let offer = match answer.basis {
             _ if answer.device != self.ladder.own() => return None,
             Basis::Constant if self.ladder.pinned(key).next().is_some() => return None,
-            Basis::Moved if answer.origin() != Origin::Pinned => {
-                Some(self.standing(call, answer.offer.place).0).filter(|offer| {
-                    offer.origin != Origin::Unranked || self.ladder.may_stand_in(key, offer.place, None)
-                })?
-            }
+            Basis::Moved if answer.origin() != Origin::Pinned => self.standing(call, answer.offer.place).0,
             _ => answer.offer,
         };
         Some(offer).filter(|offer| !(self.is_strict && offer.origin.is_miss()))

@@ -54,6 +54,7 @@ impl<S: Storage> Ladder<'_, S> {
                     Some(Objection::OtherDevice) => continue,
                     Some(Objection::Denied { line }) => Err(format!("is denied by line {line} of the pins")),
                     Some(Objection::Wrong) => Err("was wrong on this key in live tuning".into()),
+                    Some(Objection::Unsound) => Err("is unsound, and was not verified on this key".into()),
                     None => admit(offer.place).map_err(|guard| format!("requires that {guard}")),
                 };
                 let answer = verdict.is_ok().then_some(offer);

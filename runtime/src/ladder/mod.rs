@@ -60,9 +60,13 @@ pub(crate) struct Found {
 /// Why a plan may not serve a key, whatever its guards say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Objection {
-    Denied { line: usize },
+    Denied {
+        line: usize,
+    },
     OtherDevice,
     Wrong,
+    /// It failed on some other key, and was not verified on this one.
+    Unsound,
 }
 
 /// An op's choices, resolved for one device and an operator's pins.
@@ -205,6 +209,9 @@ impl<'a, S: Storage> Ladder<'a, S> {
         if found.is_some_and(|found| found.wrong.contains(&place)) {
             return Some(Objection::Wrong);
         }
+        if self.choices.confined.contains(&place) && !self.is_verified(key, place, found) {
+            return Some(Objection::Unsound);
+        }
         self.denial(key, place).map(|line| Objection::Denied { line })
     }
 
@@ -226,9 +233,8 @@ impl<'a, S: Storage> Ladder<'a, S> {
         (0..self.plans.len()).filter(move |&place| self.plans[place].runs_here && self.plans[place].id == id)
     }
 
-    /// Whether a plan may serve a key on whose ladder it has no place.
-    pub(crate) fn may_stand_in(&self, key: &[usize], place: usize, found: Option<&Found>) -> bool {
-        !self.choices.confined.contains(&place) && self.objection(key, place, found).is_none()
+    fn is_verified(&self, key: &[usize], place: usize, found: Option<&Found>) -> bool {
+        ranked(self.exact(key), Origin::Exact).chain(Self::live(found)).any(|offer| offer.place == place)
     }
 
     /// By a plan's place, whether it was vetted for keys that were not tuned.

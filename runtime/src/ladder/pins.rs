@@ -131,6 +131,12 @@ impl Line {
                 .or_else(|| field(str::eq_ignore_ascii_case).filter(|_| !is_parameter()))
             {
                 Some((_, "*")) => {}
+                Some((place, _)) if fields.iter().any(|&(earlier, _)| earlier == place) => {
+                    return Err((
+                        format!("`{}` is given twice", &*choices.key[place].name),
+                        "write a line for each key".into(),
+                    ));
+                }
                 Some((place, text)) => fields.push((place, Self::value(choices, place, text)?)),
                 None => of_the_plan.push(word.as_str()),
             }

@@ -35,6 +35,13 @@ fn a_pin_comes_first_where_it_is_legal_and_a_denied_plan_is_on_no_rung() {
 }
 
 #[test]
+fn a_pin_does_not_take_an_unsound_plan_past_its_own_keys() {
+    let handle = obeying("pin bump STEP=64").unwrap();
+    assert_eq!([640, 301].map(|n| run(&handle, n)), [Pinned, Default]);
+    assert!(handle.explain(&call(301)).to_string().contains("STEP=64 is unsound"));
+}
+
+#[test]
 fn a_word_matches_only_a_whole_word() {
     let handle = obeying("deny bump STEP=3").unwrap();
     assert_eq!((best(&handle, call(32)), handle.legal(&call(32)).len()), ((32, Exact), 4));
@@ -60,6 +67,7 @@ fn a_mistake_is_named_with_its_line_and_changes_nothing() {
     for (line, expected) in [
         ("pinn bump STEP=8", "`pinn` is neither `pin` nor `deny`"),
         ("deny STEP=8", "this line names no op"),
+        ("pin bump n=1 n=2 STEP=8", "`n` is given twice"),
         ("pin bump n=32", "this line names no plan"),
         ("pin bump n=3.5 STEP=8", "`3.5` is no value of `n`"),
         ("pin bump kind=plan STEP=8", "`plan` is no value of `kind`\n  help: give one of plain, =odd, one"),

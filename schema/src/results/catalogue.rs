@@ -112,9 +112,7 @@ impl<'a> Catalogue<'a> {
                 let runs_here = |place: &usize| places.plans[*place].runs_on(&section.device);
                 let mut columns = vec![Vec::from_iter(default_places.iter().copied().filter(runs_here))];
                 for build in &prediction.plans {
-                    columns.push(Vec::from_iter(
-                        places.of_build(section, build).filter(|_| !unsound.contains(&build.id())),
-                    ));
+                    columns.push(Vec::from_iter(places.of_build(section, build)));
                 }
                 Translation { signature: &signature, section, prediction, columns }.regions()
             }));
@@ -188,7 +186,7 @@ struct Translation<'a> {
     signature: &'a Signature,
     section: &'a DeviceResults,
     prediction: &'a Prediction,
-    /// By column. The default may have several builds or, like an unsound plan, none.
+    /// By column. The default may have several builds, or none.
     columns: Vec<Vec<usize>>,
 }
 

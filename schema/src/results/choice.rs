@@ -99,6 +99,10 @@ pub fn defaults<'a>(sections: &[&'a DeviceResults]) -> Vec<Choice<'a>> {
             }),
         );
     }
+    let unsound = Vec::from_iter(sections.iter().flat_map(|section| &section.unsound));
+    choices.retain(|(_, it)| {
+        unsound.iter().all(|plan| (&plan.source, &plan.params) != (&it.source.recipe.name, it.params))
+    });
     choices.sort_by_cached_key(|(place, choice)| (*place, choice.precedence()));
     choices.into_iter().map(|(_, choice)| choice).collect()
 }

@@ -50,6 +50,9 @@ impl DeviceResults {
 
     /// The command that tunes this device again, in the same way.
     pub fn remedy(&self, path: &Path) -> String {
+        if self.is_imported() {
+            return format!("time those keys again, and `pretune import` them into {}", quoted(path));
+        }
         let spec = self.spec_path(path);
         let mut command = format!("pretune tune {} -o {}", quoted(&spec), quoted(path));
         if let Some(Entry { budget, measured, .. }) = self.entries.first() {

@@ -22,7 +22,7 @@ fn problems(path: &Path) -> Vec<Diagnostic> {
     };
     let mut problems = results.staleness(path);
     for section in &results.devices {
-        let help = || format!("mend the kernel; then, {}", section.remedy(path));
+        let help = || format!("mend the kernel; then {}", section.remedy(path));
         let failed =
             section.failures.first().map(|failure| format!("every candidate failed on {}", failure.key));
         problems.extend(failed.map(|message| Diagnostic::new(path, message, help())));

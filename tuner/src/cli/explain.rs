@@ -88,6 +88,9 @@ pub fn run(args: &Args) -> Outcome {
         )
     }))?;
     unserved.map_or(Ok(ExitCode::SUCCESS), |key| {
-        Err(format!("no plan is legal for {key}: no default may serve it; tune this shape").into())
+        Err(format!(
+            "no plan is legal for {key}: no default may serve it; tune this shape, or lift what denies it"
+        )
+        .into())
     })
 }

@@ -77,7 +77,8 @@ pub fn key<'a>(
     let fields =
         || Vec::from_iter(signature.key.iter().map(|field| format!("{field}={}", words(field)))).join(",");
     let mut named = Key::default();
-    for pair in given {
+    // `show` and `explain` set fields apart by spaces.
+    for pair in given.iter().flat_map(|it| it.splitn(it.matches('=').count().max(1), ' ')) {
         let (field, text) =
             pair.split_once('=').map_or(("", ""), |(field, text)| (field.trim(), text.trim()));
         let value = match signature.kinds.get(field) {

@@ -202,6 +202,9 @@ impl<'r, 'a> Covering<'r, 'a> {
                 self.times.rows.iter().filter(|row| self.admits(&row.key, &[column])[0]).take(2).count() == 2;
             let is_eligible =
                 serves && !self.unsound.contains_key(&column) && self.of_column(column).is_some();
+            let is_guarded =
+                |it: Candidate<'_>| it.source.recipe().guards(&it.params).any(|guard| !guard.selects);
+            self.times.columns[column].is_guarded = self.of_column(column).is_some_and(is_guarded);
             self.times.columns[column].is_eligible = is_eligible;
             self.times.columns[column].is_incumbent = incumbents.contains(&column);
         }
@@ -309,7 +312,12 @@ impl<'r, 'a> Covering<'r, 'a> {
             let Column { source, params, .. } = self.times.columns[column].clone();
             let is_on_record =
                 self.section.unsound.iter().any(|it| (&it.source, &it.params) == (&source, &params));
-            (is_on_record || kept.contains(&(&source, &params))).then(|| Unsound {
+            // An entry says itself whether a default's failure counts against it.
+            let is_default = self
+                .section
+                .source(&source)
+                .is_some_and(|it| it.defaults.iter().any(|default| default.params == params));
+            (is_on_record || (kept.contains(&(&source, &params)) && !is_default)).then(|| Unsound {
                 source,
                 params,
                 case: case.clone(),

@@ -184,9 +184,15 @@ fn misses_pins_and_live_findings_make_their_way_back_with_no_rebuild() {
     project.run("merge other.live found.live -o op.tuned.ron").succeeds().says("Added 3 keys");
     assert_eq!(answers(&project, [40, 32], "--device cpu"), [by(8, "exact"), by(1, "default")]);
     let (head, _) = findings.lines().find(|line| line.contains("n=40")).unwrap().split_once("n=40").unwrap();
-    project.write("wrong.live", format!("{head}n=160 | 9 9 9 double STEP=8 | wrong double STEP=32"));
+    project.write(
+        "wrong.live",
+        format!("{head}n=160 | 9 9 9 double STEP=8 | wrong double STEP=32 | wrong double STEP=1"),
+    );
     project.run("merge wrong.live -o op.tuned.ron").succeeds().says("STEP=32 was wrong on n=160");
-    assert_ne!(answers(&project, [128], &format!("--device {}", std::env::consts::ARCH))[0].0, 32);
+    let explain =
+        |n| project.run(&format!("explain op.tuned.ron --key n={n} --device {}", std::env::consts::ARCH));
+    explain(128).says("STEP=32 is unsound");
+    explain(11).fails_with("the default failed verification");
     project.edit("k.rs", "2.0 * x", "x * 2.0");
     project.tune("");
     project.run("merge found.live -o op.tuned.ron").fails_with("from other kernels");
