@@ -73,7 +73,7 @@ pub enum Reference {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Kernel {
-    /// Its file within the [`kernel_folder`], named after the digest of its content.
+    /// Its file within the [`kernel_folder`](super::kernel_folder), named after the digest of its content.
     pub file: Text,
     /// What that holds.
     pub format: Format,
