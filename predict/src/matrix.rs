@@ -61,7 +61,7 @@ pub struct Matrix<'a> {
     pub columns: &'a [Column],
     /// The keys.
     pub rows: &'a [Row],
-    /// Whether a column's guards hold on any key, timed or not.
+    /// For a key, timed or not, whether the guards of each of some columns hold.
     pub admits: &'a (dyn Fn(&Key, &[usize]) -> Vec<bool> + Sync),
 }
 
@@ -99,7 +99,10 @@ impl<'a> Matrix<'a> {
         let mut words = BTreeMap::new();
         let mut number = |value: &'a Value| match value {
             Value::Int(size) => *size as usize,
-            word => Some(words.len()).map_or(0, |next| *words.entry(word).or_insert(next)),
+            word => {
+                let next = words.len();
+                *words.entry(word).or_insert(next)
+            }
         };
         let (mut families, mut samples, mut random) = (Vec::new(), Vec::new(), fastrand::Rng::with_seed(0));
         for (family, (kinds, mut rows)) in by_kinds.into_iter().enumerate() {

@@ -41,7 +41,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         self.prepared(*sizes.start(), &calls, calls.iter().map(|call| self.standing(call, place).0).collect())
     }
 
-    /// The one plan that is legal for all of some calls, and has the best fitness over them in geometric mean.
+    /// The one plan that is legal for all of some calls and has the best fitness over them in geometric mean.
     ///
     /// The answer is for the first key, with the origin and fitness that it has where it does worst.
     /// [`Answer::on`] gives it another.

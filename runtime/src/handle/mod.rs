@@ -26,7 +26,6 @@ use crate::{Code, Device, DriverError, DriverErrorKind, Error, Op, Pins, Table};
 /// It is `Send` and `Sync`. Once its plan is loaded, a call takes no lock and allocates nothing,
 /// unless it is the first to bring a key to the log of misses or to the live tuner.
 pub struct Handle<O: Op, D: Driver> {
-    /// First, so that its thread ends before anything that it uses.
     #[cfg(feature = "live")]
     pub(crate) live: Option<Live<O>>,
     pub(crate) table: &'static Table<O>,

@@ -1,5 +1,7 @@
 //! All that tuning a key needs to know of the call that missed. It holds none of the caller's memory.
 
+use std::collections::HashSet;
+
 use crate::driver::{Argument, Driver};
 use crate::measure::{self, Operand};
 use crate::signature::{Arg, StandIn};
@@ -27,17 +29,14 @@ impl<O: Op> Order<O> {
             handle.ladder.offers(key.as_ref(), None).filter(|offer| offer.origin == Origin::Default);
         let default = defaults.map(|offer| offer.place).find(fits);
 
+        let at_hand = handle.legal(call).iter().map(|answer| answer.offer.place).find(fits);
+        // The finding will serve later calls too, which may be better aligned or have more workspace.
+        let others = handle.legal(&O::aligned(call)).into_iter().map(|answer| answer.offer.place);
         let is_the_default =
             |place: usize| default.is_some_and(|default| plans[default].id == plans[place].id);
-        let mut entrants = Vec::from_iter(handle.legal(call).iter().map(|it| it.offer.place).filter(fits));
-        // The finding will serve later calls too, which may be better aligned or have more workspace.
-        let others = Vec::from_iter(handle.legal(&O::aligned(call)).iter().map(|it| it.offer.place));
-        entrants.truncate(1);
-        entrants
-            .extend(others.into_iter().filter(|place| Some(place) != entrants.first()).collect::<Vec<_>>());
-        let is_behind = entrants.first().is_some_and(|&first| !is_the_default(first));
-        entrants.retain(|&place| !is_the_default(place));
-        default.inspect(|&default| entrants.insert(usize::from(is_behind), default));
+        let (leader, mut seen) = (at_hand.filter(|&place| !is_the_default(place)), HashSet::new());
+        let entrants =
+            leader.into_iter().chain(default).chain(others).filter(|&it| seen.insert(plans[it].id)).collect();
         Self { call: call.clone(), operands: operands(handle.table.args, call, args), entrants, default }
     }
 }
