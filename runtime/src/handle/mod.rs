@@ -2,7 +2,6 @@
 
 mod arguments;
 mod groups;
-
 mod queries;
 mod refusal;
 mod run;

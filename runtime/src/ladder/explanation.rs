@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Found, Ladder, Objection, Offer, ranked};
+use super::{Found, Ladder, Objection, Offer};
 use crate::Origin;
 use crate::choices::{Model, Storage};
 
@@ -43,8 +43,7 @@ impl<S: Storage> Ladder<'_, S> {
         found: Option<&Found>,
         admit: impl Fn(usize) -> Result<(), String>,
     ) -> Explanation {
-        let offers = self.pinned(key).chain(ranked(self.exact(key), Origin::Exact));
-        let offers = Vec::from_iter(offers.chain(Self::live(found)).chain(self.guesses(key)));
+        let offers = Vec::from_iter(self.rungs(key, found));
         let mut remarks = Vec::new();
         for origin in [Origin::Pinned, Origin::Exact, Origin::Live, Origin::Predicted, Origin::Default] {
             let before = remarks.len();

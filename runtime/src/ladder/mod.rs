@@ -133,9 +133,13 @@ impl<'a, S: Storage> Ladder<'a, S> {
 
     /// The offers of every rung, less those to which there is an objection.
     pub(crate) fn offers(&self, key: &[usize], found: Option<&Found>) -> impl Iterator<Item = Offer> {
-        let all = self.pinned(key).chain(ranked(self.exact(key), Origin::Exact));
-        let all = all.chain(Self::live(found)).chain(self.guesses(key));
-        all.filter(move |offer| self.objection(key, offer.place, found).is_none())
+        self.rungs(key, found).filter(move |offer| self.objection(key, offer.place, found).is_none())
+    }
+
+    /// The plans of every rung in order, before any objection.
+    fn rungs(&self, key: &[usize], found: Option<&Found>) -> impl Iterator<Item = Offer> {
+        let known = self.pinned(key).chain(ranked(self.exact(key), Origin::Exact));
+        known.chain(Self::live(found)).chain(self.guesses(key))
     }
 
     #[inline]
