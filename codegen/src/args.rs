@@ -7,6 +7,7 @@ use quote::{format_ident, quote};
 use crate::formula::float;
 use crate::model::Model;
 use crate::names::type_tag;
+use crate::page::number;
 use crate::plans::Shared;
 
 /// A `pretune::signature::Arg`.
@@ -38,6 +39,10 @@ pub fn arg(model: &Model<'_>, arg: &Arg, shared: &mut Shared) -> TokenStream {
                 }
                 None => quote!(Arg::Passed { name: #name, of: |call| Some(#of) }),
             }
+        }
+        Arg::Split(split) => {
+            let (parts, total) = (number(split.parts), compiler.size(&split.total.root().specialise(&())));
+            quote!(Arg::Split { name: #name, parts: #parts, total: |call| Some(#total) })
         }
         _ => quote!(Arg::Supplied { name: #name }),
     }
@@ -72,7 +77,8 @@ fn stand_in(model: &Model<'_>, buffer: &Buffer) -> Option<TokenStream> {
     let tolerance = compiler.typed(&buffer.of, &(), &|of| {
         let tolerance = buffer.effective_tolerance(of);
         let (relative, absolute) = (float(tolerance.relative), float(tolerance.absolute));
-        quote!(Tolerance { relative: #relative, absolute: #absolute })
+        let sampled = tolerance.sampled;
+        quote!(Tolerance { relative: #relative, absolute: #absolute, sampled: #sampled })
     });
     let cold = model.catalogue.entries.iter().any(|entry| entry.measured.cold.contains(&buffer.name));
     Some(quote!(StandIn { fill: #fill, tolerance: #tolerance, written: #written, cold: #cold }))

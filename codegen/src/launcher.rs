@@ -14,9 +14,10 @@ use crate::table::allowances;
 struct Passed<'a> {
     name: &'a Ident,
     of: TokenStream,
-    /// None for a scalar.
+    /// None for a scalar or a split.
     access: Option<Access>,
     optional: bool,
+    is_split: bool,
 }
 
 /// The distinct expressions that give the types of what the caller passes. Each is a type parameter.
@@ -41,6 +42,15 @@ fn passed<'a>(model: &'a Model<'_>) -> Vec<Option<Passed<'a>>> {
         let (of, access, optional) = match arg {
             Arg::Buffer(Buffer { of, access, optional, .. }) => (of, Some(*access), *optional),
             Arg::Scalar(Scalar { of, sample: Some(_), .. }) => (of, None, false),
+            Arg::Split(_) => {
+                return Some(Passed {
+                    name,
+                    of: quote!(&[u32]),
+                    access: None,
+                    optional: false,
+                    is_split: true,
+                });
+            }
             _ => return None,
         };
         let of = match of {
@@ -50,7 +60,7 @@ fn passed<'a>(model: &'a Model<'_>) -> Vec<Option<Passed<'a>>> {
                     .into_token_stream()
             }
         };
-        Some(Passed { name, of, access, optional })
+        Some(Passed { name, of, access, optional, is_split: false })
     };
     model.signature.args.iter().zip(&model.call.parameters).map(describe).collect()
 }
@@ -61,7 +71,7 @@ fn parameters(
     read: fn(&TokenStream) -> TokenStream,
     written: fn(&TokenStream) -> TokenStream,
 ) -> TokenStream {
-    let declare = |Passed { name, of, access, optional }: &Passed<'_>| {
+    let declare = |Passed { name, of, access, optional, .. }: &Passed<'_>| {
         let of = access
             .map_or_else(|| of.clone(), |access| if access == Access::Read { read(of) } else { written(of) });
         if *optional { quote!(#name: Option<#of>,) } else { quote!(#name: #of,) }
@@ -77,8 +87,11 @@ fn dispatch(
     stream: TokenStream,
 ) -> TokenStream {
     let erased = args.iter().map(|arg| {
-        let Some(Passed { name, access, optional, .. }) = arg else { return quote!(Argument::SUPPLIED) };
+        let Some(Passed { name, access, optional, is_split, .. }) = arg else {
+            return quote!(Argument::SUPPLIED);
+        };
         let erase = match access {
+            None if *is_split => quote!(Argument::slice),
             None => quote!(Argument::scalar),
             Some(_) if model.on_gpu => quote!(Argument::from),
             Some(Access::Read) => quote!(Argument::slice),

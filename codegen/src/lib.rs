@@ -17,6 +17,7 @@ mod config;
 mod fields;
 mod formula;
 mod launcher;
+mod library;
 mod model;
 mod names;
 mod page;

@@ -119,6 +119,13 @@ fn require_to_agree(
         let message = format!("`{op}` mixes results for CPUs, for GPUs or from imports");
         return Err((message, "give the two ops different names"));
     }
+    if section.library != first.library {
+        let message = format!(
+            "`{op}` had another operation, policy or errata on {} than on {}",
+            section.device, first.device
+        );
+        return Err((message, "tune the present spec on both"));
+    }
     if section.signature().essence() != first.signature().essence() {
         let message = format!("`{op}` had other arguments on {} than on {}", section.name, first.name);
         return Err((message, "tune the present spec on both"));

@@ -59,8 +59,10 @@ pub fn type_tag(of: Type) -> TokenStream {
 /// The Rust type of an element or a scalar.
 pub fn rust_type(of: Type) -> TokenStream {
     match of {
-        Type::F16 => quote!(::pretune::F16),
-        Type::Bf16 => quote!(::pretune::Bf16),
+        Type::F16 | Type::Bf16 | Type::F8E4m3 | Type::F8E5m2 => {
+            let name = format_ident!("{of:?}");
+            quote!(::pretune::#name)
+        }
         _ => {
             let name = format_ident!("{}", format!("{of:?}").to_lowercase());
             quote!(#name)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pretune_schema::Params;
+use pretune_schema::{Params, Recipe};
 use proc_macro2::{Ident, TokenStream};
 use quote::quote;
 
@@ -17,20 +17,27 @@ pub struct ParamsType {
     variants: BTreeMap<(String, Vec<String>), (Ident, Fields)>,
 }
 
-fn variant_key(source: &str, params: &Params) -> (String, Vec<String>) {
-    (source.into(), params.names().map(Into::into).collect())
+/// A library's settings differ from kernel to kernel, and are left to the plan's id and its routine.
+fn held(recipe: &Recipe, params: &Params) -> Params {
+    params.only(|_| recipe.provider.is_none())
+}
+
+fn variant_key(recipe: &Recipe, params: &Params) -> (String, Vec<String>) {
+    (recipe.name.to_string(), params.names().map(Into::into).collect())
 }
 
 impl ParamsType {
     pub fn new(model: &Model<'_>) -> Self {
         let sources = model.sections.iter().flat_map(|section| &section.sources);
         let defaults =
-            sources.flat_map(|source| source.defaults.iter().map(|it| (&source.recipe.name, &it.params)));
-        let kept = model.catalogue.plans.iter().map(|plan| (&plan.source.recipe.name, plan.params));
+            sources.flat_map(|source| source.defaults.iter().map(|it| (&source.recipe, &it.params)));
+        let kept = model.catalogue.plans.iter().map(|plan| (&plan.source.recipe, plan.params));
         let (mut variants, mut names) = (BTreeMap::new(), Names::default());
         for (source, params) in defaults.chain(kept) {
-            let new =
-                || (names.camel_case(source), Fields::new(params, !(model.on_gpu || model.is_imported)));
+            let params = &held(source, params);
+            let new = || {
+                (names.camel_case(&source.name), Fields::new(params, !(model.on_gpu || model.is_imported)))
+            };
             variants.entry(variant_key(source, params)).or_insert_with(new).1.widen(params);
         }
         Self { variants }
@@ -50,7 +57,8 @@ impl ParamsType {
         }
     }
 
-    pub fn value(&self, source: &str, params: &Params) -> TokenStream {
+    pub fn value(&self, source: &Recipe, params: &Params) -> TokenStream {
+        let params = &held(source, params);
         let (name, fields) = &self.variants[&variant_key(source, params)];
         let (variant, fields) = ((self.variants.len() > 1).then(|| quote!(::#name)), fields.values(params));
         quote!(Params #variant { #fields })

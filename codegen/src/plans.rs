@@ -72,7 +72,7 @@ impl Writer<'_> {
     pub fn plan(&mut self, choice: Choice<'_>, params: &ParamsType) -> syn::Result<TokenStream> {
         let (id, launch) = (plan_id(&choice.source.recipe.name, choice.params), self.launch(choice)?);
         let guards = self.guards(choice);
-        let params = params.value(&choice.source.recipe.name, choice.params);
+        let params = params.value(&choice.source.recipe, choice.params);
         Ok(quote!(Plan { id: #id, params: #params, guards: #guards, launch: #launch }))
     }
 
@@ -83,10 +83,18 @@ impl Writer<'_> {
     }
 
     fn launch(&mut self, choice: Choice<'_>) -> syn::Result<TokenStream> {
-        let code = match choice.kernel {
-            Some(kernel) if self.model.on_gpu => self.cuda_kernel(choice, kernel)?,
-            Some(kernel) => self.rust_kernel(choice, kernel)?,
-            None => format_ident!("Elsewhere"),
+        let code = match (choice.kernel, choice.source.recipe.provider) {
+            (Some(kernel), _) if self.model.on_gpu => self.cuda_kernel(choice, kernel)?,
+            (Some(kernel), _) => self.rust_kernel(choice, kernel)?,
+            (None, Some(provider)) => {
+                let value = crate::library::routine(provider, choice.params);
+                self.shared.intern(
+                    "ROUTINE",
+                    value.to_string(),
+                    |name| quote!(static #name: Executable<'static> = #value;),
+                )
+            }
+            (None, None) => format_ident!("Elsewhere"),
         };
         let geometry = self.geometry(choice);
         let supplies = choice.source.recipe.invocation.supplies(&self.model.signature);
@@ -105,7 +113,7 @@ impl Writer<'_> {
     }
 
     fn geometry(&mut self, Choice { source, params, .. }: Choice<'_>) -> TokenStream {
-        if !self.model.on_gpu {
+        if !self.model.on_gpu || source.recipe.provider.is_some() {
             return quote!(Geometry::serial);
         }
         let invocation = &source.recipe.invocation;
@@ -132,6 +140,10 @@ impl Writer<'_> {
     fn supply(&mut self, place: usize, arg: &Arg, params: &Params) -> Ident {
         let compiler = self.compiler();
         let (text, value) = match arg {
+            Arg::Scratch(Scratch { rest: true, .. }) => (
+                "A library gets the rest of the workspace.".into(),
+                quote!(Some(Supplied::Rest { most: POLICY.workspace_bytes })),
+            ),
             Arg::Scratch(Scratch { name, of, len, zeroed, .. }) => {
                 let len = len.root().specialise(params);
                 let (of, size) = (compiler.typed(of, params, &type_tag), compiler.size(&len));
@@ -188,19 +200,19 @@ impl Writer<'_> {
         let (constants, places) =
             (&kernel.constants, invocation.constant_places(signature).into_iter().map(number));
         let value = quote! {
-            Kernel {
+            Executable::Kernel(Kernel {
                 image: include_bytes!(#path),
                 target: Target::#format(#arch),
                 oldest_driver: (#major, #minor),
                 symbol: #symbol,
                 parameters: #parameters,
                 constants: &[#((#constants, #places)),*],
-            }
+            })
         };
         Ok(self.shared.intern(
             "KERNEL",
             value.to_string(),
-            |name| quote!(static #name: Kernel<'static> = #value;),
+            |name| quote!(static #name: Executable<'static> = #value;),
         ))
     }
 

@@ -51,9 +51,9 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
     let (types, params, allow) = (model.call.declarations(model.on_gpu), params.declaration(), allowances());
     let (code, code_imports) = if model.on_gpu {
         (
-            quote!(Kernel<'static>),
+            quote!(Executable<'static>),
             quote!(
-                use ::pretune::cuda::{Kernel, Parameter, Target};
+                use ::pretune::cuda::{Executable, Kernel, Parameter, Target};
             ),
         )
     } else if model.is_imported {
@@ -83,6 +83,8 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
     let plans = (0..catalogue.plans.len()).map(|place| format_ident!("PLAN_{place}"));
     let (needs, kinds) = (needs(model), model.call.kinds.iter().map(KindType::declaration));
     let (aligned, as_tuned) = (model.call.aligned(), model.call.as_tuned());
+    let (op, batch_invariant) = (model.signature.library.as_ref(), model.signature.is_batch_invariant());
+    let (library, routines) = (crate::library::library(op), op.map(crate::library::items));
     let has_kinds = !model.call.kinds.is_empty();
     let kinds_import = has_kinds.then(|| {
         quote!(
@@ -109,7 +111,7 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
             use ::pretune::arith::{self, Number};
             use ::pretune::choices::{Choices, Field, Index, Model, Nearest, Node, Region, Rows};
             use ::pretune::signature::{Access, Arg, Buffer, Fill, StandIn, Tolerance, Written};
-            use ::pretune::{Cpu, CpuArch, Device, Geometry, Gpu, Guard, Launch, Reference, Supplied, Supply, Type, phf};
+            use ::pretune::{Cpu, CpuArch, Device, Geometry, Gpu, Guard, Launch, Reference, Supplied, Supply, Type, library, phf};
             #code_imports
             #kinds_import
 
@@ -148,10 +150,13 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
             pub const DEVICES: &[Device] = &[#(#devices),*];
 
             #needs
+            #routines
 
             /// All that is known of the op.
             pub static TABLE: ::pretune::Table<Op> = ::pretune::Table {
                 choices: CHOICES,
+                library: #library,
+                batch_invariant: #batch_invariant,
                 args: &[#(#args),*],
                 plans: &[#(#plans),*],
                 references: &[#(#references),*],
@@ -237,9 +242,9 @@ fn references<'a>(model: &'a Model<'a>) -> impl Iterator<Item = Choice<'a>> {
     });
     let mut seen = BTreeSet::new();
     kernels.flatten().filter(move |choice| {
-        choice.kernel.is_some_and(|it| {
-            (it.format != Format::Rust) == model.on_gpu && seen.insert((&it.file, choice.params))
-        })
+        let file = choice.kernel.map(|it| &it.file);
+        choice.kernel.is_none_or(|it| (it.format != Format::Rust) == model.on_gpu)
+            && seen.insert((file, choice.params))
     })
 }
 
@@ -248,7 +253,8 @@ fn device(device: &Device) -> TokenStream {
         Device::Cuda(gpu) => {
             let [arch, multiprocessors, cache, memory] =
                 [gpu.arch, gpu.multiprocessors, gpu.cache_kib, gpu.memory_class_gib].map(number);
-            quote!(Device::Cuda(Gpu { arch: #arch, multiprocessors: #multiprocessors, cache_kib: #cache, memory_class_gib: #memory }))
+            let library = crate::library::release(gpu.library);
+            quote!(Device::Cuda(Gpu { arch: #arch, multiprocessors: #multiprocessors, cache_kib: #cache, memory_class_gib: #memory, library: #library }))
         }
         Device::Cpu(cpu) => {
             let (arch, features) = (format_ident!("{}", format!("{:?}", cpu.arch)), number(cpu.features));

@@ -2,13 +2,13 @@
 
 use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut};
 use pretune::gpu::{DeviceSlice, DeviceSliceMut, Input, Output};
-use pretune::{Bf16, Element, F16};
+use pretune::{Bf16, Element, F8E4m3, F8E5m2, F16};
 
 use crate::Gpu;
 
 /// A buffer of `Self` can be passed where an op takes elements of type `E`.
 ///
-/// 16-bit floats may come as `u16` bits or, with the `half` feature, as that crate's types.
+/// 16-bit floats may come as `u16` bits or, with the `half` feature, as that crate's types. FP8 comes as `u8` bits.
 ///
 /// # Safety
 /// `Self` and `E` must have the same size, and any bits must be a valid `Self`.
@@ -23,6 +23,7 @@ macro_rules! holds {
 
 holds!(f64 => f64, f32 => f32, i64 => i64, i32 => i32, i16 => i16, i8 => i8, usize => usize);
 holds!(u64 => u64, u32 => u32, u16 => u16, u8 => u8, u16 => F16, u16 => Bf16);
+holds!(u8 => F8E4m3, u8 => F8E5m2);
 #[cfg(feature = "half")]
 holds!(half::f16 => F16, half::bf16 => Bf16);
 

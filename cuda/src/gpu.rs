@@ -6,13 +6,15 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use cudarc::driver::{CudaContext, CudaStream};
-use pretune::cuda::Kernel;
+use pretune::cuda::Executable;
 use pretune::driver::{Argument, Driver, RawStream};
 use pretune::gpu::GpuDriver;
+use pretune::library::{Generator, Library, Release, Settings};
 use pretune::{Device, DriverError, DriverErrorKind, Geometry};
 
-use crate::LoadedKernel;
-use crate::library::{self, Result, check, query};
+use crate::library::{self, Result, check, query, unsupported};
+use crate::routine::Handles;
+use crate::{Loaded, LoadedRoutine};
 
 /// `CudaContext::new`, but with an error where that panics for want of a driver.
 ///
@@ -46,6 +48,8 @@ pub struct Gpu {
     ordinal: sys::CUdevice,
     identity: pretune::Gpu,
     pub(crate) max_shared_bytes: u32,
+    pub(crate) handles: Arc<Handles>,
+    /// Last, since the handles must go before their context.
     _owner: Option<Arc<CudaContext>>,
 }
 
@@ -94,9 +98,10 @@ impl Gpu {
             multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             cache_kib: attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? / 1024,
             memory_class_gib: pretune::Gpu::memory_class(memory as u64),
+            library: None,
         };
         let max_shared_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
-        Ok(Self { context, ordinal, identity, max_shared_bytes, _owner: owner })
+        Ok(Self { context, ordinal, identity, max_shared_bytes, handles: Arc::default(), _owner: owner })
     }
 
     /// What tuning knows this GPU by.
@@ -157,30 +162,59 @@ fn text(call: impl FnOnce(*mut c_char, i32) -> sys::CUresult) -> Result<String> 
 }
 
 impl Driver for Gpu {
-    type Code = Kernel<'static>;
-    type Loaded = LoadedKernel;
+    type Code = Executable<'static>;
+    type Loaded = Loaded;
 
     fn device(&self) -> Device {
         Device::Cuda(self.identity)
     }
 
-    fn load(&self, kernel: &Kernel<'static>) -> Result<LoadedKernel> {
-        LoadedKernel::new(self, kernel)
+    fn load(&self, code: &Executable<'static>) -> Result<Loaded> {
+        Loaded::new(self, code)
     }
 
-    fn admit(&self, kernel: &LoadedKernel, geometry: Geometry) -> Result {
-        kernel.admit(geometry)
+    fn admit(&self, code: &Loaded, geometry: Geometry) -> Result {
+        if let Loaded::Kernel(kernel) = code { kernel.admit(geometry) } else { Ok(()) }
     }
 
+    fn release(&self, library: Library) -> Result<Release> {
+        crate::release(library)
+    }
+
+    fn ready(&self, code: &Loaded, args: &[Argument<'_>]) -> Result<usize> {
+        code.ready(args)
+    }
+
+    fn alternatives(&self, code: &Loaded, args: &[Argument<'_>]) -> Vec<Settings> {
+        let Loaded::Routine(routine) = code else { return Vec::new() };
+        let (listed, first) = (
+            routine.generate(Generator::Heuristic, args).unwrap_or_default(),
+            routine.pick(args).ok().flatten(),
+        );
+        listed
+            .into_iter()
+            .map(|it| it.settings)
+            .filter(|it| first.as_ref().is_none_or(|first| first.settings != *it))
+            .collect()
+    }
+
+    fn load_with(&self, code: &Executable<'static>, settings: &Settings) -> Result<Loaded> {
+        let Executable::Routine(routine) = code else {
+            return Err(unsupported("a kernel takes no settings"));
+        };
+        LoadedRoutine::with(self, routine, settings.clone()).map(Loaded::Routine)
+    }
+
+    #[inline]
     unsafe fn launch(
         &self,
-        kernel: &LoadedKernel,
+        code: &Loaded,
         geometry: Geometry,
         args: &[Argument<'_>],
         stream: RawStream<'_>,
     ) -> Result {
         // SAFETY: the caller's promise.
-        unsafe { kernel.launch(geometry, args, stream) }
+        unsafe { code.launch(geometry, args, stream) }
     }
 
     unsafe fn zero(&self, buffer: &Argument<'_>, stream: RawStream<'_>) -> Result {

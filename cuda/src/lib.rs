@@ -1,4 +1,5 @@
-//! pretune on NVIDIA GPUs. A deployed binary needs only the driver, which is loaded at run time.
+//! pretune on NVIDIA GPUs. A deployed binary needs only the driver, which is loaded at run time,
+//! and cuBLASLt or cuDNN if its plans call those.
 //!
 //! [`Gpu`] is the driver that a generated table takes:
 //!
@@ -12,10 +13,10 @@
 #[cfg(feature = "measure")]
 mod backend;
 mod buffers;
+mod executable;
 mod gpu;
 mod launch;
 mod library;
-#[cfg(feature = "nvrtc")]
 mod locate;
 mod module;
 #[cfg(feature = "nvrtc")]
@@ -23,11 +24,15 @@ pub mod nvcc;
 #[cfg(feature = "nvrtc")]
 pub mod nvrtc;
 mod parameters;
+mod routine;
+mod stream;
 
 #[cfg(feature = "measure")]
 pub use backend::GpuBackend;
 pub use buffers::Holds;
 /// The version of `cudarc` whose contexts, streams and buffers [`Gpu`] works with.
 pub use cudarc;
+pub use executable::Loaded;
 pub use gpu::{Gpu, count_gpus, open_context};
 pub use module::LoadedKernel;
+pub use routine::{LoadedRoutine, release, require};

@@ -1,14 +1,17 @@
-//! Finds NVRTC, nvcc and the CUDA headers in a toolkit, a conda environment or pip's packages.
+//! Finds NVIDIA's libraries, nvcc and the CUDA headers in a toolkit, a conda environment or pip's packages.
 
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// Each names a compiler or its install, and turns the search off.
+#[cfg(feature = "nvrtc")]
 pub const NVRTC_VARIABLE: &str = "PRETUNE_NVRTC";
+#[cfg(feature = "nvrtc")]
 pub const NVCC_VARIABLE: &str = "PRETUNE_NVCC";
 
 /// Where an install may keep its programs, below its root.
+#[cfg(feature = "nvrtc")]
 const PROGRAM_FOLDERS: [&str; 4] = [".", "bin", "nvidia/*/bin", "lib/python*/site-packages/nvidia/*/bin"];
 
 /// Where an install may keep the library, below its root.
@@ -23,6 +26,7 @@ const LIBRARY_FOLDERS: [&str; 7] = [
 ];
 
 /// Where headers may lie, from the library's folder. pip split them up before CUDA 13.
+#[cfg(feature = "nvrtc")]
 const HEADER_FOLDERS: [&str; 7] = [
     "../include",
     "../include/cccl",
@@ -38,18 +42,23 @@ pub fn matches(folder: &Path, pattern: &str) -> impl Iterator<Item = PathBuf> + 
     glob::glob(&pattern).into_iter().flatten().flatten()
 }
 
-/// Every copy of NVRTC, the likeliest first.
-pub fn libraries() -> impl Iterator<Item = PathBuf> {
-    search(NVRTC_VARIABLE, &LIBRARY_FOLDERS, "libnvrtc.so.*")
+/// Every copy of a library, the likeliest first. `variable` may name it or its install.
+pub fn libraries<'a>(variable: &str, name: &'a str) -> impl Iterator<Item = PathBuf> + use<'a> {
+    search(variable, &LIBRARY_FOLDERS, name)
 }
 
 /// Every copy of nvcc, the likeliest first.
+#[cfg(feature = "nvrtc")]
 pub fn programs() -> impl Iterator<Item = PathBuf> {
     search(NVCC_VARIABLE, &PROGRAM_FOLDERS, "nvcc")
 }
 
 /// Python is only asked if the list is read that far.
-fn search(variable: &str, folders: &'static [&str], name: &'static str) -> Box<dyn Iterator<Item = PathBuf>> {
+fn search<'a>(
+    variable: &str,
+    folders: &'static [&str],
+    name: &'a str,
+) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
     let within = move |root: PathBuf| {
         let itself = root.is_file().then(|| root.clone());
         itself
@@ -79,6 +88,7 @@ fn python_packages() -> Vec<PathBuf> {
 }
 
 /// The header folders that go with the library in a folder.
+#[cfg(feature = "nvrtc")]
 pub fn headers(library_folder: &Path) -> Vec<PathBuf> {
     HEADER_FOLDERS.iter().flat_map(|folder| matches(library_folder, folder)).collect()
 }

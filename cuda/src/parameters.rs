@@ -54,12 +54,15 @@ impl Parameters {
         let block = &mut block[..self.bytes];
         block.fill(MaybeUninit::new(0));
         for &(place, start) in &self.fields {
-            let target = args
-                .get(place)
-                .and_then(|arg| Some((arg, block.get_mut(start..)?.get_mut(..arg.parameter_size())?)));
-            let (arg, target) =
-                target.ok_or_else(|| unsupported("the arguments do not fit the kernel's parameters"))?;
-            target.iter_mut().zip(arg.bits().to_le_bytes()).for_each(|(target, byte)| _ = target.write(byte));
+            let misfit = || unsupported("the arguments do not fit the kernel's parameters");
+            let (arg, room) = args.get(place).zip(block.get_mut(start..)).ok_or_else(misfit)?;
+            let written = match arg.counts() {
+                Some(counts) => {
+                    write(room, size_of_val(counts), counts.iter().flat_map(|count| count.to_le_bytes()))
+                }
+                None => write(room, arg.parameter_size(), arg.bits().to_le_bytes()),
+            };
+            written.ok_or_else(misfit)?;
         }
         let (mut pointers, base) =
             ([MaybeUninit::<*mut c_void>::uninit(); MAX_PARAMETERS], block.as_mut_ptr());
@@ -68,6 +71,12 @@ impl Parameters {
         }
         launch(pointers.as_mut_ptr().cast())
     }
+}
+
+#[inline]
+fn write(room: &mut [MaybeUninit<u8>], len: usize, bytes: impl IntoIterator<Item = u8>) -> Option<()> {
+    room.get_mut(..len)
+        .map(|target| target.iter_mut().zip(bytes).for_each(|(target, byte)| _ = target.write(byte)))
 }
 
 fn declared_sizes(function: sys::CUfunction) -> Option<Vec<usize>> {

@@ -25,10 +25,13 @@ fn observe<B: Backend>(backend: &B, of: Type, fill: Fill) -> (Vec<u8>, Survey, V
 
     let mut bytes = vec![0; LEN * of.size()];
     backend.read(&mut bytes, a.all()).unwrap();
-    let loose = Allowance { tolerance: Tolerance { relative: 0.5, absolute: 3.0 }, typical: 2.0 };
+    let loose =
+        Allowance { tolerance: Tolerance { relative: 0.5, absolute: 3.0, sampled: false }, typical: 2.0 };
+    let sampled =
+        Allowance { tolerance: Tolerance { relative: 0.0, absolute: 0.0, sampled: true }, typical: 1e-4 };
     let mut mismatches = Vec::new();
     for (allowance, skipped) in
-        [(Allowance::EXACT, 0), (loose, 0), (loose, of.size()), (Allowance::EXACT, 16_000)]
+        [(Allowance::EXACT, 0), (loose, 0), (sampled, 0), (loose, of.size()), (Allowance::EXACT, 16_000)]
     {
         let [a, b] = [&a, &b].map(|memory| memory.all().part(skipped, usize::MAX));
         mismatches.extend(
@@ -44,7 +47,7 @@ fn observe<B: Backend>(backend: &B, of: Type, fill: Fill) -> (Vec<u8>, Survey, V
 fn gpu_kernels_fill_and_judge_as_the_cpu_does() {
     use Type::*;
     let gpu = GpuBackend::new(&Gpu::new(&open_context(0).unwrap()).unwrap()).unwrap();
-    for of in [F64, F32, F16, Bf16, I64, I32, I16, I8, U64, U32, U16, U8, Usize] {
+    for of in [F64, F32, F16, Bf16, F8E4m3, F8E5m2, I64, I32, I16, I8, U64, U32, U16, U8, Usize] {
         for fill in
             [Fill::Random, Fill::Constant(Number::Int(7)), Fill::Range(Number::Int(3), Number::Int(100))]
         {

@@ -29,19 +29,27 @@ fn nvrtc_errors_carry_the_log() {
 
 #[test]
 #[ignore = "needs NVRTC 13.0, which made the checked-in file"]
-fn nvrtc_still_makes_the_checked_in_bench_kernels() {
-    let source = include_str!("../src/backend/bench.cu");
-    let compiled = Nvrtc::find(u32::MAX).unwrap().compile(&unit(source, &[], Target::Ptx(75))).unwrap();
-    // The kernels use nothing newer than PTX 7.0, and saying so lets any CUDA 11 driver load them.
-    let text = String::from_utf8(compiled.image).unwrap();
-    let body = &text[text.find(".target").unwrap()..];
-    let ptx = format!("// @generated from bench.cu, which says how.\n\n.version 7.0\n{body}");
-
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/backend/bench.ptx");
-    if std::env::var_os("PRETUNE_BLESS").is_some() {
-        std::fs::write(path, &ptx).unwrap();
+fn nvrtc_still_makes_the_checked_in_kernels() {
+    for (folder, name) in [("backend", "bench"), ("routine/reference", "reference")] {
+        let folder = format!("{}/src/{folder}", env!("CARGO_MANIFEST_DIR"));
+        let (source, options) =
+            (std::fs::read_to_string(format!("{folder}/{name}.cu")).unwrap(), [format!("-I{folder}")]);
+        let unit = Unit { options: &options, ..unit(&source, &[], Target::Ptx(75)) };
+        let text = String::from_utf8(Nvrtc::find(u32::MAX).unwrap().compile(&unit).unwrap().image).unwrap();
+        // The kernels use nothing newer than PTX 7.0, and saying so lets any CUDA 11 driver load them.
+        let body = &text[text.find(".target").unwrap()..];
+        let (ptx, path) = (
+            format!("// @generated from {name}.cu, which says how.\n\n.version 7.0\n{body}"),
+            format!("{folder}/{name}.ptx"),
+        );
+        if std::env::var_os("PRETUNE_BLESS").is_some() {
+            std::fs::write(&path, &ptx).unwrap();
+        }
+        assert!(
+            std::fs::read_to_string(path).unwrap().replace("\r\n", "\n") == ptx,
+            "{name}.ptx is out of date"
+        );
     }
-    assert!(std::fs::read_to_string(path).unwrap().replace("\r\n", "\n") == ptx, "bench.ptx is out of date");
 }
 
 #[test]

@@ -11,9 +11,9 @@ mod pretune_table {
     use ::pretune::signature::{Access, Arg, Buffer, Fill, StandIn, Tolerance, Written};
     use ::pretune::{
         Cpu, CpuArch, Device, Geometry, Gpu, Guard, Launch, Reference, Supplied, Supply,
-        Type, phf,
+        Type, library, phf,
     };
-    use ::pretune::cuda::{Kernel, Parameter, Target};
+    use ::pretune::cuda::{Executable, Kernel, Parameter, Target};
 
     /// One problem of the op.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -84,7 +84,7 @@ mod pretune_table {
         type Key = Key;
         type Call = Call;
         type Params = Params;
-        type Code = Kernel<'static>;
+        type Code = Executable<'static>;
 
         #[inline]
         fn key(call: &Call) -> Key {
@@ -125,12 +125,14 @@ mod pretune_table {
             multiprocessors: 132,
             cache_kib: 51200,
             memory_class_gib: 128,
+            library: None,
         }),
         Device::Cuda(Gpu {
             arch: 90,
             multiprocessors: 132,
             cache_kib: 61440,
             memory_class_gib: 256,
+            library: None,
         }),
     ];
 
@@ -144,6 +146,8 @@ mod pretune_table {
     /// All that is known of the op.
     pub static TABLE: ::pretune::Table<Op> = ::pretune::Table {
         choices: CHOICES,
+        library: None,
+        batch_invariant: false,
         args: &[
             Arg::Buffer(Buffer {
                 name: "out",
@@ -156,6 +160,7 @@ mod pretune_table {
                     tolerance: Tolerance {
                         relative: 0.0001,
                         absolute: 1.2e-38,
+                        sampled: false,
                     },
                     written: None,
                     cold: false,
@@ -172,6 +177,7 @@ mod pretune_table {
                     tolerance: Tolerance {
                         relative: 0.0001,
                         absolute: 1.2e-38,
+                        sampled: false,
                     },
                     written: None,
                     cold: false,
@@ -523,437 +529,437 @@ mod pretune_table {
         selects: false,
     };
 
-    static KERNEL_0: Kernel<'static> = Kernel {
+    static KERNEL_0: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/995ff11782b8f22f.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_1: Kernel<'static> = Kernel {
+    static KERNEL_1: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/37461303e873b463.ptx"),
         target: Target::Ptx(75),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_2: Kernel<'static> = Kernel {
+    static KERNEL_2: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/897e8bf1fb2ecdaf.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_3: Kernel<'static> = Kernel {
+    static KERNEL_3: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/23f21d21eaca7895.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_4: Kernel<'static> = Kernel {
+    static KERNEL_4: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/d5e2bfdf08fae3b8.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_5: Kernel<'static> = Kernel {
+    static KERNEL_5: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/4168942b69c363fc.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_6: Kernel<'static> = Kernel {
+    static KERNEL_6: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/f4e5c58401b73027.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_7: Kernel<'static> = Kernel {
+    static KERNEL_7: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/b5fdbeb071c4b499.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_8: Kernel<'static> = Kernel {
+    static KERNEL_8: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/05298486730573df.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_9: Kernel<'static> = Kernel {
+    static KERNEL_9: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/86bcc6627a819573.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_10: Kernel<'static> = Kernel {
+    static KERNEL_10: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/d0f9779269e71609.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_11: Kernel<'static> = Kernel {
+    static KERNEL_11: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/6d483833db94ad7b.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_12: Kernel<'static> = Kernel {
+    static KERNEL_12: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/845317fda10cbdd0.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_13: Kernel<'static> = Kernel {
+    static KERNEL_13: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/7e94491c6e001ca2.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_14: Kernel<'static> = Kernel {
+    static KERNEL_14: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/9e38d9206c1ff817.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_15: Kernel<'static> = Kernel {
+    static KERNEL_15: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/cfab0fb0534f7cbf.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_16: Kernel<'static> = Kernel {
+    static KERNEL_16: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/787e26fe84f1395a.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_17: Kernel<'static> = Kernel {
+    static KERNEL_17: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/3817d1523ddab780.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_18: Kernel<'static> = Kernel {
+    static KERNEL_18: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/fb83700d950dd7da.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_19: Kernel<'static> = Kernel {
+    static KERNEL_19: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/2e6ab6a7a6a618cf.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_20: Kernel<'static> = Kernel {
+    static KERNEL_20: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/d1dd31dbed7ed586.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_21: Kernel<'static> = Kernel {
+    static KERNEL_21: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/285d04f84b315c68.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_22: Kernel<'static> = Kernel {
+    static KERNEL_22: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/eec742505f354b23.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_23: Kernel<'static> = Kernel {
+    static KERNEL_23: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/7f3868ca053fdadc.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_24: Kernel<'static> = Kernel {
+    static KERNEL_24: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/f1e4e0ac39019a84.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_25: Kernel<'static> = Kernel {
+    static KERNEL_25: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/6b3945aeb44529c6.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_26: Kernel<'static> = Kernel {
+    static KERNEL_26: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/ffde3cafad89e2d9.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_27: Kernel<'static> = Kernel {
+    static KERNEL_27: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/958d254d41ae2900.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_28: Kernel<'static> = Kernel {
+    static KERNEL_28: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/6dc10e075bbfb037.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_29: Kernel<'static> = Kernel {
+    static KERNEL_29: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/2ae2e3b39076f623.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_30: Kernel<'static> = Kernel {
+    static KERNEL_30: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/bc19fbe096c0cd10.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_31: Kernel<'static> = Kernel {
+    static KERNEL_31: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/a172a5bdd076251d.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_32: Kernel<'static> = Kernel {
+    static KERNEL_32: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/c20cfa57b25ba127.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_33: Kernel<'static> = Kernel {
+    static KERNEL_33: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/72cd0948fe4b590f.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_34: Kernel<'static> = Kernel {
+    static KERNEL_34: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/e4cee838ae67a4a6.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_35: Kernel<'static> = Kernel {
+    static KERNEL_35: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/fad453a690dfe2d1.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_36: Kernel<'static> = Kernel {
+    static KERNEL_36: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/9ca2a408b5b7c1aa.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_37: Kernel<'static> = Kernel {
+    static KERNEL_37: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/ae65fdf382de1de8.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_38: Kernel<'static> = Kernel {
+    static KERNEL_38: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/fdbb5599bef8f265.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_39: Kernel<'static> = Kernel {
+    static KERNEL_39: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/11c42a5c556be1ec.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_40: Kernel<'static> = Kernel {
+    static KERNEL_40: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/3b2f00eb1ea35f9d.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_41: Kernel<'static> = Kernel {
+    static KERNEL_41: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/14bbded69607d594.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_42: Kernel<'static> = Kernel {
+    static KERNEL_42: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/b25dc3dc911cc4af.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_43: Kernel<'static> = Kernel {
+    static KERNEL_43: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/d4877a2dddce4e5d.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_44: Kernel<'static> = Kernel {
+    static KERNEL_44: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/d3876497bb5fc9d6.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_45: Kernel<'static> = Kernel {
+    static KERNEL_45: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/0a5603d9f7d2f9eb.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z9transposePfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_46: Kernel<'static> = Kernel {
+    static KERNEL_46: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/854ec99f085cf20a.cubin"),
         target: Target::Cubin(90),
         oldest_driver: (13, 0),
         symbol: "_Z15transpose_plainPfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
-    static KERNEL_47: Kernel<'static> = Kernel {
+    static KERNEL_47: Executable<'static> = Executable::Kernel(Kernel {
         image: include_bytes!("../transpose.tuned.kernels/eafa96881747d196.ptx"),
         target: Target::Ptx(75),
         oldest_driver: (13, 0),
         symbol: "_Z15transpose_plainPfPKfii",
         parameters: PARAMETERS_0,
         constants: &[],
-    };
+    });
 
     const PARAMETERS_0: &[Parameter<'static>] = &[
         Parameter {

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use pretune::cuda::{Kernel, Target};
+use pretune::cuda::{Executable, Target};
 use pretune::driver::{Argument, Driver, RawStream};
 use pretune::gpu::{DeviceSlice, DeviceSliceMut, GpuDriver};
 use pretune::ladder::Explanation;
@@ -53,14 +53,15 @@ struct Recorder {
 }
 
 impl Driver for Recorder {
-    type Code = Kernel<'static>;
+    type Code = Executable<'static>;
     type Loaded = Target;
 
     fn device(&self) -> Device {
         self.device
     }
 
-    fn load(&self, kernel: &Kernel<'static>) -> Result<Target, DriverError> {
+    fn load(&self, code: &Executable<'static>) -> Result<Target, DriverError> {
+        let Executable::Kernel(kernel) = code else { unreachable!("these ops call no library") };
         LOADS.set(LOADS.get() + 1);
         Ok(kernel.target)
     }
@@ -101,7 +102,7 @@ fn on(device: Device) -> Recorder {
 }
 
 fn gpu(arch: u32) -> Device {
-    Device::Cuda(Gpu { arch, multiprocessors: 58, cache_kib: 4096, memory_class_gib: 32 })
+    Device::Cuda(Gpu { arch, multiprocessors: 58, cache_kib: 4096, memory_class_gib: 32, library: None })
 }
 
 const TUNED: transpose::Key = transpose::Key { rows: 4096, cols: 4096 };

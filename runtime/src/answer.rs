@@ -35,8 +35,7 @@ impl<O: Op> Answer<O> {
     /// The winner for a device and a key with these fields, in a `const`. Generated code wraps this.
     pub const fn constant(table: &Table<O>, device: &Device, key: O::Key, fields: &[usize]) -> Option<Self> {
         let Some(place) = table.choices.winner(device, fields) else { return None };
-        let (offer, device) =
-            (Offer { place, origin: Origin::Exact, percent: 100 }, table.choices.place_of(device));
+        let (offer, device) = (Offer::rated(place, Origin::Exact, 100), table.choices.place_of(device));
         Some(Self { key, plan: &table.plans[place], offer, device, basis: Basis::Constant })
     }
     /// The rung that gave it.
@@ -66,7 +65,7 @@ impl<O: Op> Copy for Answer<O> {}
 
 impl<O: Op> PartialEq for Answer<O> {
     fn eq(&self, other: &Self) -> bool {
-        self.key == other.key && self.plan.id == other.plan.id
+        self.key == other.key && (self.plan.id, self.offer.variant) == (other.plan.id, other.offer.variant)
     }
 }
 

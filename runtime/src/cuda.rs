@@ -1,6 +1,26 @@
-//! A compiled CUDA kernel as plain data. Nothing here needs CUDA.
+//! What runs on a GPU, as plain data. Nothing here needs CUDA.
 
+use crate::library::Routine;
 use crate::{Code, Device};
+
+/// What a plan for a GPU runs.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub enum Executable<'a> {
+    /// A kernel that the table embeds.
+    Kernel(Kernel<'a>),
+    /// A call of a library.
+    Routine(Routine<'a>),
+}
+
+impl Code for Executable<'_> {
+    fn runs_on(&self, device: &Device) -> bool {
+        match self {
+            Self::Kernel(kernel) => kernel.runs_on(device),
+            Self::Routine(_) => matches!(device, Device::Cuda(_)),
+        }
+    }
+}
 
 /// The architecture that an image was built for, as in [`Gpu::arch`](crate::Gpu::arch).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+use crate::library::Release;
+
 /// The hardware that a plan was tuned for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -25,6 +27,8 @@ pub struct Gpu {
     pub cache_kib: u32,
     /// The size of the memory, from [`Gpu::memory_class`].
     pub memory_class_gib: u32,
+    /// For an op that calls a library, its version. Under another one the same card is another device.
+    pub library: Option<Release>,
 }
 
 impl Gpu {
@@ -105,6 +109,7 @@ impl Device {
                     && a.multiprocessors == b.multiprocessors
                     && a.cache_kib == b.cache_kib
                     && a.memory_class_gib == b.memory_class_gib
+                    && Release::is(a.library, b.library)
             }
             (Self::Cpu(a), Self::Cpu(b)) => a.arch as u8 == b.arch as u8 && a.features == b.features,
             (Self::Named(a), Self::Named(b)) => *a == *b,
@@ -115,26 +120,39 @@ impl Device {
     /// How far a close relative is from this device, in a measure that only orders. None for any other.
     ///
     /// GPUs are close if they are of one generation and neither has over twice the other's
-    /// multiprocessors. CPUs are if they have one instruction set.
-    pub fn kinship(&self, other: &Self) -> Option<[u32; 4]> {
+    /// multiprocessors, under one major version of any library. CPUs are if they have one instruction set.
+    pub fn kinship(&self, other: &Self) -> Option<[u32; 5]> {
         match (self, other) {
             (Self::Cuda(a), Self::Cuda(b)) => {
                 let gap = a.multiprocessors.abs_diff(b.multiprocessors);
                 let is_close = a.arch / 10 == b.arch / 10 && gap <= a.multiprocessors.min(b.multiprocessors);
                 let memory = a.memory_class_gib.abs_diff(b.memory_class_gib);
-                is_close.then_some([a.arch.abs_diff(b.arch), gap, a.cache_kib.abs_diff(b.cache_kib), memory])
+                let (cache, library) =
+                    (a.cache_kib.abs_diff(b.cache_kib), Release::gap(a.library, b.library)?);
+                is_close.then_some([a.arch.abs_diff(b.arch), gap, cache, memory, library])
             }
             (Self::Cpu(a), Self::Cpu(b)) if a.arch == b.arch => {
-                Some([(a.features ^ b.features).count_ones(), 0, 0, 0])
+                Some([(a.features ^ b.features).count_ones(), 0, 0, 0, 0])
             }
             _ => None,
         }
     }
 
+    /// The same hardware under a version of a library, or under none.
+    #[must_use]
+    pub const fn under(self, library: Option<Release>) -> Self {
+        if let Self::Cuda(gpu) = self { Self::Cuda(Gpu { library, ..gpu }) } else { self }
+    }
+
+    /// The library that is a part of this identity.
+    pub const fn library(&self) -> Option<Release> {
+        self.gpu().library
+    }
+
     const fn gpu(&self) -> Gpu {
         match self {
             Self::Cuda(gpu) => *gpu,
-            _ => Gpu { arch: 0, multiprocessors: 0, cache_kib: 0, memory_class_gib: 0 },
+            _ => Gpu { arch: 0, multiprocessors: 0, cache_kib: 0, memory_class_gib: 0, library: None },
         }
     }
 
@@ -157,11 +175,14 @@ impl Device {
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib }) => write!(
-                f,
-                "sm_{arch}, {multiprocessors} SMs, {} MiB L2, up to {memory_class_gib} GiB",
-                f64::from(*cache_kib) / 1024.0
-            ),
+            Self::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib, library }) => {
+                let cache_mib = f64::from(*cache_kib) / 1024.0;
+                write!(
+                    f,
+                    "sm_{arch}, {multiprocessors} SMs, {cache_mib} MiB L2, up to {memory_class_gib} GiB"
+                )?;
+                library.iter().try_for_each(|library| write!(f, ", {library}"))
+            }
             Self::Named(_) => f.write_str("imported"),
             Self::Cpu(cpu) => {
                 f.write_str(match cpu.arch {

@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::marker::PhantomData;
 
+use crate::library::{Library, Release, Settings};
 use crate::{Code, Device, DriverError, DriverErrorKind, Element, Elsewhere, Geometry, Type};
 
 /// Loads and launches code on one device. Implement it to use your own CUDA bindings.
@@ -27,6 +28,40 @@ pub trait Driver: Send + Sync {
     /// [`Unsupported`](crate::DriverErrorKind::Unsupported) makes the handle try the next plan.
     fn admit(&self, _code: &Self::Loaded, _geometry: Geometry) -> Result<(), DriverError> {
         Ok(())
+    }
+
+    /// The version of a library that its code would call.
+    ///
+    /// # Errors
+    /// If there is none. The message says how to get it.
+    fn release(&self, library: Library) -> Result<Release, DriverError> {
+        Err(DriverError::new(
+            DriverErrorKind::Unsupported,
+            format!("this driver cannot call {}", library.name()),
+        ))
+    }
+
+    /// Has a library build all that a launch with these sizes and alignments needs. No buffer is touched.
+    ///
+    /// It gives the bytes of [`Supplied::Rest`](crate::Supplied::Rest) that the launch would use.
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::DriverErrorKind::Unsupported) makes the handle try the next plan.
+    fn ready(&self, _code: &Self::Loaded, _args: &[Argument<'_>]) -> Result<usize, DriverError> {
+        Ok(0)
+    }
+
+    /// What else a library's heuristic offers for these arguments, if this code leaves it the choice.
+    fn alternatives(&self, _code: &Self::Loaded, _args: &[Argument<'_>]) -> Vec<Settings> {
+        Vec::new()
+    }
+
+    /// As [`Driver::load`], under one of those settings.
+    ///
+    /// # Errors
+    /// The same.
+    fn load_with(&self, _code: &Self::Code, _settings: &Settings) -> Result<Self::Loaded, DriverError> {
+        Err(DriverError::new(DriverErrorKind::Unsupported, "this code takes no settings"))
     }
 
     /// Queues a launch with all of the op's arguments.
@@ -166,6 +201,21 @@ impl<'a> Argument<'a> {
     /// A scalar's bits or a buffer's address. A kernel's parameter is the low end of this word.
     pub const fn bits(&self) -> &u64 {
         &self.bits
+    }
+
+    /// The counts of a [`Split`](crate::signature::Arg::Split), which a kernel takes by value.
+    #[inline]
+    pub fn counts(&self) -> Option<&[u32]> {
+        let start = std::ptr::with_exposed_provenance(self.bits as usize);
+        // SAFETY: a buffer of the host borrows this many elements of its type.
+        (matches!(self.kind, Kind::Host { .. }) && self.of == Type::U32)
+            .then(|| unsafe { std::slice::from_raw_parts(start, self.len) })
+    }
+
+    /// A scalar as a size.
+    #[inline]
+    pub(crate) fn size(&self) -> Option<i64> {
+        self.of.decode(self.bits)?.int().filter(|&size| size >= 0)
     }
 
     /// A buffer's number of elements.

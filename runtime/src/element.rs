@@ -22,6 +22,10 @@ pub enum Type {
     U8,
     /// Rust's `usize` and C's `size_t`.
     Usize,
+    /// FP8 with four bits of exponent, and no infinity.
+    F8E4m3,
+    /// FP8 with five.
+    F8E5m2,
 }
 
 impl Type {
@@ -31,14 +35,14 @@ impl Type {
             Self::F64 | Self::I64 | Self::U64 => 8,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F16 | Self::Bf16 | Self::I16 | Self::U16 => 2,
-            Self::I8 | Self::U8 => 1,
+            Self::I8 | Self::U8 | Self::F8E4m3 | Self::F8E5m2 => 1,
             Self::Usize => size_of::<usize>(),
         }
     }
 
     /// Whether this is a floating-point type.
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F64 | Self::F32 | Self::F16 | Self::Bf16)
+        matches!(self, Self::F64 | Self::F32 | Self::F16 | Self::Bf16 | Self::F8E4m3 | Self::F8E5m2)
     }
 
     /// Whether this is an integer type with a sign.
@@ -46,10 +50,11 @@ impl Type {
         matches!(self, Self::I64 | Self::I32 | Self::I16 | Self::I8)
     }
 
-    /// The type that a Rust kernel sees. Stable Rust has no 16-bit floats, so it gets their bits.
+    /// The type that a Rust kernel sees. Stable Rust has no narrow floats, so it gets their bits.
     pub const fn on_host(self) -> Self {
         match self {
             Self::F16 | Self::Bf16 => Self::U16,
+            Self::F8E4m3 | Self::F8E5m2 => Self::U8,
             other => other,
         }
     }
@@ -80,8 +85,10 @@ impl Type {
     pub fn round(self, x: f64) -> u64 {
         match self {
             Self::F32 => (x as f32).to_bits().into(),
-            Self::F16 => narrow(x, 10),
-            Self::Bf16 => narrow(x, 7),
+            Self::F16 => narrow(x, 5, 10, 0x7c00),
+            Self::Bf16 => narrow(x, 8, 7, 0x7f80),
+            Self::F8E4m3 => narrow(x, 4, 3, 0x7f),
+            Self::F8E5m2 => narrow(x, 5, 2, 0x7c),
             _ => x.to_bits(),
         }
     }
@@ -94,6 +101,10 @@ impl Type {
             Self::F32 => f32::from_bits(bits as u32).into(),
             Self::Bf16 => f32::from_bits((bits as u32) << 16).into(),
             Self::F16 => widen_f16(bits as u32),
+            Self::F8E4m3 if bits & 0x7f == 0x7f => f64::NAN,
+            // In the fields of an `f16`, whose bias is 8 more.
+            Self::F8E4m3 => 256.0 * widen_f16(((bits & 0x80) << 8 | (bits & 0x7f) << 7) as u32),
+            Self::F8E5m2 => widen_f16((bits as u32 & 0xff) << 8),
             _ => self.to_integer(bits) as f64,
         }
     }
@@ -106,20 +117,20 @@ impl Type {
     }
 }
 
-/// Rounds to the nearest 16-bit float with this many bits of fraction, ties to even.
-fn narrow(x: f64, fraction_bits: u64) -> u64 {
-    let sign = x.to_bits() >> 63 << 15;
-    let infinity = 0x7fff >> fraction_bits << fraction_bits;
+/// Rounds to the nearest float with fields of these widths, ties to even. `overflow` is the bits of a number too large.
+fn narrow(x: f64, exponent_bits: u64, fraction_bits: u64, overflow: u64) -> u64 {
+    let sign_place = exponent_bits + fraction_bits;
+    let sign = x.to_bits() >> 63 << sign_place;
     if x.is_nan() {
-        return 0x7fff;
+        return (1 << sign_place) - 1;
     }
     // In the wide format's bias. Below this exponent the narrow format is subnormal.
-    let lowest = 1024 - (infinity >> fraction_bits >> 1);
+    let lowest = 1025 - (1 << (exponent_bits - 1));
     let exponent = (x.abs().to_bits() >> 52).clamp(lowest, 1200);
     // Adding a number whose last place is the narrow format's makes the hardware do the rounding.
     let anchor = f64::from_bits((exponent + 52 - fraction_bits) << 52);
     let steps = (x.abs() + anchor).to_bits() - anchor.to_bits();
-    sign | (((exponent - lowest) << fraction_bits) + steps).min(infinity)
+    sign | (((exponent - lowest) << fraction_bits) + steps).min(overflow)
 }
 
 fn widen_f16(bits: u32) -> f64 {
@@ -138,6 +149,16 @@ pub struct F16(pub u16);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Bf16(pub u16);
+
+/// The bits of an FP8 number in the E4M3 format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct F8E4m3(pub u8);
+
+/// The bits of an FP8 number in the E5M2 format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct F8E5m2(pub u8);
 
 mod sealed {
     pub trait Sealed {}
@@ -175,6 +196,8 @@ elements! {
     f32: F32, f32::to_bits, f32::from_bits;
     F16: F16, |x: F16| x.0, F16;
     Bf16: Bf16, |x: Bf16| x.0, Bf16;
+    F8E4m3: F8E4m3, |x: F8E4m3| x.0, F8E4m3;
+    F8E5m2: F8E5m2, |x: F8E5m2| x.0, F8E5m2;
     i64: I64, i64::cast_unsigned, u64::cast_signed;
     i32: I32, i32::cast_unsigned, u32::cast_signed;
     i16: I16, i16::cast_unsigned, u16::cast_signed;
@@ -190,6 +213,21 @@ elements! {
 mod tests {
     use super::*;
     use half::{bf16, f16};
+
+    #[test]
+    fn every_fp8_number_survives_a_round_trip_and_the_limits_are_the_formats() {
+        for of in [Type::F8E4m3, Type::F8E5m2] {
+            (0..256)
+                .filter(|&bits| !of.to_f64(bits).is_nan())
+                .for_each(|bits| assert_eq!(of.round(of.to_f64(bits)), bits));
+        }
+        assert_eq!([0x7e, 0x38, 0x01].map(|bits| Type::F8E4m3.to_f64(bits)), [448.0, 1.0, 1.0 / 512.0]);
+        assert_eq!([0x7b, 0x3c, 0x01].map(|bits| Type::F8E5m2.to_f64(bits)), [57344.0, 1.0, 1.0 / 65536.0]);
+        assert_eq!(
+            [464.0, 465.0, 17.0].map(|x| Type::F8E4m3.encode(Number::Float(x))),
+            [Some(0x7e), None, Some(0x58)]
+        );
+    }
 
     #[test]
     fn every_16_bit_float_widens_as_the_half_crate_has_it() {

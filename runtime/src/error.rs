@@ -15,6 +15,8 @@ pub enum Error {
     WrongType { op: &'static str, argument: &'static str, needed: Type, given: Type },
     /// The key is so large that a length or a scalar does not fit its type.
     OutOfRange { op: &'static str, argument: &'static str, of: Type },
+    /// The counts of a split are not as many as the op has parts, or do not add up to the total.
+    WrongSplit { op: &'static str, argument: &'static str, parts: usize, total: i64 },
     /// Neither a tuned plan nor the default is legal for the call.
     NoLegalPlan { op: &'static str, plan: &'static str, guard: &'static str },
     /// The table has no default that this device can run.
@@ -48,6 +50,9 @@ impl fmt::Display for Error {
             }
             Self::OutOfRange { op, argument, of } => {
                 write!(f, "{op}: for this call, `{argument}` is out of range for {of:?}")
+            }
+            Self::WrongSplit { op, argument, parts, total } => {
+                write!(f, "{op}: `{argument}` must have {parts} counts that add up to {total}")
             }
             Self::NoLegalPlan { op, plan, guard } => {
                 write!(f, "{op}: no plan is legal for this call; {plan} requires that {guard}")

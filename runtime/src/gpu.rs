@@ -9,7 +9,7 @@ use crate::driver::{Argument, Driver, Kind};
 use crate::{Element, cuda};
 
 /// A driver for CUDA kernels that has a stream type of its own.
-pub trait GpuDriver: Driver<Code = cuda::Kernel<'static>> {
+pub trait GpuDriver: Driver<Code = cuda::Executable<'static>> {
     /// The binding's stream.
     type Stream;
 

@@ -33,6 +33,7 @@ pub mod cuda;
 mod device;
 mod element;
 mod geometry;
+pub mod library;
 mod origin;
 mod plan;
 pub mod signature;
@@ -75,7 +76,7 @@ mod registry;
 pub use phf;
 
 pub use self::device::{Cpu, CpuArch, Device, Gpu};
-pub use self::element::{Bf16, Element, F16, Type};
+pub use self::element::{Bf16, Element, F8E4m3, F8E5m2, F16, Type};
 pub use self::geometry::Geometry;
 #[cfg(feature = "live")]
 pub use self::live::LiveTuner;

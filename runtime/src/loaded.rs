@@ -18,10 +18,20 @@ impl<D: Driver> Loaded<D> {
     /// `code` must be the same each time for one place.
     #[inline]
     pub fn get(&self, place: usize, driver: &D, code: &D::Code) -> Result<&D::Loaded, DriverError> {
+        self.get_with(place, || driver.load(code))
+    }
+
+    /// The same for code that is loaded in some other way.
+    #[inline]
+    pub fn get_with(
+        &self,
+        place: usize,
+        load: impl FnOnce() -> Result<D::Loaded, DriverError>,
+    ) -> Result<&D::Loaded, DriverError> {
         let slot = &self.0[place];
         let outcome = match slot.get() {
             Some(outcome) => outcome,
-            None => match driver.load(code) {
+            None => match load() {
                 // Such a failure may pass, so it is not remembered.
                 Err(error) if error.kind != DriverErrorKind::Unsupported => return Err(error),
                 outcome => slot.get_or_init(|| outcome),

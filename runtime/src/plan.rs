@@ -76,10 +76,13 @@ pub struct Unmet {
 
 /// What a plan puts in the place of an argument that the caller does not pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Supplied {
     /// A part of the workspace.
     Scratch { of: Type, len: usize, zeroed: bool },
+    /// What is left of the workspace, up to so many bytes. Only a library knows how many it needs.
+    Rest { most: usize },
     /// A scalar that depends on the plan's parameters.
     Scalar { of: Type, bits: u64 },
 }
@@ -92,6 +95,12 @@ impl Supplied {
     pub fn scratch(of: Type, len: i64, zeroed: bool) -> Option<Self> {
         let len: usize = len.try_into().ok()?;
         len.checked_mul(of.size()).map(|_| Self::Scratch { of, len, zeroed })
+    }
+
+    /// The same with no more of the rest than a library uses.
+    #[must_use]
+    pub fn trimmed(self, used: usize) -> Self {
+        if let Self::Rest { most } = self { Self::Rest { most: most.min(used) } } else { self }
     }
 
     /// A scalar whose value fits its type.
@@ -121,18 +130,25 @@ pub struct Launch<O: Op> {
 }
 
 /// The end of scratch buffers of these sizes, which lie one after another in an aligned workspace.
-fn workspace_end(supplied: impl IntoIterator<Item = Option<Supplied>>) -> Option<usize> {
+fn workspace_end(supplied: impl IntoIterator<Item = Option<Supplied>>, rest: usize) -> Option<usize> {
     supplied.into_iter().try_fold(0_usize, |end, supplied| match supplied? {
         Supplied::Scratch { of, len, .. } => {
             end.checked_next_multiple_of(SCRATCH_ALIGNMENT)?.checked_add(len * of.size())
         }
-        Supplied::Scalar { .. } => Some(end),
+        Supplied::Rest { most } if rest > 0 => {
+            end.checked_next_multiple_of(SCRATCH_ALIGNMENT)?.checked_add(most.min(rest))
+        }
+        Supplied::Rest { .. } | Supplied::Scalar { .. } => Some(end),
     })
 }
 
 /// A size of workspace that holds these, wherever it starts.
 pub fn workspace_bytes(supplied: impl IntoIterator<Item = Option<Supplied>>) -> Option<usize> {
-    let end = workspace_end(supplied)?;
+    padded(workspace_end(supplied, usize::MAX)?)
+}
+
+/// Makes room for a workspace that starts anywhere.
+fn padded(end: usize) -> Option<usize> {
     end.checked_add(if end == 0 { 0 } else { SCRATCH_ALIGNMENT - 1 })
 }
 
@@ -165,6 +181,12 @@ impl<O: Op> Plan<O> {
         workspace_bytes(self.launch.supplied(call))
     }
 
+    /// The same once its library has said how much it uses.
+    #[cfg(feature = "std")]
+    pub(crate) fn workspace_bytes_using(&self, call: &O::Call, rest: usize) -> Option<usize> {
+        padded(workspace_end(self.launch.supplied(call), rest)?)
+    }
+
     /// The geometry for a call that this plan may serve with this much workspace.
     ///
     /// # Errors
@@ -174,7 +196,7 @@ impl<O: Op> Plan<O> {
         if let Some(guard) = self.guards.iter().find(|guard| (guard.holds)(call) != Some(true)) {
             return Err(Unmet { text: guard.text, selects: guard.selects });
         }
-        let text = match workspace_end(self.launch.supplied(call)) {
+        let text = match workspace_end(self.launch.supplied(call), 0) {
             None => Supplied::LIMITS,
             Some(needed) if needed > workspace_bytes => "the workspace holds the plan's scratch buffers",
             Some(_) => return self.geometry(call).ok_or(Unmet { text: Geometry::LIMITS, selects: false }),

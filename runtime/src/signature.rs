@@ -40,11 +40,13 @@ pub struct Tolerance {
     pub relative: f64,
     /// The fixed part.
     pub absolute: f64,
+    /// Whether the reference gives NaN for the elements that it skips. Those pass if they are of a plausible size.
+    pub sampled: bool,
 }
 
 impl Tolerance {
     /// No difference at all.
-    pub const EXACT: Self = Self { relative: 0.0, absolute: 0.0 };
+    pub const EXACT: Self = Self { relative: 0.0, absolute: 0.0, sampled: false };
 
     /// The default for a type: room for another order of summation, and for flushed subnormals.
     pub const fn of(of: Type) -> Self {
@@ -53,9 +55,11 @@ impl Tolerance {
             Type::F32 => (1e-4, 1.2e-38),
             Type::F16 => (2e-3, 6e-8),
             Type::Bf16 => (1.6e-2, 1.2e-38),
+            Type::F8E4m3 => (0.13, 2e-3),
+            Type::F8E5m2 => (0.26, 1.6e-5),
             _ => return Self::EXACT,
         };
-        Self { relative, absolute }
+        Self { relative, absolute, sampled: false }
     }
 }
 
@@ -144,6 +148,8 @@ pub enum Arg<C> {
     Passed { name: &'static str, of: Formula<C, Type> },
     /// A scalar that follows from the call.
     Derived { name: &'static str, of: Formula<C, Type>, value: Formula<C, Number> },
+    /// So many counts that add up to a total, which the caller passes as a slice of the host's memory.
+    Split { name: &'static str, parts: usize, total: Formula<C, i64> },
     /// Scratch, a struct or a scalar that depends on the plan. See [`Supply`](crate::Supply).
     Supplied { name: &'static str },
 }

@@ -1,6 +1,7 @@
 //! An op's static table.
 
 use crate::choices::Choices;
+use crate::library::Library;
 use crate::signature::Arg;
 use crate::{Device, Guard, Launch, Op, Plan};
 
@@ -16,6 +17,10 @@ pub struct Reference<O: Op> {
 pub struct Table<O: Op> {
     /// Which plans serve which keys.
     pub choices: Choices,
+    /// The library that some of its plans call.
+    pub library: Option<Library>,
+    /// Whether every plan must give the very bits of the default.
+    pub batch_invariant: bool,
     /// The op's arguments.
     pub args: &'static [Arg<O::Call>],
     /// Every kept plan.

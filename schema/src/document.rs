@@ -42,7 +42,7 @@ pub(crate) fn dialect() -> ron::Options {
         .with_recursion_limit(64)
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Document {
     pub path: PathBuf,
     pub text: String,
@@ -69,6 +69,16 @@ impl Document {
         dialect().from_str(&self.text).map_err(|error| self.explain(&error))
     }
 
+    /// The name before the first parenthesis, such as `Op`.
+    pub fn head(&self) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Unnamed {}
+        match dialect().from_str::<Unnamed>(&self.text).err()?.code {
+            ron::Error::ExpectedDifferentStructName { found, .. } => Some(found),
+            _ => None,
+        }
+    }
+
     pub fn error_at(&self, offset: usize, message: impl Into<String>, help: impl Into<String>) -> Diagnostic {
         Diagnostic::new(&self.path, message, help).at(&self.text, offset)
     }
@@ -81,7 +91,7 @@ impl Document {
         self.error_at(offset.unwrap_or(usize::MAX), message, help)
     }
 
-    fn offset_of(&self, ron::error::Position { line, col }: ron::error::Position) -> usize {
+    pub fn offset_of(&self, ron::error::Position { line, col }: ron::error::Position) -> usize {
         let start: usize = self.text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum();
         start + self.text[start..].chars().take(col.saturating_sub(1)).map(char::len_utf8).sum::<usize>()
     }

@@ -8,6 +8,7 @@ mod diagnostic;
 mod digest;
 mod document;
 pub mod expr;
+pub mod library;
 mod map;
 mod mirror;
 mod recipe;
@@ -28,7 +29,9 @@ pub use expr::Expr;
 pub use map::Map;
 pub use recipe::{Guard, Invocation, Packed, Recipe};
 pub use results::Results;
-pub use signature::{Arg, Buffer, Fill, Scalar, Scope, Scratch, Signature, Struct, Tolerance, Written};
+pub use signature::{
+    Arg, Buffer, Fill, Scalar, Scope, Scratch, Signature, Split, Struct, Tolerance, Written,
+};
 pub use spec::Spec;
 pub use spec::kernel::{is_identifier, is_one_macro};
 pub use text::Text;
@@ -37,5 +40,6 @@ pub use value::{Key, Params, Value, plan_id};
 
 /// Modules for `#[serde(with)]`, for the runtime's types.
 pub mod with {
+    pub use crate::library::{GeneratorDef, OperationDef, ProviderDef, notes, text};
     pub use crate::mirror::{DeviceDef, MethodDef, RejectionDef, TargetDef, disturbances};
 }

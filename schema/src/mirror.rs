@@ -8,42 +8,45 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 /// Mirrors a `non_exhaustive` enum of unit variants, which `#[serde(remote)]` cannot.
 macro_rules! mirror {
-    ($mirror:ident of $remote:ident: $($variant:ident $(or $($alias:literal)|+)?),*) => {
+    ($visibility:vis $mirror:ident of $remote:ident: $($variant:ident $(or $($alias:literal)|+)?),*) => {
         #[derive(Serialize, Deserialize)]
-        pub(crate) enum $mirror {
+        #[allow(missing_docs)]
+        $visibility enum $mirror {
             $($(#[serde($(alias = $alias),+)])? $variant),*
         }
 
-        #[allow(dead_code, unreachable_patterns)]
+        #[allow(dead_code, missing_docs, unreachable_patterns)]
         impl $mirror {
-            fn new<E: ser::Error>(remote: $remote) -> Result<Self, E> {
+            pub(crate) fn new<E: ser::Error>(remote: $remote) -> Result<Self, E> {
                 match remote {
                     $($remote::$variant => Ok(Self::$variant),)*
                     other => Err(E::custom(format!("{other:?} cannot be written"))),
                 }
             }
 
-            fn remote(self) -> $remote {
+            pub(crate) fn remote(self) -> $remote {
                 match self { $(Self::$variant => $remote::$variant),* }
             }
 
-            pub(crate) fn serialize<S: Serializer>(remote: &$remote, serializer: S) -> Result<S::Ok, S::Error> {
+            $visibility fn serialize<S: Serializer>(remote: &$remote, serializer: S) -> Result<S::Ok, S::Error> {
                 Serialize::serialize(&Self::new(*remote)?, serializer)
             }
 
-            pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<$remote, D::Error> {
+            $visibility fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<$remote, D::Error> {
                 <Self as Deserialize>::deserialize(deserializer).map(Self::remote)
             }
         }
     };
 }
 
-mirror!(AccessDef of Access: Read or "read", Write or "write", ReadWrite or "readwrite" | "read_write");
-mirror!(SamplingDef of Sampling: Race, Once, MedianOfThree, UntilStable);
-mirror!(LoadDef of Load: Burst, Sustained);
-mirror!(DisturbanceDef of Disturbance: PowerCap, Throttled, OtherProcess);
-mirror!(ReasonDef of Reason: Compile, Launch, WrongOutput, StrayWrite, Crash, Timeout, OutOfMemory);
-mirror!(CpuArchDef of CpuArch: X86_64, Aarch64, Other);
+pub(crate) use mirror;
+
+mirror!(pub(crate) AccessDef of Access: Read or "read", Write or "write", ReadWrite or "readwrite" | "read_write");
+mirror!(pub(crate) SamplingDef of Sampling: Race, Once, MedianOfThree, UntilStable);
+mirror!(pub(crate) LoadDef of Load: Burst, Sustained);
+mirror!(pub(crate) DisturbanceDef of Disturbance: PowerCap, Throttled, OtherProcess);
+mirror!(pub(crate) ReasonDef of Reason: Compile, Launch, WrongOutput, StrayWrite, Crash, Timeout, OutOfMemory, Policy);
+mirror!(pub(crate) CpuArchDef of CpuArch: X86_64, Aarch64, Other);
 
 /// For a [`Method`].
 #[derive(Serialize, Deserialize)]
@@ -118,6 +121,8 @@ pub enum DeviceDef {
         multiprocessors: u32,
         cache_kib: u32,
         memory_class_gib: u32,
+        #[serde(default, skip_serializing_if = "Option::is_none", with = "crate::library::optional_text")]
+        library: Option<pretune::library::Release>,
     },
     Cpu {
         #[serde(with = "CpuArchDef")]
@@ -131,8 +136,8 @@ pub enum DeviceDef {
 impl DeviceDef {
     pub fn serialize<S: Serializer>(device: &Device, serializer: S) -> Result<S::Ok, S::Error> {
         let mirrored = match *device {
-            Device::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib }) => {
-                Self::Cuda { arch, multiprocessors, cache_kib, memory_class_gib }
+            Device::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib, library }) => {
+                Self::Cuda { arch, multiprocessors, cache_kib, memory_class_gib, library }
             }
             Device::Named(digest) => Self::Named(digest),
             Device::Cpu(cpu) => {
@@ -145,8 +150,8 @@ impl DeviceDef {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Device, D::Error> {
         Ok(match <Self as Deserialize>::deserialize(deserializer)? {
-            Self::Cuda { arch, multiprocessors, cache_kib, memory_class_gib } => {
-                Device::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib })
+            Self::Cuda { arch, multiprocessors, cache_kib, memory_class_gib, library } => {
+                Device::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib, library })
             }
             Self::Named(digest) => Device::Named(digest),
             Self::Cpu { arch, features } => {

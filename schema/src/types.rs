@@ -7,11 +7,13 @@ use crate::expr::Bindings;
 use crate::{Expr, Value};
 
 /// For each type its name in Rust, its name in CUDA C++, and its other names there.
-const NAMES: [(Type, &[&str]); 13] = [
+const NAMES: [(Type, &[&str]); 15] = [
     (Type::F64, &["f64", "double"]),
     (Type::F32, &["f32", "float"]),
     (Type::F16, &["f16", "__half", "half"]),
     (Type::Bf16, &["bf16", "__nv_bfloat16", "nv_bfloat16"]),
+    (Type::F8E4m3, &["f8e4m3", "__nv_fp8_e4m3"]),
+    (Type::F8E5m2, &["f8e5m2", "__nv_fp8_e5m2"]),
     (Type::I64, &["i64", "long long", "int64_t"]),
     (Type::I32, &["i32", "int", "int32_t"]),
     (Type::I16, &["i16", "short", "int16_t"]),
@@ -118,5 +120,6 @@ macro_rules! syntax {
 }
 
 syntax!(F64 or "f64", F32 or "f32", F16 or "f16", Bf16 or "bf16" | "BF16",
+    F8E4m3 or "f8e4m3" | "F8E4M3" | "E4M3", F8E5m2 or "f8e5m2" | "F8E5M2" | "E5M2",
     I64 or "i64", I32 or "i32", I16 or "i16", I8 or "i8",
     U64 or "u64", U32 or "u32", U16 or "u16", U8 or "u8", Usize or "usize");

@@ -34,7 +34,8 @@ fn edited(from: &str, to: &str) -> Result<Spec, Diagnostic> {
 }
 
 fn default(spec: &Spec, key: usize, arch: u32) -> Params {
-    let device = Device::Cuda(Gpu { arch, multiprocessors: 1, cache_kib: 1, memory_class_gib: 1 });
+    let device =
+        Device::Cuda(Gpu { arch, multiprocessors: 1, cache_kib: 1, memory_class_gib: 1, library: None });
     spec.sources[0]
         .recipe
         .default_for(&spec.signature.scope(&spec.keys[key], &Params::default(), &device))

@@ -23,8 +23,10 @@ pub struct Arm {
     /// In a random order: all of the space, or a sample of it.
     pub deck: Vec<Point>,
     pub is_whole: bool,
-    /// Points that cost no compiling.
+    /// Points that need no compiling.
     pub compiled: BTreeSet<Point>,
+    /// Whether none needs any.
+    pub is_free: bool,
     pub proposed: HashSet<Point>,
     pub pending: Vec<Point>,
     /// A failure has no time.
@@ -43,6 +45,7 @@ impl Arm {
             deck,
             is_whole,
             compiled,
+            is_free: false,
             proposed,
             pending,
             outcomes,
@@ -62,6 +65,10 @@ impl Arm {
         let more = if self.is_whole { 0 } else { POOL };
         self.deck.extend(self.space.sample(more, random));
         self.next_in_deck()
+    }
+
+    pub fn needs_compiling(&self, point: &Point) -> bool {
+        !self.is_free && !self.compiled.contains(point)
     }
 
     pub fn untried_compiled(&self) -> impl Iterator<Item = &Point> {

@@ -128,6 +128,11 @@ impl Search {
         }
     }
 
+    /// Notes a space whose candidates need no compiling, such as a library's. No thrift holds it back.
+    pub fn note_free(&mut self, space: usize) {
+        self.arms.get_mut(space).into_iter().for_each(|arm| arm.is_free = true);
+    }
+
     /// Has a guided search try all candidates that were noted as compiled before any other.
     pub fn keep_to_compiled(&mut self) {
         self.allowance = 0;
@@ -155,7 +160,7 @@ impl Search {
         let ration = self.ration();
         let arm = &mut self.arms[place];
         if time.zip(self.best).is_some_and(|(time, best)| time < Self::WORTH_COMPILING * best)
-            && !arm.compiled.contains(&point)
+            && arm.needs_compiling(&point)
         {
             self.allowance = self.allowance.max(ration);
         }
@@ -199,8 +204,7 @@ impl Search {
                 break;
             };
             if self.take(arm, point.clone()) {
-                self.allowance =
-                    self.allowance.saturating_sub((!self.arms[arm].compiled.contains(&point)).into());
+                self.allowance = self.allowance.saturating_sub(self.arms[arm].needs_compiling(&point).into());
                 batch.push(Pick { space: arm, params: self.arms[arm].space.params(&point) });
             }
         }
@@ -216,12 +220,15 @@ impl Search {
         let is_thrifty =
             self.allowance == 0 && self.arms.iter().any(|arm| arm.untried_compiled().next().is_some());
         if forecasts.is_empty() {
-            forecasts
-                .extend(self.arms.iter_mut().map(|arm| arm.forecast(best, is_thrifty, &mut self.random)));
+            forecasts.extend(
+                self.arms
+                    .iter_mut()
+                    .map(|arm| arm.forecast(best, is_thrifty && !arm.is_free, &mut self.random)),
+            );
         }
         let offers = forecasts.iter_mut().enumerate().filter_map(|(place, forecast)| {
             let forecast = forecast.as_mut()?;
-            let offer = forecast.offer(|point| !is_thrifty || self.arms[place].compiled.contains(point))?;
+            let offer = forecast.offer(|point| !is_thrifty || !self.arms[place].needs_compiling(point))?;
             Some((offer, place, forecast))
         });
         match offers.max_by(|(a, ..), (b, ..)| a.promise.total_cmp(&b.promise)) {

@@ -44,6 +44,6 @@ pub use pretune_search::Strategy;
 pub use runner::Hardware;
 pub use source::Source;
 pub use store::{Merged, merge_findings};
-pub use tune::{Event, Summary, Tuner};
+pub use tune::{Event, Offer, Summary, Tuner};
 pub use verify::{Finding, Verdict, verify};
 pub use worker::serve_if_worker;

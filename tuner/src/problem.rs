@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use pretune::arith::Number;
+use pretune::library::Provider;
 use pretune::measure::{self, Contents, Distribution, Method, Operand};
 use pretune::signature::Fill;
 use pretune::{Device, Geometry, Supplied, Type};
@@ -34,10 +35,18 @@ pub struct Unfit {
     pub message: String,
 }
 
-/// A compiled candidate, and how it is called.
+/// What a worker runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Code {
+    Built(Built),
+    /// A call of a library, whose settings are the parameters.
+    Routine(#[serde(with = "with::ProviderDef")] Provider),
+}
+
+/// A candidate that is ready to run, and how it is called.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Program {
-    pub built: Built,
+    pub code: Code,
     pub invocation: Invocation,
     pub params: Params,
 }
@@ -51,7 +60,15 @@ pub struct Launch {
 
 impl Program {
     pub fn runs_on_host(&self) -> bool {
-        self.built.format == Format::Rust
+        matches!(&self.code, Code::Built(built) if built.format == Format::Rust)
+    }
+}
+
+impl Launch {
+    /// The most workspace that it takes.
+    pub fn workspace_bytes(&self) -> usize {
+        let own = pretune::workspace_bytes(self.supplied.iter().map(|&(_, supplied)| Some(supplied)));
+        own.unwrap_or(usize::MAX)
     }
 }
 
@@ -99,6 +116,12 @@ impl Problem {
         let operand = |arg: &Arg| match arg {
             Arg::Buffer(buffer) if !buffer.is_present(&scope) => Ok(Operand::Absent),
             Arg::Buffer(buffer) => self.buffer(buffer, &scope).map(Operand::Buffer),
+            Arg::Split(split) => {
+                let total = split.total.size(&scope).ok().and_then(|total| total.try_into().ok());
+                let unfit =
+                    || self.unfit(&split.name, format!("`{}` is no total of `{}`", split.total, split.name));
+                Ok(Operand::Counts(split.sample(total.ok_or_else(unfit)?).into()))
+            }
             Arg::Scalar(scalar) if !self.signature.is_supplied(arg) => {
                 let (name, of) = (&scalar.name, self.type_of(&scalar.name, &scalar.of, &scope)?);
                 let value = scalar.expr().map_or(Ok(Number::Int(0)), |expr| self.number(expr, &scope))?;

@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use pretune::Device;
+use pretune::library::Generator;
 use pretune::measure::race::{Casualty, Heat};
 use pretune::measure::{Reason, Rejection};
+use pretune_schema::library::LibraryOp;
 use pretune_schema::with;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::problem::{Program, total_bytes};
-use crate::worker::{Final, Process, Reply, Request, Setting};
+use crate::worker::{Final, Process, Reply, Request, Setting, Suggested};
 use crate::{Error, Options};
 
 /// The limit on the worker's own work, such as making a context or allocating.
@@ -37,6 +39,11 @@ impl Hardware {
     /// If there is no driver, or no such GPU.
     pub fn detect(gpu: Option<usize>) -> Result<Self> {
         open(gpu, &Options::default()).map(|(_, hardware)| hardware)
+    }
+
+    /// Makes the version of an op's library a part of the identity, if the library is there.
+    pub(crate) fn note_library(&mut self, op: Option<&LibraryOp>) {
+        self.device = self.device.under(op.and_then(|op| pretune_cuda::release(op.operation.library()).ok()));
     }
 }
 
@@ -116,6 +123,23 @@ impl<'a> Runner<'a> {
     pub fn screen(&mut self, program: Program, best_us: Option<f64>) -> Result<Result<f64, Rejection>> {
         match self.insist(&Request::Screen { program, best_us })? {
             Ok(Reply::Screened { time_us }) => Ok(Ok(time_us)),
+            Ok(other) => Err(other.unexpected()),
+            Err(casualty) => Ok(Err(casualty.rejection)),
+        }
+    }
+
+    /// What a generator of a library offers, or with none the kernel that the library would pick.
+    pub fn list(
+        &mut self,
+        program: Program,
+        generator: Option<Generator>,
+    ) -> Result<Result<Vec<Suggested>, Rejection>> {
+        let request = match generator {
+            Some(generator) => Request::Generate(program, generator),
+            None => Request::Pick(program),
+        };
+        match self.insist(&request)? {
+            Ok(Reply::Suggested(kernels)) => Ok(Ok(kernels)),
             Ok(other) => Err(other.unexpected()),
             Err(casualty) => Ok(Err(casualty.rejection)),
         }

@@ -11,7 +11,7 @@ use pretune_schema::{Diagnostic, Key, Signature, plan_id};
 
 use crate::data::DataSets;
 use crate::error::{At, Result};
-use crate::problem::{Problem, Program};
+use crate::problem::{Code, Problem, Program};
 use crate::runner::Runner;
 use crate::source::Built;
 use crate::source::rust::{RustFile, Rustc};
@@ -56,7 +56,8 @@ pub fn verify(path: &Path, threshold: f64, options: &Options) -> Result<Vec<Find
         return Err(Diagnostic::new(path, "holds imported timings, and no kernels to run", "").into());
     }
     let on_gpu = results.devices.iter().any(|section| matches!(section.device, Device::Cuda(_)));
-    let runner = Runner::new(on_gpu.then(|| options.gpus.first().copied().unwrap_or(0)), options)?;
+    let mut runner = Runner::new(on_gpu.then(|| options.gpus.first().copied().unwrap_or(0)), options)?;
+    runner.hardware.note_library(results.devices.iter().find_map(|section| section.library.as_ref()));
     let Some(section) = results.on(&runner.hardware.device).filter(|section| !section.entries.is_empty())
     else {
         let message = format!("has no results for {} ({})", runner.hardware.name, runner.hardware.device);
@@ -171,17 +172,18 @@ impl Verifier<'_> {
 
     fn program(&mut self, problem: &Problem, choice: Choice<'_>) -> Result<Program> {
         let recipe = &choice.source.recipe;
+        let program =
+            |code| Program { code, invocation: recipe.invocation.clone(), params: choice.params.clone() };
+        if let Some(provider) = recipe.provider {
+            return Ok(program(Code::Routine(provider)));
+        }
         let kernel =
             choice.kernel.ok_or_else(|| Diagnostic::new(self.path, "has a plan with no kernel", ""))?;
         let name = (kernel.file.to_string(), plan_id(&recipe.name, choice.params));
         if !self.built.contains_key(&name) {
             self.built.insert(name.clone(), self.build(choice, kernel, &problem.signature)?);
         }
-        Ok(Program {
-            built: self.built[&name].clone(),
-            invocation: recipe.invocation.clone(),
-            params: choice.params.clone(),
-        })
+        Ok(program(Code::Built(self.built[&name].clone())))
     }
 
     fn build(

@@ -3,48 +3,10 @@
 //
 //     PRETUNE_BLESS=1 cargo test -p pretune-cuda --features nvrtc --test nvrtc -- --ignored
 
-typedef unsigned long long u64;
-
-enum Kind { Unsigned, Signed, F64, F32, F16, Bf16 };
+#include "elements.cuh"
 
 #define EACH(i, n) \
     _Pragma("unroll 1") for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < (n); i += gridDim.x * (u64)blockDim.x)
-
-static __device__ u64 mix(u64 seed, u64 index) {
-    u64 z = seed + (index + 1) * 0x9e3779b97f4a7c15ull;
-    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9ull;
-    z = (z ^ (z >> 27)) * 0x94d049bb133111ebull;
-    return z ^ (z >> 31);
-}
-
-static __device__ u64 load(const void* data, u64 i, u64 size) {
-    if (size == 1) return ((const unsigned char*)data)[i];
-    if (size == 2) return ((const unsigned short*)data)[i];
-    if (size == 4) return ((const unsigned*)data)[i];
-    return ((const u64*)data)[i];
-}
-
-static __device__ long long sign_extend(u64 bits, u64 size) {
-    return (long long)(bits << (64 - 8 * size)) >> (64 - 8 * size);
-}
-
-static __device__ double to_double(u64 bits, u64 kind, u64 size) {
-    float single = __uint_as_float(kind == Bf16 ? bits << 16 : bits);
-    if (kind == F16) asm("cvt.f32.f16 %0, %1;" : "=f"(single) : "h"((unsigned short)bits));
-    if (kind == Unsigned) return bits;
-    if (kind == Signed) return sign_extend(bits, size);
-    return kind == F64 ? __longlong_as_double(bits) : single;
-}
-
-static __device__ u64 round_to(double x, u64 kind) {
-    if (kind == F64) return __double_as_longlong(x);
-    if (kind == F32) return __float_as_uint(__double2float_rn(x));
-    u64 fraction_bits = kind == F16 ? 10 : 7, lowest = kind == F16 ? 1009 : 897;
-    u64 exponent = max((u64)__double_as_longlong(fabs(x)) >> 52, lowest);
-    u64 anchor = (exponent + 52 - fraction_bits) << 52;
-    u64 steps = __double_as_longlong(__dadd_rn(fabs(x), __longlong_as_double(anchor))) - anchor;
-    return (u64)__double_as_longlong(x) >> 63 << 15 | (((exponent - lowest) << fraction_bits) + steps);
-}
 
 // Adds a value of every thread to a total, with one atomic a warp.
 static __device__ void accumulate(u64* total, u64 value) {
@@ -72,10 +34,7 @@ extern "C" __global__ void fill(void* data, u64 len, u64 kind, u64 size, u64 see
         u64 word = mix(seed, i);
         double x = __dadd_rn(__longlong_as_double(low), __dmul_rn(width, (word >> 11) * 0x1p-53));
         u64 bits = count ? low + __umul64hi(word, count) : round_to(x, kind);
-        if (size == 1) ((unsigned char*)data)[i] = bits;
-        if (size == 2) ((unsigned short*)data)[i] = bits;
-        if (size == 4) ((unsigned*)data)[i] = bits;
-        if (size == 8) ((u64*)data)[i] = bits;
+        store(data, i, size, bits);
     }
 }
 
@@ -95,7 +54,7 @@ extern "C" __global__ void survey(u64* totals, const void* data, u64 len, u64 ki
 
 // `totals` gets the number of mismatches, and the complement of the lowest index among them.
 extern "C" __global__ void compare(u64* totals, const void* got, const void* expected, u64 len, u64 kind, u64 size,
-                                   double absolute, double relative, double typical) {
+                                   double absolute, double relative, double typical, double unsampled_bound) {
     // Most outputs match to the bit, so whole groups of 16 bytes are tried first.
     u64 group = 16 / size, count = 0, first = ~0ull;
     bool aligned = ((u64)got | (u64)expected) % 16 == 0;
@@ -116,7 +75,7 @@ extern "C" __global__ void compare(u64* totals, const void* got, const void* exp
                 error = p > q ? (u64)p - (u64)q : (u64)q - (u64)p;
             }
             double allowed = __dadd_rn(absolute, __dmul_rn(relative, fmax(fabs(y), typical)));
-            if (isfinite(y) ? error <= allowed : isnan(x) && isnan(y)) continue;
+            if (isfinite(y) ? error <= allowed : isnan(y) && (unsampled_bound ? fabs(x) < unsampled_bound : isnan(x))) continue;
             count += 1;
             first = min(first, i);
         }

@@ -1,10 +1,11 @@
 //! The kernels of `bench.cu`, all of whose parameters are 64-bit words.
 
+use std::sync::Arc;
+
 use pretune::cuda::Parameter;
-use pretune::driver::Argument;
+use pretune::driver::{Argument, RawStream};
 use pretune::{Geometry, Type};
 
-use super::stream::Stream;
 use crate::library::Result;
 use crate::module::Module;
 use crate::{Gpu, LoadedKernel};
@@ -29,17 +30,12 @@ pub struct Kernel {
 impl Kernels {
     pub fn new(gpu: &Gpu) -> Result<Self> {
         let module = Module::new(gpu, include_bytes!("bench.ptx"))?;
-        let kernel = |name, words| {
-            let fields = Vec::from_iter((0..words).map(|place| [(place, 0)]));
-            let parameters = Vec::from_iter(fields.iter().map(|fields| Parameter { bytes: 8, fields }));
-            let loaded = LoadedKernel::within(module.clone(), name, &parameters, &[])?;
-            Result::Ok(Kernel { loaded, max_blocks: 8 * gpu.identity().multiprocessors })
-        };
+        let kernel = |name, words| Kernel::new(gpu, &module, name, words);
         Ok(Self {
             hold: kernel("hold", 3)?,
             fill: kernel("fill", 8)?,
             survey: kernel("survey", 5)?,
-            compare: kernel("compare", 9)?,
+            compare: kernel("compare", 10)?,
             digest: kernel("digest", 3)?,
             first_change: kernel("first_change", 6)?,
         })
@@ -47,11 +43,17 @@ impl Kernels {
 }
 
 impl Kernel {
+    pub(crate) fn new(gpu: &Gpu, module: &Arc<Module>, name: &str, words: usize) -> Result<Self> {
+        let fields = Vec::from_iter((0..words).map(|place| [(place, 0)]));
+        let parameters = Vec::from_iter(fields.iter().map(|fields| Parameter { bytes: 8, fields }));
+        let loaded = LoadedKernel::within(module.clone(), name, &parameters, &[])?;
+        Ok(Self { loaded, max_blocks: 8 * gpu.identity().multiprocessors })
+    }
     /// Launches enough threads to stride over this many items.
     ///
     /// # Safety
     /// The words must be what the kernel takes.
-    pub unsafe fn sweep(&self, items: usize, words: &[u64], stream: &Stream) -> Result {
+    pub unsafe fn sweep(&self, items: usize, words: &[u64], stream: RawStream<'_>) -> Result {
         let blocks = (items / THREADS as usize).clamp(1, self.max_blocks as usize) as u32;
         let mut geometry = Geometry::SERIAL;
         (geometry.grid[0], geometry.block[0]) = (blocks, THREADS);
@@ -61,21 +63,20 @@ impl Kernel {
 
     /// # Safety
     /// The words must be what the kernel takes.
-    pub unsafe fn launch(&self, geometry: Geometry, words: &[u64], stream: &Stream) -> Result {
+    pub unsafe fn launch(&self, geometry: Geometry, words: &[u64], stream: RawStream<'_>) -> Result {
         let args: Vec<_> = words.iter().copied().map(Argument::scalar).collect();
         // SAFETY: the caller's promise.
-        unsafe { self.loaded.launch(geometry, &args, stream.borrow()) }
+        unsafe { self.loaded.launch(geometry, &args, stream) }
     }
+}
+
+/// A type's `Kind` in `elements.cuh`.
+pub fn kind_of(of: Type) -> u64 {
+    let floats = [Type::F64, Type::F32, Type::F16, Type::Bf16, Type::F8E4m3, Type::F8E5m2];
+    (2..).zip(floats).find(|(_, float)| *float == of).map_or(of.is_signed().into(), |(kind, _)| kind)
 }
 
 /// The `len`, `kind` and `size` by which the kernels know some bytes.
 pub fn describe(bytes: usize, of: Type) -> [u64; 3] {
-    let kind = match of {
-        Type::F64 => 2,
-        Type::F32 => 3,
-        Type::F16 => 4,
-        Type::Bf16 => 5,
-        integer => integer.is_signed().into(),
-    };
-    [(bytes / of.size()) as u64, kind, of.size() as u64]
+    [(bytes / of.size()) as u64, kind_of(of), of.size() as u64]
 }

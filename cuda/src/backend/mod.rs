@@ -3,8 +3,8 @@
 mod kernels;
 mod nvml;
 mod stopwatch;
-mod stream;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use cudarc::driver::sys;
@@ -14,12 +14,13 @@ use pretune::measure::{
     Allocation, Allowance, Backend, Conditions, Distribution, Laboratory, Mismatches, Region, Survey,
 };
 
+pub(crate) use self::kernels::{Kernel, kind_of};
 use self::kernels::{Kernels, describe};
 use self::nvml::Monitor;
 use self::stopwatch::Stopwatch;
-use self::stream::Stream;
 use crate::Gpu;
 use crate::library::{RelaxedCapture, Result, check, outside_capture, query};
+use crate::stream::{self, Stream};
 
 /// A GPU as a [`Backend`], with a stream of its own. Its context must stay current on the thread.
 pub struct GpuBackend {
@@ -64,7 +65,7 @@ impl GpuBackend {
         let relaxed = RelaxedCapture::new();
         let (kernels, stream, mut stopwatch) = (Kernels::new(gpu)?, Stream::new()?, Stopwatch::new()?);
         // SAFETY: with a length of zero it writes nothing.
-        let idle = || unsafe { kernels.fill.sweep(0, &[0; 8], &stream) };
+        let idle = || unsafe { kernels.fill.sweep(0, &[0; 8], stream.borrow()) };
         stopwatch.calibrate(&stream, &kernels.hold, &idle)?;
         let totals = allocate(gpu, 8 * Survey::EXPONENTS)?;
         Ok(Self { stopwatch, kernels, totals, stream, monitor: None, _relaxed: relaxed, gpu: gpu.clone() })
@@ -88,7 +89,7 @@ impl GpuBackend {
         let totals = self.totals.all().part(0, 8 * N);
         self.set(totals, 0)?;
         // SAFETY: the words come from live regions, and `totals` has room for any kernel's sums.
-        unsafe { kernel.sweep(items, &[&[totals.address()], words].concat(), &self.stream) }?;
+        unsafe { kernel.sweep(items, &[&[totals.address()], words].concat(), self.stream.borrow()) }?;
         let mut bytes = [[0; 8]; N];
         self.read(bytes.as_flattened_mut(), totals)?;
         Ok(bytes.map(u64::from_le_bytes))
@@ -155,7 +156,7 @@ impl Backend for GpuBackend {
         };
         let words = [region.address(), len, kind, size, seed, low, count, width];
         // SAFETY: the region has `len` elements of this size.
-        unsafe { self.kernels.fill.sweep(len as usize, &words, &self.stream) }
+        unsafe { self.kernels.fill.sweep(len as usize, &words, self.stream.borrow()) }
     }
 
     fn survey(&self, region: Region<'_, Self>, of: Type) -> Result<Survey> {
@@ -173,7 +174,8 @@ impl Backend for GpuBackend {
     ) -> Result<Option<Mismatches>> {
         let bytes = got.bytes().min(expected.bytes());
         let Allowance { tolerance, typical } = allowance;
-        let bounds = [tolerance.absolute, tolerance.relative, typical].map(f64::to_bits);
+        let bounds =
+            [tolerance.absolute, tolerance.relative, typical, allowance.unsampled_bound()].map(f64::to_bits);
         let words = [&[got.address(), expected.address()][..], &describe(bytes, of), &bounds].concat();
         let [count, not_first] = self.total(&self.kernels.compare, bytes / 16, &words)?;
         Ok((count > 0).then_some(Mismatches { first: !not_first as usize, count: count as usize }))
@@ -207,11 +209,7 @@ impl Laboratory for Gpu {
     type Backend = GpuBackend;
 
     fn is_capturing(&self, stream: RawStream<'_>) -> bool {
-        let idle = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        // SAFETY: the stream is live, and the pointer is valid for the call.
-        let status = query(idle, "", |out| unsafe { sys::cuStreamIsCapturing(stream.as_ptr().cast(), out) });
-        // The question itself fails on the default stream while another is captured.
-        status != Ok(idle)
+        stream::is_capturing(stream)
     }
 
     fn wait_for(&self, stream: RawStream<'_>) -> Result {
@@ -225,5 +223,11 @@ impl Laboratory for Gpu {
 
     fn backend(&self) -> Result<GpuBackend> {
         GpuBackend::new(self)
+    }
+
+    fn apart(gpu: &Arc<Self>) -> Arc<Self> {
+        let mut twin = Self::clone(gpu);
+        twin.handles = Arc::default();
+        twin.into()
     }
 }

@@ -13,8 +13,8 @@ use libloading::Symbol;
 use pretune::{DriverError, DriverErrorKind, Geometry};
 
 use super::kernels::Kernel;
-use super::stream::Stream;
 use crate::library::{self, Result, check, query};
+use crate::stream::Stream;
 
 const DOING: &str = "timing";
 /// The holder gives up after this long, so that nothing can deadlock behind it.
@@ -127,7 +127,7 @@ impl Stopwatch {
             holder.launch(
                 Geometry::SERIAL,
                 &[self.flags.0.addr() as u64, ticket, PATIENCE.as_nanos() as u64],
-                stream,
+                stream.borrow(),
             )?;
             [
                 sys::cuEventRecord(self.start.0, stream.0),

@@ -57,7 +57,7 @@ impl Nvrtc {
     /// If there is none; the message says how to get one.
     pub fn find(newest_major: u32) -> Result<Self, DriverError> {
         let mut passed_over = String::new();
-        for path in locate::libraries() {
+        for path in locate::libraries(locate::NVRTC_VARIABLE, "libnvrtc.so.*") {
             match Self::open(&path) {
                 Ok(nvrtc) if nvrtc.version.0 <= newest_major => return Ok(nvrtc),
                 Ok(_) => passed_over = format!(" ({} is too new for the driver)", path.display()),

@@ -81,14 +81,22 @@ mod tests {
         ];
         for ((arch, target), real) in builds.into_iter().flat_map(|build| Real::ALL.map(|real| (build, real)))
         {
-            let device =
-                Device::Cuda(Gpu { arch, multiprocessors: 58, cache_kib: 4096, memory_class_gib: 32 });
+            let device = Device::Cuda(Gpu {
+                arch,
+                multiprocessors: 58,
+                cache_kib: 4096,
+                memory_class_gib: 32,
+                library: None,
+            });
             let call = Call::new(&device, Key { nx: 9, ny: 9, nz: 9, real }, 0.5, 0.5).unwrap();
             let mut defaults = TABLE.choices.defaults.iter().map(|&place| &TABLE.plans[place]);
             let plan = defaults
                 .find(|plan| plan.launch.code.runs_on(&device) && plan.admit(&call, 0).is_ok())
                 .unwrap();
-            assert_eq!((plan.launch.code.target, plan.params.real), (target, real.word()));
+            let pretune::cuda::Executable::Kernel(kernel) = plan.launch.code else {
+                panic!("it calls no library")
+            };
+            assert_eq!((kernel.target, plan.params.real), (target, real.word()));
         }
     }
 }

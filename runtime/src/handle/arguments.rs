@@ -1,6 +1,6 @@
 //! Checks the arguments that a caller passes, and fills in those that it does not.
 
-use crate::driver::{Argument, Driver, RawStream};
+use crate::driver::{Argument, Driver, Kind, RawStream};
 use crate::plan::SCRATCH_ALIGNMENT;
 use crate::signature::{Access, Arg, Buffer};
 use crate::{DriverError, Error, Formula, Launch, Op, Supplied, Table, Type};
@@ -52,10 +52,42 @@ pub fn complete<O: Op>(table: &Table<O>, call: &O::Call, args: &mut [Argument<'_
                 let bits = value(call).and_then(|value| of.encode(value));
                 *given = Argument::from_bits(of, bits.ok_or_else(|| out_of_range(op, name, of))?);
             }
+            Arg::Split { name, parts, total } => {
+                let total = total(call).ok_or_else(|| out_of_range(op, name, Type::I64))?;
+                let adds_up = |counts: &[u32]| {
+                    counts.len() == parts && counts.iter().copied().map(i64::from).sum::<i64>() == total
+                };
+                if !given.counts().is_some_and(adds_up) {
+                    return Err(Error::WrongSplit { op, argument: name, parts, total });
+                }
+            }
             Arg::Supplied { .. } => {}
         }
     }
     Ok(writes_anything)
+}
+
+/// Asks a question with a call's sizes, well-aligned buffers that lie nowhere, and any split even.
+pub fn with_outline<O: Op, T>(table: &Table<O>, call: &O::Call, ask: impl FnOnce(&[Argument<'_>]) -> T) -> T {
+    let even = |arg: &Arg<O::Call>| match *arg {
+        Arg::Split { parts, total, .. } => {
+            let total = total(call).unwrap_or(0) as usize;
+            Vec::from_iter((0..parts).map(|part| (total / parts + usize::from(part < total % parts)) as u32))
+        }
+        _ => Vec::new(),
+    };
+    let counts = Vec::from_iter(table.args.iter().map(even));
+    let outline = |place: usize| match table.args[place] {
+        Arg::Buffer(_) => {
+            Some(Argument::new(Kind::Device { writable: false }, Type::U8, SCRATCH_ALIGNMENT as u64, 0))
+        }
+        Arg::Derived { of, value, .. } => {
+            of(call).and_then(|of| Some(Argument::from_bits(of, of.encode(value(call)?)?)))
+        }
+        Arg::Split { .. } => Some(Argument::slice(&counts[place])),
+        _ => None,
+    };
+    ask(&Vec::from_iter((0..counts.len()).map(|place| outline(place).unwrap_or(Argument::SUPPLIED))))
 }
 
 /// Fails as [`complete`] would for a call whose lengths or derived scalars overflow.
@@ -104,6 +136,10 @@ pub fn supply<O: Op>(
                     // SAFETY: this is a part of the caller's workspace.
                     unsafe { driver.zero(given, stream) }?;
                 }
+            }
+            Some(Supplied::Rest { most }) => {
+                let len = workspace.len.saturating_sub(offset).min(most);
+                *given = Argument::new(workspace.kind, Type::U8, workspace.bits + offset as u64, len);
             }
             None => {}
         }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::Handle;
-use super::arguments::{require_in_range, writes_anything};
+use super::arguments::{require_in_range, with_outline, writes_anything};
 use super::refusal::Refusal;
 use crate::driver::Driver;
 use crate::ladder::Offer;
@@ -86,20 +86,29 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
             if answer.origin().is_miss() {
                 self.allow_miss(O::fields(answer.key).as_ref())?;
             }
-            workspace_bytes = workspace_bytes.max(answer.plan.workspace_bytes(call).unwrap_or(0));
+            let used = self.ready(answer.offer, call, &mut Refusal::default())?.unwrap_or(usize::MAX);
+            workspace_bytes = workspace_bytes.max(answer.plan.workspace_bytes_using(call, used).unwrap_or(0));
         }
         Ok(Prepared { first, answers, workspace_bytes })
     }
 
-    /// Whether a plan's guards hold for a call and the device takes it. An empty problem launches nothing.
-    fn is_ready(&self, place: usize, call: &O::Call, refusal: &mut Refusal) -> Result<bool, Error> {
-        let plan = &self.table.plans[place];
+    /// If a plan's guards hold for a call and the device takes it, the workspace that any library of its uses.
+    ///
+    /// An empty problem launches nothing.
+    fn ready(&self, offer: Offer, call: &O::Call, refusal: &mut Refusal) -> Result<Option<usize>, Error> {
+        let plan = &self.table.plans[offer.place];
+        let build = |code, geometry| {
+            self.driver.admit(code, geometry)?;
+            self.table
+                .library
+                .map_or(Ok(0), |_| with_outline(self.table, call, |args| self.driver.ready(code, args)))
+        };
         match plan.admit(call, usize::MAX) {
-            Ok(geometry) => refusal.hear(self.load(place).and_then(|it| self.driver.admit(it, geometry))),
-            Err(_) if !writes_anything(self.table, call) => Ok(true),
+            Ok(geometry) => refusal.hear(offer, self.load(offer).and_then(|code| build(code, geometry))),
+            Err(_) if !writes_anything(self.table, call) => Ok(Some(0)),
             Err(unmet) => {
                 refusal.note(plan, unmet);
-                Ok(false)
+                Ok(None)
             }
         }
     }
@@ -108,7 +117,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         require_in_range(self.table, call)?;
         let (fields, mut refusal) = (O::fields(O::key(call)), Refusal::default());
         for offer in self.ladder.offers(fields.as_ref(), self.recall(fields.as_ref())) {
-            if self.is_ready(offer.place, call, &mut refusal)? {
+            if self.ready(offer, call, &mut refusal)?.is_some() {
                 return Ok(offer);
             }
         }
@@ -121,7 +130,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         for (turn, offer) in (0..).zip(self.ladder.offers(fields.as_ref(), self.recall(fields.as_ref()))) {
             // A pin outweighs any speed, and the ladder's order settles ties.
             let worth = if offer.origin == Origin::Pinned { 1e6 } else { offer.fitness().unwrap_or(slowest) };
-            if self.table.plans[offer.place].id == self.table.plans[place].id {
+            if offer.variant == 0 && self.table.plans[offer.place].id == self.table.plans[place].id {
                 return (Offer { place, ..offer }, worth * 0.9999_f64.powi(turn));
             }
             slowest = worth.min(slowest);
@@ -147,8 +156,9 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         let mut rated = Vec::from_iter(self.ladder.general_plans().into_iter().enumerate().filter_map(rate));
         rated.sort_by(|a, b| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
         for (_, _, place) in rated {
-            let mut verdicts = calls.iter().map(|call| self.is_ready(place, call, &mut Refusal::default()));
-            if verdicts.find(|verdict| *verdict != Ok(true)).transpose()?.is_none() {
+            let offer = Offer::unrated(place, Origin::Unranked);
+            let mut verdicts = calls.iter().map(|call| self.ready(offer, call, &mut Refusal::default()));
+            if verdicts.find(|verdict| !matches!(verdict, Ok(Some(_)))).transpose()?.is_none() {
                 return Ok(place);
             }
         }

@@ -13,26 +13,30 @@ use std::sync::Arc;
 use crate::counter::Counter;
 use crate::driver::Driver;
 use crate::hash::hash;
-use crate::ladder::{Found, Ladder, Listed};
+use crate::ladder::{Found, Ladder, Listed, Offer};
 #[cfg(feature = "live")]
 use crate::live::Live;
 use crate::loaded::Loaded;
 use crate::misses::MissLog;
-use crate::{Code, Device, DriverError, DriverErrorKind, Error, Op, Pins, Table};
+use crate::{Answer, Code, Device, DriverError, DriverErrorKind, Error, Op, Origin, Pins, Table};
 
 /// A [`Table`] on one device. The generated `Table` type wraps it, and derefs to it.
 ///
 /// It is `Send` and `Sync`. Once its plan is loaded, a call takes no lock and allocates nothing,
-/// unless it is the first to bring a key to the log of misses or to the live tuner.
+/// unless it is the first to bring a key to the log of misses or to the live tuner, or its plan calls a library.
 pub struct Handle<O: Op, D: Driver> {
     #[cfg(feature = "live")]
     pub(crate) live: Option<Live<O>>,
     pub(crate) table: &'static Table<O>,
     /// By the plan's place.
     loaded: Loaded<D>,
+    /// By the number of a variant, less one.
+    #[cfg(feature = "live")]
+    pub(crate) variants: Loaded<D>,
     pub(crate) driver: Arc<D>,
     pub(crate) ladder: Ladder<'static>,
     device: Device,
+    missing_library: Option<DriverError>,
     misses: Counter,
     log: Option<MissLog>,
     is_strict: bool,
@@ -51,7 +55,8 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     /// If one of those files cannot be used.
     pub fn new(table: &'static Table<O>, driver: D) -> Result<Self, Error> {
         let setting = |name| env::var_os(name).filter(|value| !value.is_empty());
-        let device = driver.device();
+        let release = table.library.map(|library| driver.release(library)).transpose();
+        let device = driver.device().under(release.clone().ok().flatten());
         let listed = table
             .plans
             .iter()
@@ -61,6 +66,9 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
             live: None,
             table,
             loaded: Loaded::new(table.plans.len()),
+            #[cfg(feature = "live")]
+            variants: Loaded::new(0),
+            missing_library: release.err(),
             driver: Arc::new(driver),
             ladder: Ladder::new(&table.choices, listed, &device),
             device,
@@ -69,6 +77,9 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
             is_strict: setting("PRETUNE_STRICT")
                 .is_some_and(|it| it != "0" && !it.eq_ignore_ascii_case("false")),
         };
+        if let Some(_missing) = handle.missing_library() {
+            event!(WARN, op = table.name(), "{_missing}");
+        }
         if let Some(file) = setting("PRETUNE_PINS") {
             handle.obey(&Pins::load(file)?)?;
         }
@@ -81,6 +92,11 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     /// The device that this handle launches on.
     pub fn device(&self) -> Device {
         self.device
+    }
+
+    /// Why the plans that call a library cannot run, if that is so. The table's other plans still do.
+    pub fn missing_library(&self) -> Option<&DriverError> {
+        self.missing_library.as_ref()
     }
 
     /// Follows the pins and denials for this op, in place of any earlier ones. Says how many there are.
@@ -135,7 +151,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     pub fn load_all(&self) -> Result<(), Error> {
         let here =
             (0..self.table.plans.len()).filter(|&it| self.table.plans[it].launch.code.runs_on(&self.device));
-        let mut failures = here.filter_map(|place| self.load(place).err());
+        let mut failures = here.filter_map(|place| self.load(Offer::unrated(place, Origin::Unranked)).err());
         failures.find(|error| error.kind != DriverErrorKind::Unsupported).map_or(Ok(()), |it| Err(it.into()))
     }
 
@@ -150,8 +166,30 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     }
 
     #[inline]
-    fn load(&self, place: usize) -> Result<&D::Loaded, DriverError> {
-        self.loaded.get(place, &self.driver, self.table.plans[place].launch.code)
+    fn load(&self, offer: Offer) -> Result<&D::Loaded, DriverError> {
+        let code = self.table.plans[offer.place].launch.code;
+        #[cfg(feature = "live")]
+        if let Some(settings) = self.settings_of(offer) {
+            return self
+                .variants
+                .get_with(usize::from(offer.variant) - 1, || self.driver.load_with(code, settings));
+        }
+        self.loaded.get(offer.place, &self.driver, code)
+    }
+
+    #[cfg(feature = "live")]
+    #[inline]
+    fn settings_of(&self, offer: Offer) -> Option<&crate::library::Settings> {
+        if offer.variant == 0 { None } else { self.live.as_ref()?.variant(offer.variant) }
+    }
+
+    /// The stable id of what an answer runs. That is its plan's, unless the live tuner gave the plan a library's settings.
+    pub fn id_of(&self, answer: &Answer<O>) -> String {
+        #[cfg(feature = "live")]
+        if let Some(settings) = self.settings_of(answer.offer) {
+            return format!("{} {settings}", answer.plan.id);
+        }
+        answer.plan.id.into()
     }
 
     /// What the live tuner found for a key.

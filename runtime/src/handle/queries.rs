@@ -94,7 +94,11 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         let answers = self.ladder.offers(key, found).chain(others).map(|offer| self.answer(call, offer));
         let is_in_range = require_in_range(self.table, call).is_ok();
         answers
-            .filter(|it| is_in_range && it.plan.admit(call, usize::MAX).is_ok() && seen.insert(it.plan.id))
+            .filter(|it| {
+                is_in_range
+                    && it.plan.admit(call, usize::MAX).is_ok()
+                    && seen.insert((it.plan.id, it.offer.variant))
+            })
             .collect()
     }
 

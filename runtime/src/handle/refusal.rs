@@ -2,7 +2,8 @@
 
 use super::Handle;
 use crate::driver::Driver;
-use crate::{DriverError, DriverErrorKind, Error, Op, Plan, Unmet};
+use crate::ladder::Offer;
+use crate::{DriverError, DriverErrorKind, Error, Op, Origin, Plan, Unmet};
 
 #[derive(Default)]
 pub enum Refusal {
@@ -10,12 +11,17 @@ pub enum Refusal {
     NothingOffered,
     Guard(&'static str, Unmet),
     Device(DriverError),
+    /// The device's or the library's refusal of the first default, which no later one outweighs.
+    OfTheDefault(DriverError),
 }
 
 impl Refusal {
     /// That a build for `f64` is not for `f32` says nothing once the build for `f32` has refused.
     #[inline]
     pub fn note<O: Op>(&mut self, plan: &Plan<O>, unmet: Unmet) {
+        if matches!(self, Self::OfTheDefault(_)) {
+            return;
+        }
         if !unmet.selects
             || matches!(self, Self::NothingOffered | Self::Guard(_, Unmet { selects: true, .. }))
         {
@@ -23,15 +29,17 @@ impl Refusal {
         }
     }
 
-    /// Whether the device took a plan. Any failure but its refusal is an error.
+    /// None if the device refused a plan. Any other failure is an error.
     #[inline]
-    pub fn hear(&mut self, outcome: Result<(), DriverError>) -> Result<bool, Error> {
+    pub fn hear<T>(&mut self, offer: Offer, outcome: Result<T, DriverError>) -> Result<Option<T>, Error> {
         match outcome {
-            Ok(()) => return Ok(true),
-            Err(error) if error.kind == DriverErrorKind::Unsupported => *self = Self::Device(error),
-            Err(error) => return Err(error.into()),
+            Ok(answer) => return Ok(Some(answer)),
+            Err(error) if error.kind != DriverErrorKind::Unsupported => return Err(error.into()),
+            Err(_) if matches!(self, Self::OfTheDefault(_)) => {}
+            Err(error) if offer.origin == Origin::Default => *self = Self::OfTheDefault(error),
+            Err(error) => *self = Self::Device(error),
         }
-        Ok(false)
+        Ok(None)
     }
 }
 
@@ -43,7 +51,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
             (_, Some(line)) => Error::Denied { op, line },
             (Refusal::NothingOffered, _) => Error::NoDefault { op, device: self.device },
             (Refusal::Guard(plan, unmet), _) => Error::NoLegalPlan { op, plan, guard: unmet.text },
-            (Refusal::Device(error), _) => error.into(),
+            (Refusal::Device(error) | Refusal::OfTheDefault(error), _) => error.into(),
         }
     }
 }

@@ -109,7 +109,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         let Request { call, args, workspace, stream, refusal } = request;
         let (plan, driver) = (&self.table.plans[offer.place], &*self.driver);
         let geometry = plan.admit(call, workspace.bytes()).map_err(|unmet| refusal.note(plan, unmet)).ok()?;
-        let launched = self.load(offer.place).and_then(|code| {
+        let launched = self.load(offer).and_then(|code| {
             supply(driver, &plan.launch, call, args, workspace, *stream)?;
             // SAFETY: the lengths and guards hold, and under those the plan was verified.
             unsafe { driver.launch(code, geometry, args, *stream) }
@@ -118,6 +118,6 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         for supply in plan.launch.supplies {
             args[supply.place] = Argument::SUPPLIED;
         }
-        refusal.hear(launched).map(|took| took.then_some(offer.origin)).transpose()
+        refusal.hear(offer, launched).map(|took| took.map(|()| offer.origin)).transpose()
     }
 }

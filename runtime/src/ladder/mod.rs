@@ -35,11 +35,17 @@ pub struct Offer {
     pub origin: Origin,
     /// As [`Rank::percent`], or 0 if that is not known.
     pub(crate) percent: u8,
+    /// Unless it is 0, the plan runs under other settings, which the live tuner knows by this number.
+    pub(crate) variant: u16,
 }
 
 impl Offer {
     pub(crate) fn unrated(place: usize, origin: Origin) -> Self {
-        Self { place, origin, percent: 0 }
+        Self::rated(place, origin, 0)
+    }
+
+    pub(crate) const fn rated(place: usize, origin: Origin, percent: u8) -> Self {
+        Self { place, origin, percent, variant: 0 }
     }
 
     /// The share of the key's best speed that the plan reached or is expected to, where that is known.
@@ -51,8 +57,8 @@ impl Offer {
 /// What the live tuner learnt about a key.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Found {
-    /// As [`Rank::all`] takes them.
-    pub ranks: Vec<usize>,
+    /// Best first.
+    pub offers: Vec<Offer>,
     /// The places of the plans that gave a wrong output on it.
     pub wrong: Vec<usize>,
 }
@@ -82,7 +88,7 @@ pub struct Ladder<'a, S: Storage = Static> {
 }
 
 fn ranked(words: &[usize], origin: Origin) -> impl Iterator<Item = Offer> {
-    Rank::all(words).map(move |Rank { place, percent }| Offer { place, origin, percent })
+    Rank::all(words).map(move |Rank { place, percent }| Offer::rated(place, origin, percent))
 }
 
 impl<'a, S: Storage> Ladder<'a, S> {
@@ -186,7 +192,7 @@ impl<'a, S: Storage> Ladder<'a, S> {
     }
 
     pub(crate) fn live(found: Option<&Found>) -> impl Iterator<Item = Offer> {
-        ranked(found.map_or(&[], |found| &found.ranks), Origin::Live)
+        found.map_or(&[][..], |found| &found.offers).iter().copied()
     }
 
     /// The rungs of a miss: a relative's entry, the predictor's ranking, and the defaults.
@@ -199,7 +205,7 @@ impl<'a, S: Storage> Ladder<'a, S> {
         let borrowed = lender.and_then(|lender| self.choices.entry(lender, key)).unwrap_or(&[]);
         let predicted = region.map_or(&[][..], |region| region.ranks(&self.choices.key, key));
         let percent = region.map_or(0, |region| region.default_percent);
-        let default = move |&place: &usize| Offer { place, origin: Origin::Default, percent };
+        let default = move |&place: &usize| Offer::rated(place, Origin::Default, percent);
         ranked(borrowed, Origin::Predicted)
             .chain(ranked(predicted, Origin::Predicted))
             .chain(self.choices.defaults.iter().map(default))

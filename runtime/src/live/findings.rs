@@ -5,7 +5,7 @@
 //! ```
 //!
 //! After the format's version come the op, its [`code_digest`](crate::Table::code_digest), the device
-//! and the key. Then each plan has its median time in microseconds, the interval of that, and its id.
+//! with any library's version, and the key. Then each plan has its median time in microseconds, the interval of that, and its id.
 
 use std::fmt;
 use std::path::Path;
@@ -64,6 +64,9 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Vec<(usize, Finding)>, Fi
 }
 
 fn device(text: &str) -> Option<Device> {
+    if let Some((hardware, library)) = text.split_once(' ') {
+        return Some(device(hardware)?.under(Some(library.parse().ok()?)));
+    }
     let (family, numbers) = text.split_once('/')?;
     if family == "named" {
         return numbers.parse().ok().map(Device::Named);
@@ -73,7 +76,7 @@ fn device(text: &str) -> Option<Device> {
         [features] => Device::Cpu(Cpu { arch: ARCHS.iter().find(|(name, _)| *name == family)?.1, features }),
         [multiprocessors, cache_kib, memory_class_gib] => {
             let arch = family.strip_prefix("sm_")?.parse().ok()?;
-            Device::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib })
+            Device::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib, library: None })
         }
         _ => return None,
     })
@@ -108,7 +111,7 @@ impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{VERSION} | {} | {:016x} | ", self.op, self.code_digest)?;
         match self.device {
-            Device::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib }) => {
+            Device::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib, .. }) => {
                 write!(f, "sm_{arch}/{multiprocessors}/{cache_kib}/{memory_class_gib}")
             }
             Device::Cpu(Cpu { arch, features }) => {
@@ -120,6 +123,7 @@ impl fmt::Display for Finding {
             }
             Device::Named(digest) => write!(f, "named/{digest}"),
         }?;
+        self.device.library().iter().try_for_each(|library| write!(f, " {library}"))?;
         write!(f, " | {}", self.key)?;
         let short = |time: f64| format!("{time:.3e}").parse().unwrap_or(time);
         for (id, Timing { median, low, high }) in &self.plans {

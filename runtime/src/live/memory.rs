@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::LiveTuner;
 use super::findings::{self, Finding, spell};
 use super::trial::Verdict;
+use super::variants::{MAX_VARIANTS, Variants};
 use crate::choices::Rank;
 use crate::hash::hash;
-use crate::ladder::Found;
+use crate::ladder::{Found, Offer};
 use crate::lines::Patience;
 use crate::measure::Timing;
 use crate::registry::Registry;
-use crate::{Code, Device, FileError, Op, Table, lines};
+use crate::{Code, Device, FileError, Op, Origin, Table, lines};
 
 #[derive(Default)]
 pub struct Slot {
@@ -43,6 +44,7 @@ pub struct Memory<O: Op> {
     slots: Registry<Slot>,
     /// By a plan's id, the places of its builds for this device.
     places: HashMap<String, Vec<usize>>,
+    pub variants: Variants,
 }
 
 impl<O: Op> Memory<O> {
@@ -67,8 +69,9 @@ impl<O: Op> Memory<O> {
             places.entry(spell(plan.id)).or_default().push(place);
         }
         let slots = Registry::new(settings.keys.saturating_add(earlier.len()));
-        let memory =
-            Self { table, device, file: settings.file.clone(), has_news: false.into(), slots, places };
+        let (file, variants) =
+            (settings.file.clone(), Variants::new(table.library.map_or(0, |_| MAX_VARIANTS)));
+        let memory = Self { table, device, file, has_news: false.into(), slots, places, variants };
         for (_, finding) in earlier {
             let key = table.choices.read(&finding.key).filter(|_| memory.is_usable(&finding));
             key.inspect(|key| memory.remember(key, finding));
@@ -92,30 +95,46 @@ impl<O: Op> Memory<O> {
 
     /// Tuning again may have dropped a finding's winner from the table.
     fn is_usable(&self, finding: &Finding) -> bool {
-        finding.plans.first().is_none_or(|(winner, _)| self.places.contains_key(winner))
+        finding.plans.first().is_none_or(|(winner, _)| !self.resolve(winner).is_empty())
+    }
+
+    /// The places of a plan's builds. A library's kernel that the table lacks is a variant of the default.
+    fn resolve(&self, id: &str) -> Vec<(usize, u16)> {
+        let variant = |&place: &usize| {
+            let settings = id.strip_prefix(self.table.plans[place].id)?.strip_prefix(' ')?.parse().ok()?;
+            Some((place, self.variants.number(&settings)?))
+        };
+        match self.places.get(id) {
+            Some(places) => places.iter().map(|&place| (place, 0)).collect(),
+            None => self.table.choices.defaults.first().and_then(variant).into_iter().collect(),
+        }
     }
 
     /// The first finding for a key stands.
     fn remember(&self, key: &[usize], finding: Finding) {
         let places = |id: &String| self.places.get(id).into_iter().flatten().copied();
         let best = finding.plans.first().map_or(1.0, |(_, time)| time.median);
-        let ranks = finding.plans.iter().flat_map(|(id, Timing { median, .. })| {
-            places(id).map(move |place| Rank::new(place, best / median).word())
+        let offers = finding.plans.iter().flat_map(|(id, Timing { median, .. })| {
+            let offer = move |(place, variant)| Offer {
+                variant,
+                ..Offer::rated(place, Origin::Live, Rank::new(place, best / median).percent)
+            };
+            self.resolve(id).into_iter().map(offer)
         });
-        let found = Found { ranks: ranks.collect(), wrong: finding.wrong.iter().flat_map(places).collect() };
+        let found =
+            Found { offers: offers.collect(), wrong: finding.wrong.iter().flat_map(places).collect() };
         self.slot(key).inspect(|slot| _ = slot.known.set((found, finding)));
     }
 
     /// Takes in what came of a key. Gives what went wrong, if anything.
     pub fn keep(&self, key: &[usize], verdict: Verdict) -> Option<String> {
-        let id = |place: usize| spell(self.table.plans[place].id);
         let finding = Finding {
             op: self.table.name().into(),
             code_digest: self.table.code_digest,
             device: self.device,
             key: self.table.choices.show(key).to_string(),
-            plans: verdict.ranking.iter().map(|&(place, time)| (id(place), time)).collect(),
-            wrong: verdict.wrong.into_iter().map(id).collect(),
+            plans: verdict.ranking.iter().map(|(id, time)| (spell(id), *time)).collect(),
+            wrong: verdict.wrong.iter().map(|id| spell(id)).collect(),
         };
         event!(INFO, %finding, failure = verdict.failure, "a key was tuned live");
         let failure = verdict.failure.map(|why| format!("{}: {why}", finding.key));
@@ -151,10 +170,16 @@ impl<O: Op> Memory<O> {
     /// The same in whatever order the keys came, and whatever their times were.
     pub fn fingerprint(&self) -> u64 {
         let print = |(key, slot): (&[usize], &Slot)| {
-            let Found { ranks, wrong } =
-                slot.found().filter(|it| !it.ranks.is_empty() || !it.wrong.is_empty())?;
-            let places = Rank::all(ranks).map(|rank| rank.place).chain(wrong.iter().copied());
-            Some(hash(ranks.len() as u64, key.iter().copied().chain(places)))
+            let Found { offers, wrong } =
+                slot.found().filter(|it| !it.offers.is_empty() || !it.wrong.is_empty())?;
+            // A variant's number depends on the order of the keys, and its settings do not.
+            let settings =
+                offers.iter().filter_map(|it| self.variants.get(it.variant)).flat_map(|it| it.iter());
+            let places = offers.iter().map(|offer| offer.place).chain(wrong.iter().copied());
+            Some(hash(
+                offers.len() as u64,
+                key.iter().copied().chain(places).chain(settings.map(|(_, value)| value as usize)),
+            ))
         };
         self.slots.iter().filter_map(print).fold(0, u64::wrapping_add)
     }

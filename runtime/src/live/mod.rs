@@ -5,6 +5,7 @@ mod memory;
 mod order;
 mod schedule;
 mod trial;
+mod variants;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,7 +18,9 @@ use self::schedule::{Schedule, Turn};
 use self::trial::{Lab, Limits, Trials};
 use crate::driver::RawStream;
 use crate::ladder::Found;
+use crate::library::Settings;
 use crate::lines::Patience;
+use crate::loaded::Loaded;
 use crate::measure::Laboratory;
 use crate::{DriverError, DriverErrorKind, Error, Handle, Op};
 
@@ -36,8 +39,8 @@ pub enum Mode {
 
 /// The settings of the live tuner.
 ///
-/// It checks the embedded plans against the reference and races them, on buffers of its own and one
-/// key at a time. Where that fails or a bound is reached, the later rungs serve the key as before.
+/// It checks the embedded plans, and any library's heuristic list, against the reference and races them,
+/// on buffers of its own and one key at a time. Where that fails or a bound is reached, the later rungs serve the key as before.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LiveTuner {
@@ -112,7 +115,7 @@ impl<O: Op, D: Laboratory<Code = O::Code> + 'static> Handle<O, D> {
         let schedule = Schedule::new(settings.total_time, memory.len());
         let shared = Arc::new(Shared {
             settings,
-            lab: Box::new(Trials::new(self.table, self.driver.clone())),
+            lab: Box::new(Trials::new(self.table, D::apart(&self.driver))),
             memory,
             schedule,
         });
@@ -122,7 +125,9 @@ impl<O: Op, D: Laboratory<Code = O::Code> + 'static> Handle<O, D> {
         let worker = (shared.settings.mode == Mode::Background).then(|| start(shared.clone())).transpose();
         let no_thread =
             |error| DriverError::new(DriverErrorKind::Other, format!("starting the live tuner: {error}"));
-        self.live = Some(Live { worker: worker.map_err(no_thread)?, shared });
+        let worker = worker.map_err(no_thread)?;
+        self.variants = Loaded::new(shared.memory.variants.room());
+        self.live = Some(Live { worker, shared });
         Ok(())
     }
 
@@ -173,6 +178,10 @@ impl<O: Op> Live<O> {
     #[inline]
     pub(crate) fn recall(&self, key: &[usize]) -> Option<&Found> {
         self.shared.memory.recall(key)
+    }
+
+    pub(crate) fn variant(&self, number: u16) -> Option<&Settings> {
+        self.shared.memory.variants.get(number)
     }
 
     /// Tunes a missed key now or later, as the mode says.

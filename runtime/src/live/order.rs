@@ -61,6 +61,7 @@ fn operands<C>(declared: &[Arg<C>], call: &C, args: &[Argument<'_>]) -> Option<V
             Arg::Passed { of, .. } | Arg::Derived { of, .. } => {
                 Operand::Scalar { of: of(call)?, bits: *given.bits() }
             }
+            Arg::Split { .. } => Operand::Counts(given.counts()?.into()),
             Arg::Supplied { name } => Operand::Supplied { name: name.into() },
         })
     };

@@ -1,5 +1,7 @@
 //! The tuning of one key: check each plan against the reference, screen it, and race the leaders.
 
+use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::Order;
 use crate::driver::{Argument, RawStream};
+use crate::library::Settings;
 use crate::loaded::Loaded;
 use crate::measure::race::{self, Track};
 use crate::measure::{
@@ -77,10 +80,10 @@ impl<T: Track> Track for Limited<'_, T> {
 /// What came of a key.
 #[derive(Default)]
 pub struct Verdict {
-    /// The places of the finalists, best first, with their times in microseconds.
-    pub ranking: Vec<(usize, Timing)>,
-    /// The places of the plans that proved defective.
-    pub wrong: Vec<usize>,
+    /// The ids of the finalists, best first, with their times in microseconds.
+    pub ranking: Vec<(String, Timing)>,
+    /// The ids of the plans that proved defective.
+    pub wrong: Vec<String>,
     /// Why there is no ranking.
     pub failure: Option<String>,
     pub memory_bytes: usize,
@@ -113,6 +116,15 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Lab<O> for Trials<O, D> {
     }
 }
 
+/// A plan of the table, perhaps under other settings of its library's.
+struct Entrant<D: Laboratory> {
+    id: String,
+    place: usize,
+    variant: Option<(Settings, Lazy<D::Loaded>)>,
+}
+
+type Lazy<T> = OnceCell<Result<T, DriverError>>;
+
 fn declined(why: &str) -> Rejection {
     Rejection::new(Reason::Launch, why)
 }
@@ -144,12 +156,54 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Trials<O, D> {
         let backend = self.driver.backend()?;
         let mut bench = Bench::new(&backend, operands, limits.memory_bytes)?;
         let (place, launch) = (self.table.plans.len() + reference, &self.table.references[reference].launch);
-        let reference = self.enter(&bench, &backend, place, launch, call);
+        let reference =
+            self.enter(&bench, &backend, self.loaded.get(place, &self.driver, launch.code)?, launch, call);
         let prepared =
             reference.and_then(|it| limits.heed().and_then(|()| bench.prepare(&Reference::Run(&it), 0)));
         let outcome = prepared.and_then(|()| self.compete(&bench, &backend, order, limits, verdict));
         verdict.memory_bytes = limits.memory_bytes - bench.memory_left();
         outcome
+    }
+
+    /// The order's plans, with the rest of a library's heuristic list after the default.
+    fn entrants(&self, bench: &Bench<'_, D::Backend>, order: &Order<O>) -> Vec<Entrant<D>> {
+        let (mut entrants, mut seen) = (Vec::new(), HashSet::new());
+        for &place in &order.entrants {
+            let plan = &self.table.plans[place];
+            entrants.push(Entrant { id: plan.id.into(), place, variant: None });
+            if Some(place) == order.default
+                && let Ok(code) = self.loaded.get(place, &self.driver, plan.launch.code)
+            {
+                let variant = |settings| Entrant {
+                    id: format!("{} {settings}", plan.id),
+                    place,
+                    variant: Some((settings, OnceCell::new())),
+                };
+                entrants.extend(self.driver.alternatives(code, &bench.outline()).into_iter().map(variant));
+            }
+        }
+        entrants.retain(|entrant| seen.insert(entrant.id.clone()));
+        entrants
+    }
+
+    /// An entrant that has passed its check, with the checksum of its outputs.
+    fn qualify<'a>(
+        &'a self,
+        bench: &Bench<'_, D::Backend>,
+        backend: &'a D::Backend,
+        entrant: &'a Entrant<D>,
+        call: &O::Call,
+    ) -> Result<(Contestant<'a, D::Backend>, u64), Rejection> {
+        let launch = &self.table.plans[entrant.place].launch;
+        let code = match &entrant.variant {
+            Some((settings, code)) => code
+                .get_or_init(|| self.driver.load_with(launch.code, settings))
+                .as_ref()
+                .map_err(Clone::clone),
+            None => self.loaded.get(entrant.place, &self.driver, launch.code),
+        };
+        let contestant = self.enter(bench, backend, code?, launch, call)?;
+        bench.check(&contestant).map(|bits| (contestant, bits))
     }
 
     /// Plans enter during the first half of the time. The second is for the final.
@@ -161,27 +215,34 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Trials<O, D> {
         limits: &Limits<'_>,
         verdict: &mut Verdict,
     ) -> Result<(), Rejection> {
+        let entrants = self.entrants(bench, order);
+        let is_default = |it: &Entrant<D>| it.variant.is_none() && Some(it.place) == order.default;
+        let anchor = entrants.iter().find(|it| self.table.batch_invariant && is_default(it));
+        let due =
+            anchor.map(|it| self.qualify(bench, backend, it, &order.call)).transpose()?.map(|(_, bits)| bits);
         let (method, mut field, mut times) = (Method::default(), Vec::new(), Vec::new());
-        for (turn, &place) in order.entrants.iter().enumerate() {
+        for (turn, entrant) in entrants.iter().enumerate() {
             limits.heed()?;
             if turn > 1 && limits.time_left() < limits.time / 2 {
                 break;
             }
-            let entered = self.enter(bench, backend, place, &self.table.plans[place].launch, &order.call);
-            match entered.and_then(|contestant| bench.check(&contestant).map(|_| contestant)) {
-                Ok(contestant) => {
+            match self.qualify(bench, backend, entrant, &order.call) {
+                Ok((_, bits)) if self.table.batch_invariant && due != Some(bits) => {}
+                Ok((contestant, _)) => {
                     let (lanes, best) = ([&contestant], times.iter().copied().reduce(f64::min));
                     let mut track = Limited { track: bench.track(&lanes), limits, lap_began: None };
                     times.push(race::screen(&mut track, 0, best, method)?);
-                    field.push((place, contestant));
+                    field.push((entrant, contestant));
                 }
-                Err(rejection) => verdict.wrong.extend(rejection.reason.is_defect().then_some(place)),
+                Err(rejection) => {
+                    verdict.wrong.extend(rejection.reason.is_defect().then(|| entrant.id.clone()))
+                }
             }
         }
 
         // A near tie leaves the key with the plan that it has now.
-        let is_standing = |place| Some(place) == order.default || Some(&place) == order.entrants.first();
-        let standing = Vec::from_iter(0..field.iter().filter(|(place, _)| is_standing(*place)).count());
+        let is_standing = |it: &Entrant<D>| is_default(it) || it.id == entrants[0].id;
+        let standing = Vec::from_iter(0..field.iter().filter(|(entrant, _)| is_standing(entrant)).count());
         let finalists = Vec::from_iter(race::finalists(&times, &standing).into_iter().map(|it| &field[it]));
         let lanes = Vec::from_iter(finalists.iter().map(|(_, contestant)| contestant));
         let mut track = Limited { track: bench.track(&lanes), limits, lap_began: None };
@@ -193,9 +254,10 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Trials<O, D> {
             }
             Some(_) => {}
         }
-        let default = finalists.iter().position(|(place, _)| Some(*place) == order.default);
+        let default = finalists.iter().position(|(entrant, _)| is_default(entrant));
         let ranking = race::rank(&heats, &standing, default).into_iter();
-        verdict.ranking = ranking.map(|lane| (finalists[lane].0, race::timing(&heats, lane))).collect();
+        verdict.ranking =
+            ranking.map(|lane| (finalists[lane].0.id.clone(), race::timing(&heats, lane))).collect();
         Ok(())
     }
 
@@ -203,14 +265,15 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Trials<O, D> {
         &'a self,
         bench: &Bench<'_, B>,
         backend: &'a B,
-        place: usize,
+        code: &'a D::Loaded,
         launch: &Launch<O>,
         call: &O::Call,
     ) -> Result<Contestant<'a, B>, Rejection> {
-        let supplied = launch.supplies.iter().map(|supply| Some((supply.place, (supply.value)(call)?)));
+        let used = self.driver.ready(code, &bench.outline())?;
+        let supplied =
+            launch.supplies.iter().map(|supply| Some((supply.place, (supply.value)(call)?.trimmed(used))));
         let sizes = (launch.geometry)(call).zip(supplied.collect::<Option<Vec<_>>>());
         let (geometry, supplied) = sizes.ok_or(declined("a launch size is out of range"))?;
-        let code = self.loaded.get(place, &self.driver, launch.code)?;
         let run = move |args: &[Argument<'_>]| {
             // SAFETY: the bench's buffers have the lengths of this call, for which the guards hold.
             let launch = || unsafe { self.driver.launch(code, geometry, args, backend.stream()) };

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Allowance, Distribution, Mismatches, Survey};
@@ -92,6 +93,11 @@ pub trait Laboratory: Driver {
     /// # Errors
     /// The driver's own.
     fn backend(&self) -> Result<Self::Backend>;
+
+    /// A driver for trials, which shares no library's handle with the program's launches.
+    fn apart(driver: &Arc<Self>) -> Arc<Self> {
+        driver.clone()
+    }
 }
 
 /// Something that makes a sample say more about the moment than about the candidate.

@@ -136,24 +136,33 @@ impl<'b, B: Backend> Bench<'b, B> {
             Contestant { launch: Box::new(launch), scalars: Vec::new(), scratch: Vec::new() };
         for &(place, supplied) in supplied {
             let Some(Operand::Supplied { name }) = self.operands.get(place) else { continue };
-            match supplied {
-                Supplied::Scalar { of, bits } => contestant.scalars.push((place, of, bits)),
-                Supplied::Scratch { of, len, zeroed } => {
-                    let memory = self.guard(len.saturating_mul(of.size()), 0xc3)?;
-                    contestant.scratch.push(Scratch { place, zeroed, name: name.clone(), of, memory });
+            let (of, len, zeroed) = match supplied {
+                Supplied::Scalar { of, bits } => {
+                    contestant.scalars.push((place, of, bits));
+                    continue;
                 }
-            }
+                Supplied::Scratch { of, len, zeroed } => (of, len, zeroed),
+                Supplied::Rest { most } => (Type::U8, most, false),
+            };
+            let memory = self.guard(len.saturating_mul(of.size()), 0xc3)?;
+            contestant.scratch.push(Scratch { place, zeroed, name: name.clone(), of, memory });
         }
         Ok(contestant)
     }
 
+    /// The op's own arguments, for questions to a library.
+    pub fn outline(&self) -> Vec<Argument<'_>> {
+        self.common_arguments(|slot| lend(self.slots[slot].buffer.of, self.slots[slot].working.data()))
+    }
+
     /// The op's own arguments, with each buffer as `locate` gives it for its slot.
     pub(super) fn common_arguments<'a>(
-        &self,
+        &'a self,
         locate: impl FnMut(usize) -> Argument<'a>,
     ) -> Vec<Argument<'a>> {
         let mut slots = (0..self.slots.len()).map(locate);
-        let argument = |operand: &Operand| match *operand {
+        let argument = |operand: &'a Operand| match *operand {
+            Operand::Counts(ref counts) => Argument::slice(counts),
             Operand::Scalar { of, bits } => Argument::from_bits(of, bits),
             Operand::Buffer(_) => slots.next().unwrap_or(Argument::ABSENT),
             Operand::Absent => Argument::ABSENT,

@@ -14,6 +14,8 @@ pub enum Operand {
         of: Type,
         bits: u64,
     },
+    /// The counts of a split.
+    Counts(Arc<[u32]>),
     /// An optional buffer that is left out.
     Absent,
     /// One that each contestant brings along, if it takes it.

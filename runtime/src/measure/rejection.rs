@@ -22,6 +22,8 @@ pub enum Reason {
     Timeout,
     /// Memory ran out.
     OutOfMemory,
+    /// It is right, but breaks the op's policy.
+    Policy,
 }
 
 impl Reason {
@@ -35,6 +37,7 @@ impl Reason {
             Self::Crash => "crash",
             Self::Timeout => "timeout",
             Self::OutOfMemory => "out_of_memory",
+            Self::Policy => "against_policy",
         }
     }
 

@@ -127,7 +127,15 @@ impl Allowance {
         self.tolerance.absolute + self.tolerance.relative * expected.abs().max(self.typical)
     }
 
-    /// Whether an element passes. NaN matches only NaN, and an infinity only itself.
+    /// An element that a sampled reference skipped may be so many times the typical one. Poison is far above.
+    pub const PLAUSIBLE: f64 = 4096.0;
+
+    /// The bound on the size of such an element, or 0 if the reference skips none.
+    pub fn unsampled_bound(&self) -> f64 {
+        if self.tolerance.sampled { Self::PLAUSIBLE * self.typical.max(self.tolerance.absolute) } else { 0.0 }
+    }
+
+    /// Whether an element passes. Unless the reference is sampled, NaN matches only NaN, and an infinity only itself.
     #[inline]
     pub fn admits(&self, of: Type, got: u64, expected: u64) -> bool {
         if got == expected {
@@ -140,6 +148,8 @@ impl Allowance {
         let (got, expected) = (of.to_f64(got), of.to_f64(expected));
         if expected.is_finite() {
             (got - expected).abs() <= self.around(expected)
+        } else if self.unsampled_bound() > 0.0 {
+            expected.is_nan() && got.abs() < self.unsampled_bound()
         } else {
             got.is_nan() && expected.is_nan()
         }

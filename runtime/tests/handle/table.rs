@@ -99,6 +99,8 @@ pub static TABLE: Table<Bump> = Table {
         defaults: &[0],
         confined: &[5],
     },
+    library: None,
+    batch_invariant: false,
     args: &[Arg::Buffer(Buffer {
         name: "x",
         of: |_| Some(Type::I32),

@@ -77,7 +77,12 @@ impl Expr {
 
 impl From<Value> for Expr {
     fn from(value: Value) -> Self {
-        let root = Node::Value(value);
+        Node::Value(value).into()
+    }
+}
+
+impl From<Node> for Expr {
+    fn from(root: Node) -> Self {
         Self { text: root.to_string().into(), root }
     }
 }
@@ -117,6 +122,10 @@ impl<'de> Deserialize<'de> for Expr {
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("an expression in double quotes, or a number")
+            }
+
+            fn visit_bool<E>(self, flag: bool) -> Result<Expr, E> {
+                Ok(Value::Bool(flag).into())
             }
 
             fn visit_i64<E: de::Error>(self, n: i64) -> Result<Expr, E> {

@@ -54,6 +54,9 @@ impl Packed {
         let Struct { fields, align, .. } = match &signature.args[place] {
             Arg::Scalar(scalar) => return Ok(plain(scalar.of.resolve(names)?.size())),
             Arg::Struct(it) => it,
+            Arg::Split(split) => {
+                return Ok(Self { bytes: split.parts * size_of::<u32>(), ..plain(size_of::<u32>()) });
+            }
             _ => return Ok(plain(size_of::<u64>())),
         };
         let mut whole = Self { bytes: 0, fields: Vec::new(), align: align.unwrap_or(1) };
@@ -122,7 +125,10 @@ impl Invocation {
         names: &impl Bindings,
     ) -> Result<Vec<(usize, Supplied)>, String> {
         let evaluate = |arg: &Arg| match arg {
-            Arg::Scratch(Scratch { name, of, len, zeroed }) => {
+            Arg::Scratch(Scratch { len, rest: true, .. }) => {
+                Ok(Supplied::Rest { most: size(len, names)? as usize })
+            }
+            Arg::Scratch(Scratch { name, of, len, zeroed, .. }) => {
                 Supplied::scratch(of.resolve(names)?, size(len, names)?, *zeroed)
                     .ok_or(format!("`{name}` is too long"))
             }

@@ -2,11 +2,13 @@
 
 mod invocation;
 
+use pretune::library::Provider;
 use serde::{Deserialize, Serialize};
 
 pub use self::invocation::{Invocation, Packed};
 use crate::document::{Checked, mistake};
 use crate::expr::{Bindings, Node};
+use crate::library::{optional_provider, settings};
 use crate::signature::{check_names, is_default};
 use crate::{Expr, Map, Params, Scope, Signature, Text, Value};
 
@@ -17,6 +19,9 @@ use crate::{Expr, Map, Params, Scope, Signature, Text, Value};
 pub struct Recipe {
     /// The source's name within its op.
     pub name: Text,
+    /// Who runs it, if it is a call of a library. Its plans' parameters are then settings, and its default has none.
+    #[serde(default, skip_serializing_if = "is_default", with = "optional_provider")]
+    pub provider: Option<Provider>,
     /// The parameters that run without tuning.
     #[serde(default, skip_serializing_if = "is_default")]
     pub default: Params,
@@ -83,8 +88,16 @@ impl Recipe {
         Ok(params.sorted())
     }
 
+    /// Whether it calls a library whose kernels are named by settings.
+    pub fn names_kernels(&self) -> bool {
+        matches!(self.provider, Some(Provider::CublasLt | Provider::Cudnn))
+    }
+
     /// Whether these are the names of a plan's parameters.
     pub fn takes(&self, params: &Params) -> bool {
+        if self.names_kernels() {
+            return settings(params).is_some();
+        }
         let mut names = Vec::from_iter(self.default.names().chain(self.specialise.names()));
         names.sort_unstable();
         params.names().eq(names)
@@ -145,6 +158,13 @@ impl Recipe {
     }
 
     pub(crate) fn validate(&self, signature: &Signature) -> Checked {
+        if self.provider.is_some() && signature.library.is_none() {
+            return mistake(
+                &self.name,
+                format!("`{}` calls a library, but the op is no `Matmul` or `Conv`", self.name),
+                "remove it",
+            );
+        }
         self.invocation.validate(signature)?;
         let mut names = signature.names();
         self.validate_names(signature, &names)?;

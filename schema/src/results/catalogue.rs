@@ -130,6 +130,12 @@ impl<'a> Catalogue<'a> {
         let ids =
             Vec::from_iter(places.plans.iter().map(|plan| plan_id(&plan.source.recipe.name, plan.params)));
 
+        // A batch-invariant plan is known to give the default's bits only where it was seen to.
+        let is_confined = |place: &usize| {
+            unsound.contains(&ids[*place])
+                || (signature.is_batch_invariant() && !default_places.contains(place))
+        };
+        let confined = (0..ids.len()).filter(is_confined).collect();
         Self {
             choices: Choices {
                 op: op.into(),
@@ -139,7 +145,7 @@ impl<'a> Catalogue<'a> {
                 index: None,
                 regions,
                 defaults: default_places,
-                confined: (0..ids.len()).filter(|&place| unsound.contains(&ids[place])).collect(),
+                confined,
             },
             ids,
             plans: places.plans,

@@ -16,7 +16,7 @@ pub struct Choice<'a> {
     pub section: &'a DeviceResults,
     pub source: &'a Source,
     pub params: &'a Params,
-    /// An imported plan has none.
+    /// An imported plan and a library's have none.
     pub kernel: Option<&'a Kernel>,
     /// The condition of a default that has one.
     pub when: Option<&'a Expr>,
@@ -70,13 +70,9 @@ impl DeviceResults {
         source.defaults.iter().flat_map(move |default| {
             let (params, when) = (&default.params, default.when.as_ref());
             let kernels = default.kernels.iter().map(|id| self.kernels.get(id));
-            kernels.chain(self.is_imported().then_some(None)).map(move |kernel| Choice {
-                section: self,
-                source,
-                params,
-                kernel,
-                when,
-            })
+            kernels
+                .chain((self.is_imported() || source.recipe.provider.is_some()).then_some(None))
+                .map(move |kernel| Choice { section: self, source, params, kernel, when })
         })
     }
 }
@@ -91,8 +87,15 @@ pub fn defaults<'a>(sections: &[&'a DeviceResults]) -> Vec<Choice<'a>> {
     let failed: BTreeSet<_> = entries.map(|entry| &entry.failed_defaults).chain(failures).flatten().collect();
     let mut choices = Vec::new();
     for section in sections {
-        let sound =
-            section.sources.iter().enumerate().filter(|(_, source)| !failed.contains(&source.recipe.name));
+        // Another source's default would give a row other bits.
+        let count =
+            if section.library.as_ref().is_some_and(|it| it.batch_invariant) { 1 } else { usize::MAX };
+        let sound = section
+            .sources
+            .iter()
+            .take(count)
+            .enumerate()
+            .filter(|(_, source)| !failed.contains(&source.recipe.name));
         choices.extend(
             sound.flat_map(|(place, source)| {
                 section.default_choices(source).map(move |choice| (place, choice))

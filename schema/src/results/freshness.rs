@@ -27,7 +27,15 @@ impl Results {
         let of_device = |section: &'_ DeviceResults| {
             let files = section.all_sources().flat_map(|source| source.built_from.files.names());
             let files = files.chain([section.spec.as_str()]).map(|file| beside(path, file));
-            files.chain(section.data_files(path).into_iter().map(|(file, _)| file)).collect::<Vec<_>>()
+            let errata = section
+                .library
+                .iter()
+                .flat_map(|it| &it.errata_files)
+                .map(|file| section.spec_path(path).with_file_name("").join(file.as_str()));
+            files
+                .chain(errata)
+                .chain(section.data_files(path).into_iter().map(|(file, _)| file))
+                .collect::<Vec<_>>()
         };
         self.devices.iter().filter(|section| !section.is_imported()).flat_map(of_device).collect()
     }
@@ -157,7 +165,8 @@ impl DeviceResults {
         let is_listed =
             |(name, value): (&Text, &_)| now.layout.get(name).is_some_and(|values| values.contains(value));
         let differences = [
-            ("the key or the arguments", then.essence() != now.essence()),
+            ("the operation, its policy or its errata", then.library != now.library),
+            ("the key or the arguments", then.library == now.library && then.essence() != now.essence()),
             ("the layout", !self.chosen_layout().iter().all(is_listed)),
             ("the data set", self.data != spec.data),
             ("the list of architectures", spec.archs.iter().any(|arch| !self.archs.contains(arch))),
@@ -179,13 +188,17 @@ impl DeviceResults {
         }
         for (then, now) in pairs {
             let Some(Source { recipe, built_from, .. }) = then else {
+                // Its library or its compiler was missing.
+                if now.built_in.is_some() {
+                    continue;
+                }
                 changes.push(format!("the list of sources, which now has `{}`,", now.recipe.name));
                 continue;
             };
             let file_then =
                 built_from.files.names().next().and_then(|file| beside(path, file).canonicalize().ok());
             let differences = [
-                ("file", file_then != spec.resolve(&now.file).canonicalize().ok()),
+                ("file", now.built_in.is_none() && file_then != spec.resolve(&now.file).canonicalize().ok()),
                 ("entry", built_from.entry != now.entry),
                 ("options", built_from.options != now.settings()),
                 ("specialisation", recipe.specialise != now.recipe.specialise),

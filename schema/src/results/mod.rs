@@ -26,6 +26,7 @@ pub use self::plan::{Build, Plan};
 pub use self::prediction::{Cell, Cells, Expected, Prediction, Region, Rule, Unsound};
 pub use self::source::{DefaultBuild, Format, Kernel, Provenance, Reference, Source};
 use crate::document::Document;
+use crate::library::LibraryOp;
 use crate::mirror::DeviceDef;
 use crate::signature::is_default;
 use crate::{Arg, Data, Diagnostic, Key, Map, Params, Scope, Signature, Text, Value};
@@ -71,6 +72,9 @@ pub struct DeviceResults {
     /// The layout, if the op has parameters that fix one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub layout: Option<Layout>,
+    /// What it computes and may use, if it is a `Matmul` or a `Conv`.
+    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::line")]
+    pub library: Option<LibraryOp>,
     /// The op's arguments.
     #[serde(serialize_with = "layout::lines")]
     pub args: Vec<Arg>,
@@ -171,7 +175,13 @@ impl DeviceResults {
     pub fn signature(&self) -> Signature {
         let layout =
             self.chosen_layout().iter().map(|(name, value)| (name.clone(), vec![value.clone()])).collect();
-        Signature { key: self.key.clone(), kinds: self.kinds.clone(), layout, args: self.args.clone() }
+        Signature {
+            key: self.key.clone(),
+            kinds: self.kinds.clone(),
+            layout,
+            args: self.args.clone(),
+            library: self.library.clone(),
+        }
     }
 
     /// Whether its timings were taken elsewhere.

@@ -18,7 +18,7 @@ pub struct Build {
     pub source: Text,
     /// Its parameters.
     pub params: Params,
-    /// Its name among the device's kernels. An imported plan has none.
+    /// Its name among the device's kernels. An imported plan and a library's have none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kernel: Option<Text>,
 }

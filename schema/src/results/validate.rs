@@ -102,7 +102,9 @@ impl DeviceResults {
         self.validate_params(source, &plan.params, at)?;
 
         let kernel = plan.kernel.as_ref().and_then(|id| self.kernels.get(id));
-        let runs_here = kernel.map_or(self.is_imported(), |kernel| kernel.format.runs_on(&self.device));
+        let runs_here = kernel.map_or(self.is_imported() || source.recipe.provider.is_some(), |kernel| {
+            kernel.format.runs_on(&self.device)
+        });
         require(runs_here, plan.kernel.as_ref().unwrap_or(at), || {
             format!("there is no kernel `{}` for this device", plan.kernel.clone().unwrap_or_default())
         })

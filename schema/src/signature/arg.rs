@@ -18,6 +18,7 @@ pub enum Arg {
     Scalar(Scalar),
     Scratch(Scratch),
     Struct(Struct),
+    Split(Split),
 }
 
 /// An array that the caller passes.
@@ -86,6 +87,36 @@ pub struct Struct {
     pub align: Option<usize>,
 }
 
+/// The rows of each group of a grouped product. The caller passes a slice, and a kernel takes the array by value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Split {
+    /// Its name.
+    pub name: Text,
+    /// The number of counts.
+    pub parts: usize,
+    /// What they add up to.
+    pub total: Expr,
+}
+
+impl Split {
+    /// The most parts, which leave a kernel room for its other parameters.
+    pub const MAX_PARTS: usize = 896;
+
+    /// The counts while tuning. As with a router, they are uneven: the likeliest part gets five times the least likely's.
+    pub fn sample(&self, total: u32) -> Vec<u32> {
+        const DRAWS: u32 = 4096;
+        let (mut counts, step) = (vec![0; self.parts], total.div_ceil(DRAWS).max(1));
+        for first in (0..total).step_by(step as usize) {
+            let uniform = (pretune::measure::mix(0, first.into()) >> 11) as f64 / (1_u64 << 53) as f64;
+            let part = (5_f64.powf(uniform) - 1.0) / 4.0 * self.parts as f64;
+            counts[(part as usize).min(self.parts - 1)] += step.min(total - first);
+        }
+        counts
+    }
+}
+
 /// What an input holds while tuning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -112,6 +143,9 @@ pub struct Tolerance {
     pub relative: Option<f64>,
     #[serde(skip_serializing_if = "is_default")]
     pub absolute: Option<f64>,
+    /// As [`pretune::signature::Tolerance::sampled`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub sampled: bool,
 }
 
 /// A number that is passed by value. It has either a `value` or a `sample`.
@@ -145,6 +179,9 @@ pub struct Scratch {
     /// Whether each launch zeroes it first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub zeroed: bool,
+    /// Whether it is a library's, which gets what is left of the workspace, up to `len` bytes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rest: bool,
 }
 
 impl Arg {
@@ -154,17 +191,18 @@ impl Arg {
             Self::Buffer(Buffer { name, .. })
             | Self::Scalar(Scalar { name, .. })
             | Self::Scratch(Scratch { name, .. })
+            | Self::Split(Split { name, .. })
             | Self::Struct(Struct { name, .. }) => name,
         }
     }
 
-    /// Its type, or that of its elements. A struct has none.
+    /// Its type, or that of its elements. A struct and a split have none.
     pub fn of(&self) -> Option<&TypeSpec> {
         match self {
             Self::Buffer(Buffer { of, .. })
             | Self::Scalar(Scalar { of, .. })
             | Self::Scratch(Scratch { of, .. }) => Some(of),
-            Self::Struct(_) => None,
+            Self::Struct(_) | Self::Split(_) => None,
         }
     }
 
@@ -185,6 +223,7 @@ impl Arg {
             }
             Self::Scalar(scalar) => scalar.value.iter().collect(),
             Self::Scratch(scratch) => vec![&scratch.len],
+            Self::Split(split) => vec![&split.total],
             Self::Struct(_) => Vec::new(),
         }
     }
@@ -197,6 +236,7 @@ impl Buffer {
         pretune::signature::Tolerance {
             relative: self.tolerance.relative.unwrap_or(usual.relative),
             absolute: self.tolerance.absolute.unwrap_or(usual.absolute),
+            sampled: self.tolerance.sampled,
         }
     }
 

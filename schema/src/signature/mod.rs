@@ -8,10 +8,11 @@ use pretune::Type;
 use pretune::signature::Access;
 use serde::{Deserialize, Serialize};
 
-pub use self::arg::{Arg, Buffer, Fill, Scalar, Scratch, Struct, Tolerance, Written};
+pub use self::arg::{Arg, Buffer, Fill, Scalar, Scratch, Split, Struct, Tolerance, Written};
 pub use self::scope::Scope;
 pub(crate) use self::validate::check_names;
 use crate::expr::Bindings;
+use crate::library::LibraryOp;
 use crate::{Expr, Key, Map, Params, Text, TypeSpec, Value};
 
 /// What all sources of an op have in common.
@@ -29,6 +30,9 @@ pub struct Signature {
     pub layout: Map<Vec<Value>>,
     /// The arguments, in the order in which a kernel takes them unless it says otherwise.
     pub args: Vec<Arg>,
+    /// What it computes, if it is a `Matmul` or a `Conv`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub library: Option<LibraryOp>,
 }
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -45,6 +49,11 @@ impl Signature {
 
     /// How many optional buffers are tried both ways when the most workspace is worked out.
     pub const MAX_FLIPPED: usize = 8;
+
+    /// Whether every plan must give the very bits of the default.
+    pub fn is_batch_invariant(&self) -> bool {
+        self.library.as_ref().is_some_and(|library| library.batch_invariant)
+    }
 
     /// The buffers that the caller passes.
     pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use pretune::signature::{Access, MAX_ARGS};
 
-use super::{Arg, Buffer, Fill, Scalar, Signature, Struct, Written};
+use super::{Arg, Buffer, Fill, Scalar, Signature, Split, Struct, Written};
 use crate::diagnostic::suggest;
 use crate::document::{Checked, mistake, require_distinct};
 use crate::expr::{Bindings, Node};
@@ -41,7 +41,25 @@ impl Signature {
                 Arg::Buffer(buffer) => self.validate_buffer(buffer)?,
                 Arg::Scalar(scalar) => self.validate_scalar(scalar)?,
                 Arg::Struct(it) => self.validate_struct(it)?,
-                Arg::Scratch(_) => {}
+                Arg::Split(Split { name, parts, .. })
+                    if self.library.is_none() || !(1..=Split::MAX_PARTS).contains(parts) =>
+                {
+                    return mistake(
+                        name,
+                        "only a grouped `Matmul` has a split",
+                        "pass the counts as a `Buffer`",
+                    );
+                }
+                Arg::Scratch(scratch)
+                    if scratch.rest && (self.library.is_none() || self.args.last() != Some(arg)) =>
+                {
+                    return mistake(
+                        &scratch.name,
+                        "only a library takes the `rest` of the workspace",
+                        "remove `rest`",
+                    );
+                }
+                Arg::Scratch(_) | Arg::Split(_) => {}
             }
             // The others are checked with each source that takes them.
             if !self.is_supplied(arg) {

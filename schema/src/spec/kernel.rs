@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use pretune::cuda::Target;
 
-use super::{KernelSpec, Language, syntax};
+use super::{BuiltIn, KernelSpec, Language, syntax};
 use crate::data::placeholders;
 use crate::diagnostic::suggest;
 use crate::document::{Checked, mistake};
@@ -13,7 +13,9 @@ use crate::{Arg, Expr, Invocation, Map, Params, Recipe, Signature, Text, Value};
 const MAX_PARAMS: usize = 64;
 
 pub fn source(language: Language, syntax: syntax::Kernel, signature: &Signature) -> Checked<KernelSpec> {
-    require_fields_of(language, &syntax)?;
+    let provider =
+        if let Some(BuiltIn::Routine(provider, _)) = syntax.built_in { Some(provider) } else { None };
+    provider.map_or_else(|| require_fields_of(language, &syntax), |_| Ok(()))?;
     let syntax::Kernel { file, entry, params, options, include, .. } = &syntax;
     if params.iter().len() + syntax.specialise.iter().len() > MAX_PARAMS {
         return mistake(
@@ -36,6 +38,7 @@ pub fn source(language: Language, syntax: syntax::Kernel, signature: &Signature)
     };
     let mut recipe = Recipe {
         name: name_of(&syntax)?,
+        provider,
         default_if: syntax.default_if.iter().map(conditional).collect::<Checked<_>>()?,
         default,
         require: syntax
@@ -71,6 +74,7 @@ pub fn source(language: Language, syntax: syntax::Kernel, signature: &Signature)
     let (file, entry, params) = (file.clone(), entry.clone(), params.clone());
     let compiler = syntax.compiler.unwrap_or_default();
     Ok(KernelSpec {
+        built_in: syntax.built_in.clone(),
         language,
         file,
         entry,

@@ -2,6 +2,7 @@
 
 pub(crate) mod kernel;
 mod keys;
+mod library;
 mod syntax;
 pub(crate) mod validate;
 
@@ -9,6 +10,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use pretune::cuda::Target;
+use pretune::library::{Generator, Provider};
 use serde::{Deserialize, Serialize};
 
 use crate::document::{Document, Mistake};
@@ -17,7 +19,7 @@ use crate::{Data, Diagnostic, Key, Map, Recipe, Signature, Text, Value};
 const MAX_MIB: u64 = 16;
 
 /// A spec that was read and found sound. Files that it names, other than shapes, are not yet read.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Spec {
     /// The op's name.
@@ -65,12 +67,24 @@ pub enum Compiler {
     Nvcc,
 }
 
+/// A source that comes with pretune, and so has no file.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum BuiltIn {
+    /// A call of a library, with the generators of its candidates in order.
+    Routine(Provider, Vec<Generator>),
+    /// A CUDA kernel with this text.
+    Text(&'static str),
+}
+
 /// A kernel in a file, with its parameters.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct KernelSpec {
     /// Its language.
     pub language: Language,
+    /// What stands in for its file, if it comes with pretune.
+    pub built_in: Option<BuiltIn>,
     /// Its file, relative to the spec.
     pub file: Text,
     /// Its function, with any template arguments.
@@ -136,9 +150,13 @@ impl Spec {
 
     pub(crate) fn read(path: &Path, with_keys: bool) -> Result<Self, Diagnostic> {
         let document = Document::read(path, MAX_MIB)?;
-        let op: syntax::Op<'_> = document.parse()?;
-        let syntax::Op { name, key, kinds, layout, args, cold, data, .. } = op;
-        let signature = Signature { key, kinds, layout, args };
+        let op: syntax::Op<'_> = match document.head().map(|head| head.to_lowercase()).as_deref() {
+            Some("matmul") => document.parse::<library::Matmul<'_>>()?.spell_out(&document)?,
+            Some("conv") => document.parse::<library::Conv<'_>>()?.spell_out(&document)?,
+            _ => document.parse()?,
+        };
+        let syntax::Op { name, key, kinds, layout, args, cold, data, library, .. } = op;
+        let signature = Signature { key, kinds, layout, args, library };
         let checked = || {
             validate::op_name(&name)?;
             signature.validate(&name)?;
@@ -169,7 +187,17 @@ impl Spec {
             document,
         };
         spec.cold_buffers()?;
-        Ok(spec)
+        spec.require_sound_keys().map(|()| spec)
+    }
+
+    fn require_sound_keys(&self) -> Result<(), Diagnostic> {
+        let Some(main) = self.sources.first().filter(|source| source.recipe.provider.is_some()) else {
+            return Ok(());
+        };
+        self.keys
+            .iter()
+            .try_for_each(|key| library::require_sound(&self.name, &main.recipe, key))
+            .map_err(|it| self.document.locate(it))
     }
 
     /// Adds up to `most` keys of a CSV file to those to tune, the most frequent first by its `count` column.
@@ -185,7 +213,26 @@ impl Spec {
             self.keys.push(key);
             self.frequencies.push(count);
         }
-        Ok(())
+        self.require_sound_keys()
+    }
+
+    /// The same op with just this key.
+    ///
+    /// # Errors
+    /// If it is not a key of the op.
+    pub fn only(&self, key: &Key) -> Result<Self, Diagnostic> {
+        let field = |name: &Text| Some((name.clone(), key.get(name)?.clone()));
+        let ordered: Option<Key> = self.signature.key.iter().map(field).collect();
+        let Some(key) = ordered.filter(|it| it.iter().len() == key.iter().len() && self.signature.fits(it))
+        else {
+            return Err(self.error(
+                &self.name,
+                format!("{key} is not a key of `{}`", self.name),
+                "give a value to each field of `key`",
+            ));
+        };
+        let spec = Self { keys: vec![key], frequencies: vec![1.0], ..self.clone() };
+        spec.require_sound_keys().map(|()| spec)
     }
 
     /// The spec's own file.

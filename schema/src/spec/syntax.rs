@@ -3,7 +3,8 @@
 use ron::value::RawValue;
 use serde::{Deserialize, Deserializer, de};
 
-use super::{Cold, Compiler, Language};
+use super::{BuiltIn, Cold, Compiler, Language};
+use crate::library::LibraryOp;
 use crate::{Arg, Data, Expr, Map, Text, Value};
 
 #[derive(Deserialize)]
@@ -28,6 +29,8 @@ pub struct Op<'a> {
     pub checkers: Map<Source>,
     #[serde(default)]
     pub archs: Vec<Text>,
+    #[serde(skip)]
+    pub library: Option<LibraryOp>,
 }
 
 #[derive(Deserialize)]
@@ -62,9 +65,11 @@ pub enum Reference {
     Data,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Kernel {
+    #[serde(skip)]
+    pub built_in: Option<BuiltIn>,
     pub file: Text,
     pub entry: Text,
     pub name: Option<Text>,

@@ -19,6 +19,7 @@ use crate::Error;
 use crate::candidate::Candidate;
 use crate::error::{At, Result};
 use crate::options::heed;
+use crate::problem::Code;
 use crate::source::Built;
 
 /// What a candidate is built for.
@@ -31,10 +32,10 @@ pub enum Platform {
 
 /// A build whose files stay for as long as this does.
 pub struct Artifact {
-    pub built: Built,
+    pub code: Code,
     /// A digest of what a worker loads.
     pub binary: String,
-    _folder: TempDir,
+    _folder: Option<TempDir>,
 }
 
 type Outcome = Result<Arc<Artifact>, Rejection>;
@@ -97,6 +98,11 @@ impl<'a> Builds<'a> {
     /// Asks for a build, and returns at once.
     pub fn order(&self, candidate: &Candidate<'a>, platform: Platform) -> Order {
         let source = candidate.source;
+        if let Some(provider) = source.recipe().provider {
+            let call =
+                Artifact { code: Code::Routine(provider), binary: candidate.id.clone(), _folder: None };
+            return Order(Arc::new(Ok(Arc::new(call)).into()));
+        }
         let code = source
             .fingerprint(&candidate.params)
             .unwrap_or_else(|| format!("{} {}", self.salt, candidate.id));
@@ -185,7 +191,7 @@ impl<'a> Builds<'a> {
         };
         let content = fs::read(&built.runnable).at(&built.runnable)?;
         let binary = digest([&content, built.symbol.as_bytes(), built.constants.join(" ").as_bytes()]);
-        Ok(Ok(Arc::new(Artifact { built, binary, _folder: folder })))
+        Ok(Ok(Arc::new(Artifact { code: Code::Built(built), binary, _folder: Some(folder) })))
     }
 }
 

@@ -1,21 +1,58 @@
 //! `pretune check`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use pretune_schema::{Diagnostic, Results};
+use pretune_schema::{Diagnostic, Results, shapes};
 
 use crate::Outcome;
+use crate::flags::Which;
 use crate::output::say;
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "Example: pretune check matmul.tuned.ron --shapes served.csv --device H100 --library 13.1.0"
+)]
 pub struct Args {
     /// The results
     #[arg(required = true)]
     results: Vec<PathBuf>,
+    /// Shapes that must each have been tuned, on every device that is meant
+    #[arg(long, value_name = "FILE.csv")]
+    shapes: Option<PathBuf>,
+    #[command(flatten)]
+    device: Which,
 }
 
-fn problems(path: &Path) -> Vec<Diagnostic> {
+/// How many shapes that are not covered are spelled out.
+const SHOWN: usize = 5;
+
+/// For each device that is meant, the shapes that were not tuned on it.
+fn gaps(args: &Args, results: &Results, path: &Path) -> Result<Vec<Diagnostic>, Diagnostic> {
+    let mut gaps = Vec::new();
+    for section in args.device.all(results, path)? {
+        let Some(file) = &args.shapes else { continue };
+        let mut lacking = BTreeSet::from_iter(shapes::read(file, &section.signature())?);
+        lacking.retain(|key| section.entry(key).is_none());
+        if !lacking.is_empty() {
+            let shown = String::from_iter(lacking.iter().take(SHOWN).map(|key| format!("\n  {key}")));
+            let (name, device, file) = (&section.name, section.device, file.display());
+            let message = format!(
+                "lacks {} of the shapes in {file} on {name} ({device}), such as{shown}",
+                lacking.len()
+            );
+            gaps.push(Diagnostic::new(
+                path,
+                message,
+                format!("{}, with `--shapes` and that file", section.remedy(path)),
+            ));
+        }
+    }
+    Ok(gaps)
+}
+
+fn problems(args: &Args, path: &Path) -> Vec<Diagnostic> {
     let results = match Results::load(path) {
         Ok(results) => results,
         Err(invalid) => return vec![invalid],
@@ -29,6 +66,9 @@ fn problems(path: &Path) -> Vec<Diagnostic> {
         problems
             .extend(section.kernels.values().filter_map(|kernel| section.read_kernel(path, kernel).err()));
     }
+    if args.shapes.is_some() || args.device.is_given() {
+        problems.extend(gaps(args, &results, path).unwrap_or_else(|refusal| vec![refusal]));
+    }
     problems.dedup();
     problems
 }
@@ -36,9 +76,10 @@ fn problems(path: &Path) -> Vec<Diagnostic> {
 pub fn run(args: &Args) -> Outcome {
     let mut status = ExitCode::SUCCESS;
     for path in &args.results {
-        let problems = problems(path);
+        let problems = problems(args, path);
         if problems.is_empty() {
-            say(format_args!("{} is valid and up to date", path.display()));
+            let covers = if args.shapes.is_some() { ", and covers the shapes" } else { "" };
+            say(format_args!("{} is valid and up to date{covers}", path.display()));
         }
         for problem in problems {
             say(format_args!("error: {problem}"));

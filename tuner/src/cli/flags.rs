@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use pretune::library::Version;
 use pretune_schema::results::{DeviceResults, Prediction, Rule};
 use pretune_schema::{Diagnostic, Key, Results, Signature, Value};
 
@@ -31,33 +32,68 @@ impl Predicting {
     }
 }
 
-/// The flag of every command that answers for one device.
+/// The flags of every command that answers for one device.
 #[derive(clap::Args)]
 pub struct Which {
     /// Part of the name or identity of a device, where the results have several
     #[arg(long)]
     device: Option<String>,
+    /// The version of cuBLASLt or cuDNN, such as 13.1.0
+    #[arg(long, value_name = "VERSION")]
+    library: Option<Version>,
+}
+
+fn label(section: &DeviceResults) -> String {
+    format!("{} ({})", section.name, section.device)
 }
 
 impl Which {
-    pub fn among<'a>(&self, results: &'a Results, path: &Path) -> Result<&'a DeviceResults, Diagnostic> {
-        let label = |section: &DeviceResults| format!("{} ({})", section.name, section.device);
+    pub fn is_given(&self) -> bool {
+        self.device.is_some() || self.library.is_some()
+    }
+
+    /// The sections that could be meant. A whole name comes before a part of one.
+    fn matching<'a>(&self, results: &'a Results) -> Vec<&'a DeviceResults> {
         let wanted = self.device.as_deref().unwrap_or("").to_lowercase();
+        let has_version = |section: &&DeviceResults| {
+            self.library.is_none_or(|it| section.device.library().is_some_and(|own| own.version == it))
+        };
         let matching = |test: &dyn Fn(&DeviceResults) -> bool| {
-            results.devices.iter().filter(|section| test(section)).collect::<Vec<_>>()
+            Vec::from_iter(results.devices.iter().filter(has_version).filter(|section| test(section)))
         };
         let named = matching(&|section| section.name.to_lowercase() == wanted);
-        match (&named[..], &matching(&|section| label(section).to_lowercase().contains(&wanted))[..]) {
-            ([only], _) | (_, [only]) => Ok(only),
-            (_, others) => {
-                let known: Vec<String> = results.devices.iter().map(label).collect();
-                let message = format!("has {} devices that could be meant", others.len());
-                Err(Diagnostic::new(
-                    path,
-                    message,
-                    format!("pass `--device` with part of one of: {}", known.join("; ")),
-                ))
-            }
+        if named.is_empty() {
+            matching(&|section| label(section).to_lowercase().contains(&wanted))
+        } else {
+            named
+        }
+    }
+
+    fn refusal(results: &Results, path: &Path, count: usize) -> Diagnostic {
+        let known = Vec::from_iter(results.devices.iter().map(label)).join("; ");
+        let version = if results.devices.iter().any(|it| it.library.is_some()) {
+            ", or `--library` with the version,"
+        } else {
+            ""
+        };
+        Diagnostic::new(
+            path,
+            format!("has {count} devices that could be meant"),
+            format!("pass `--device` with part{version} of one of: {known}"),
+        )
+    }
+
+    /// All the sections that could be meant, of which there must be one at least.
+    pub fn all<'a>(&self, results: &'a Results, path: &Path) -> Result<Vec<&'a DeviceResults>, Diagnostic> {
+        Some(self.matching(results))
+            .filter(|found| !found.is_empty())
+            .ok_or_else(|| Self::refusal(results, path, 0))
+    }
+
+    pub fn among<'a>(&self, results: &'a Results, path: &Path) -> Result<&'a DeviceResults, Diagnostic> {
+        match self.matching(results)[..] {
+            [only] => Ok(only),
+            ref others => Err(Self::refusal(results, path, others.len())),
         }
     }
 }

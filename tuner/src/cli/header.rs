@@ -98,9 +98,16 @@ fn macros(
             Supplied::Scalar { of, bits } => {
                 launch(&format!("arg_{name}"), of.decode(bits).map_or(bits.to_string(), |it| it.to_string()))
             }
+
             Supplied::Scratch { of, len, zeroed } => {
                 launch(&format!("{name}_bytes"), (len * of.size()).to_string());
                 launch(&format!("{name}_zeroed"), u8::from(zeroed).to_string());
+            }
+            _ => {
+                return Err(format!(
+                    "this plan calls {}, which takes no macros\n  help: `pretune explain` gives its settings",
+                    source.recipe.name
+                ));
             }
         }
     }

@@ -8,6 +8,7 @@ mod flags;
 mod generate;
 mod header;
 mod import;
+mod list;
 mod merge;
 mod output;
 mod progress;
@@ -33,13 +34,15 @@ type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
 enum Command {
     /// Tunes the op of a spec on this machine; run again, it resumes
     Tune(tune::Args),
+    /// Lists one key's candidates on this machine, or times and sorts them; nothing is saved
+    List(list::Args),
     /// Prints the winners in a results file
     Show(show::Args),
     /// Writes the table of results as Rust
     Gen(generate::Args),
     /// Writes a key's winner as #defines, for C, C++ or Fortran
     Header(header::Args),
-    /// Fails if results are invalid, or a kernel changed since tuning
+    /// Fails if results are invalid, a kernel changed since tuning, or some shapes are not covered
     Check(check::Args),
     /// Says which plan a table gives a shape, and why
     Explain(explain::Args),
@@ -61,6 +64,7 @@ fn main() -> ExitCode {
     pretune_tuner::serve_if_worker();
     let outcome = match Command::parse() {
         Command::Tune(args) => tune::run(args),
+        Command::List(args) => list::run(&args),
         Command::Show(args) => show::run(&args),
         Command::Gen(args) => generate::run(&args),
         Command::Header(args) => header::run(&args),

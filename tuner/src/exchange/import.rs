@@ -146,6 +146,7 @@ impl Timings {
             key,
             layout: None,
             args: Vec::new(),
+            library: None,
             sources: vec![Source { recipe, built_from: Provenance::default(), defaults }],
             reference: Reference::Imported,
             checkers: Map::default(),

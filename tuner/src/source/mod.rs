@@ -5,6 +5,7 @@
 
 mod cuda;
 mod cuda_includes;
+mod library;
 pub(crate) mod rust;
 mod rust_includes;
 
@@ -12,13 +13,15 @@ use std::path::{Path, PathBuf};
 
 use pretune::Device;
 use pretune::cuda::Version;
+use pretune::library::Generator;
 use pretune::measure::Rejection;
 use pretune_schema::results::{Format, Provenance};
-use pretune_schema::spec::{KernelSpec, Language};
+use pretune_schema::spec::{BuiltIn, KernelSpec, Language};
 use pretune_schema::{Map, Params, Recipe, Signature, Spec, Value, fill_in};
 use serde::{Deserialize, Serialize};
 
 pub use self::cuda::CudaSource;
+use self::library::LibrarySource;
 pub use self::rust::RustSource;
 use crate::error::Result;
 use crate::{Error, Hardware, Options};
@@ -30,6 +33,11 @@ pub trait Source: Sync {
 
     /// The values of each parameter.
     fn params(&self) -> &Map<Vec<Value>>;
+
+    /// For a call of a library, the ways in which it is asked for candidates on each key, in order.
+    fn generators(&self) -> &[Generator] {
+        &[]
+    }
 
     /// What its code is made from, with paths as seen from the working directory.
     /// A change of the hash makes its plans stale.
@@ -94,6 +102,10 @@ pub(crate) fn built_in(
     hardware: &Hardware,
     options: &Options,
 ) -> Result<Box<dyn Source>> {
+    if let Some(BuiltIn::Routine(provider, generators)) = &kernel.built_in {
+        pretune_cuda::require(*provider).map_err(|error| Error::Setup(error.message))?;
+        return Ok(Box::new(LibrarySource::new(kernel, generators)));
+    }
     Ok(match kernel.language {
         Language::Cuda => Box::new(CudaSource::new(spec, kernel, hardware, options)?),
         _ => Box::new(RustSource::taking(signature, spec, kernel, options)?),
@@ -103,7 +115,12 @@ pub(crate) fn built_in(
 /// The path and text of a kernel's own file.
 pub(crate) fn read_kernel(spec: &Spec, kernel: &KernelSpec) -> Result<(PathBuf, String)> {
     let path = spec.resolve(&kernel.file);
-    match pretune_schema::read_source(&path) {
+    let text = match kernel.built_in {
+        Some(BuiltIn::Text(text)) => Ok(text.into()),
+        Some(_) => Ok(String::new()),
+        None => pretune_schema::read_source(&path),
+    };
+    match text {
         Ok(text) => Ok((path, text)),
         Err(error) => Err(spec
             .error(
@@ -117,7 +134,9 @@ pub(crate) fn read_kernel(spec: &Spec, kernel: &KernelSpec) -> Result<(PathBuf, 
 
 fn provenance(kernel: &KernelSpec, files: &[(PathBuf, String)]) -> Provenance {
     let files = files.iter().map(|(path, text)| (path.to_string_lossy().into_owned(), text));
-    Provenance::new(kernel.entry.clone(), kernel.settings(), files)
+    let provenance = Provenance::new(kernel.entry.clone(), kernel.settings(), files);
+    // A bundled kernel's text counts in the hash, but lies in no file that could be checked.
+    if kernel.built_in.is_some() { Provenance { files: Map::default(), ..provenance } } else { provenance }
 }
 
 fn is_identifier_part(c: char) -> bool {

@@ -8,7 +8,7 @@ use pretune_schema::results::{self, DeviceResults};
 use pretune_schema::spec::Reference;
 use pretune_schema::{Key, Map, Params, Spec, Text, digest};
 
-use super::Task;
+use super::{Filter, Task};
 use crate::data::DataSets;
 use crate::digest::digest_of;
 use crate::error::Result;
@@ -17,9 +17,8 @@ use crate::source::Source;
 use crate::{Error, Options};
 
 /// What competes, and what judges it.
-#[derive(Clone)]
 pub struct Kernels<'a> {
-    pub sources: &'a [&'a dyn Source],
+    pub sources: Vec<&'a dyn Source>,
     pub reference: Option<&'a dyn Source>,
     pub checkers: Map<&'a dyn Source>,
 }
@@ -28,12 +27,13 @@ pub struct Agenda<'a> {
     pub spec: &'a Spec,
     pub sources: &'a [&'a dyn Source],
     pub reference: Option<&'a dyn Source>,
-    pub checkers: Map<&'a dyn Source>,
+    pub checkers: &'a Map<&'a dyn Source>,
+    pub filter: Option<Filter<'a>>,
     pub options: &'a Options,
     pub data: DataSets,
     device: Device,
     cold: Vec<Text>,
-    /// A digest of the values of all parameters, in whatever order they are listed.
+    /// A digest of the values of all parameters, in whatever order they are listed, and of what else offers or blocks candidates.
     values: String,
 }
 
@@ -41,7 +41,8 @@ impl<'a> Agenda<'a> {
     /// Works out every key, so that a mistake in the last is found before the first is tuned.
     pub fn new(
         spec: &'a Spec,
-        Kernels { sources, reference, checkers }: Kernels<'a>,
+        &Kernels { ref sources, reference, ref checkers }: &'a Kernels<'a>,
+        filter: Option<Filter<'a>>,
         device: Device,
         work: PathBuf,
         options: &'a Options,
@@ -60,10 +61,14 @@ impl<'a> Agenda<'a> {
                     .flat_map(|(param, listed)| listed.iter().map(move |value| (name, param, value))),
             );
         }
-        let values = digest_of(&values);
+        let mut values = digest_of(&values);
+        let generators = Vec::from_iter(sources.iter().flat_map(|source| source.generators()));
+        if !generators.is_empty() || filter.is_some() {
+            values = digest_of(&(values, format!("{generators:?}"), filter.is_some()));
+        }
         let data =
             DataSets::new(spec.resolve(""), spec.data.clone(), outputs_in_files(spec), work, &options.stop);
-        let agenda = Self { spec, sources, reference, checkers, options, data, device, cold, values };
+        let agenda = Self { spec, sources, reference, checkers, filter, options, data, device, cold, values };
         for layout in spec.signature.layout.combinations() {
             for key in &spec.keys {
                 let problem = agenda.outline(key, &layout);
@@ -146,6 +151,7 @@ impl<'a> Agenda<'a> {
         let (plans, context) =
             (saved.and_then(|saved| saved.entry(&problem.key)).map(|entry| &entry.plans), self.context(&id));
         let mut task = Task::new(problem, id, data, context, &self.values, self.sources);
+        task.filter = self.filter;
         let still = |plan: &results::Plan| {
             task.find(&plan.source, &plan.params).filter(|it| it.params == plan.params)
         };

@@ -34,7 +34,9 @@ impl<'a> Station<'_, 'a> {
         candidates: &[Candidate<'a>],
         best_us: f64,
     ) -> Result {
-        let new = candidates.iter().filter(|candidate| !task.tried.contains_key(&candidate.id));
+        let new = candidates
+            .iter()
+            .filter(|it| !task.tried.contains_key(&it.id) && !task.is_blocked(it.source, &it.params));
         let tickets = Vec::from_iter(new.map(|candidate| (candidate, self.order(&task.problem, candidate))));
         // On a CPU a compiler that is still at work would disturb the times.
         tickets.iter().try_for_each(|(_, ticket)| self.collect(ticket).map(drop))?;
@@ -54,6 +56,9 @@ impl<'a> Station<'_, 'a> {
         self.screen_all(task, candidates, winner_us)?;
         if task.times().all(|(_, time)| time >= UPSET * winner_us) {
             return Ok(None);
+        }
+        if task.filter.is_some() {
+            self.list(task)?;
         }
         let standing = [&task.defaults[..], &task.incumbents].concat();
         self.screen_all(task, &standing, winner_us)?;

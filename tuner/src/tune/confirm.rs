@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use pretune::measure::Reason;
 use pretune::measure::race::{self, Casualty, Heat};
+use pretune::measure::{Reason, Rejection};
 use pretune_schema::Text;
 use pretune_schema::results::{Build, Entry, Failure, Measured, Plan};
 
@@ -174,7 +174,7 @@ impl<'a> Station<'_, 'a> {
         );
         let mut rounds = Vec::new();
         loop {
-            match self.runner.race(&programs)? {
+            match self.runner.race(&programs)?.and_then(|round| require_repeatable(task, round)) {
                 Ok(round) => rounds.push(round),
                 Err(casualty) => return Ok(Err(casualty)),
             }
@@ -197,7 +197,7 @@ impl<'a> Station<'_, 'a> {
         for lane in field.kept(&heats) {
             let (candidate, time) = (&field.lanes[lane], race::timing(&heats, lane));
             let (source, params) = (candidate.source.recipe().name.clone(), candidate.params.clone());
-            let kernel = Some(self.run.store.stage(&artifacts[lane].built, candidate.source.compiler())?);
+            let kernel = self.run.stage(&artifacts[lane], candidate.source)?;
             plans.push(Plan {
                 build: Arc::new(Build { source, params, kernel }),
                 time_us: four_digits(time.median),
@@ -235,6 +235,18 @@ impl<'a> Station<'_, 'a> {
             ..Entry::default()
         })
     }
+}
+
+/// Under a deterministic policy, what is seen counts as well as what a library says.
+fn require_repeatable(task: &Task<'_>, round: Final) -> Result<Final, Casualty> {
+    let is_asked = task.problem.signature.library.as_ref().is_some_and(|it| it.is_deterministic());
+    let rejection =
+        Rejection::new(Reason::Policy, "its bits differ from run to run, and the policy is deterministic");
+    round
+        .repeatable
+        .iter()
+        .position(|&same| is_asked && !same)
+        .map_or(Ok(round), |lane| Err(Casualty { lane, rejection }))
 }
 
 fn heats(rounds: &[Final]) -> Vec<Heat> {

@@ -93,7 +93,10 @@ impl<'r, 'a> Covering<'r, 'a> {
         Ok(Self { run, layout, times: Times::new(&section), section, listed, unsound: BTreeMap::new() })
     }
 
-    /// A candidate by its name, if the spec still has it.
+    /// A candidate by its name, if the spec still has it and it may serve untuned keys.
+    ///
+    /// A library's kernel may not: it suits one shape, and the library's own pick for another is mostly better.
+    /// Nor may any plan of a batch-invariant op, whose bits are known only on its own key.
     fn candidate(&self, source: &str, params: &Params) -> Option<Candidate<'a>> {
         let &source = self.run.agenda.sources.iter().find(|it| it.recipe().name.as_str() == source)?;
         let (recipe, searched) = (source.recipe(), source.recipe().searched(params));
@@ -101,7 +104,9 @@ impl<'r, 'a> Covering<'r, 'a> {
             |(name, value): (&Text, _)| source.params().get(name).is_some_and(|it| it.contains(value));
         let is_known =
             searched.iter().all(is_listed) || recipe.defaults().any(|(_, default)| *default == searched);
-        (recipe.takes(params) && is_known).then(|| Candidate::new(source, params.clone()))
+        let is_invariant = self.section.library.as_ref().is_some_and(|it| it.batch_invariant);
+        (recipe.takes(params) && is_known && recipe.provider.is_none() && !is_invariant)
+            .then(|| Candidate::new(source, params.clone()))
     }
 
     fn of_column(&self, column: usize) -> Option<Candidate<'a>> {
@@ -295,7 +300,7 @@ impl<'r, 'a> Covering<'r, 'a> {
                 .wait(&self.run.builds.order(&candidate, Platform::Native(self.section.device)))?;
             let artifact =
                 built.map_err(|why| Error::Setup(format!("{} no longer builds: {why}", candidate.name())))?;
-            let kernel = Some(self.run.store.stage(&artifact.built, candidate.source.compiler())?);
+            let kernel = self.run.stage(&artifact, candidate.source)?;
             Ok(Arc::new(Build {
                 source: candidate.source.recipe().name.clone(),
                 params: candidate.params,

@@ -66,6 +66,9 @@ impl<'a> Run<'_, 'a> {
             devices.extend(listed.iter().map(|&arch| with_arch(own, arch)).filter(|device| *device != own));
         }
         let mut defaults = self.specialised_defaults(source.recipe(), layout, &devices)?;
+        if source.recipe().provider.is_some() {
+            return Ok(defaults);
+        }
         for default in &mut defaults {
             default.kernels = self.saved_kernels(source, default, sound).unwrap_or_default();
         }
@@ -89,9 +92,7 @@ impl<'a> Run<'_, 'a> {
         let mut is_broken_here = vec![false; defaults.len()];
         for (place, order, platform, name) in jobs {
             match (self.builds.wait(&order)?, platform) {
-                (Ok(artifact), _) => {
-                    defaults[place].kernels.push(self.store.stage(&artifact.built, source.compiler())?)
-                }
+                (Ok(artifact), _) => defaults[place].kernels.extend(self.stage(&artifact, source)?),
                 (Err(_), Platform::Native(device)) if device == own => is_broken_here[place] = true,
                 (Err(rejection), Platform::Native(device))
                     if reach == Reach::Fleet && !is_broken_here[place] =>

@@ -39,6 +39,7 @@ impl<'a> Station<'_, 'a> {
     /// Tries candidates until the budget or the time is spent. Defaults and saved plans are tried in any case.
     pub(super) fn explore(&mut self, task: &mut Task<'a>, deadline: Option<Instant>) -> Result<Ending> {
         let _judges = self.order_judges(&task.problem);
+        self.list(task)?;
         let mut search = self.start_search(task)?;
         let mut line = VecDeque::from_iter(self.run.owed(task).into_iter().map(|candidate| {
             let pick = task.pick(&candidate);
@@ -117,6 +118,17 @@ impl<'a> Station<'_, 'a> {
         for (candidate, trial) in task.tried.values().filter(|(_, trial)| !self.run.deserves_more_time(trial))
         {
             search.tell(&task.pick(candidate), trial.time());
+        }
+        for (space, source) in
+            task.sources.iter().enumerate().filter(|(_, it)| it.recipe().provider.is_some())
+        {
+            search.note_free(space);
+            if let Some(listing) = task.listings.get(&source.recipe().name) {
+                listing
+                    .ranked
+                    .iter()
+                    .for_each(|params| search.suggest(&Pick { space, params: listing.point(params) }));
+            }
         }
         if search.learns() {
             self.run.hints().advise(task, &mut search);

@@ -25,7 +25,7 @@ pub struct Hints {
     /// Keys with their best plans in order, on this device and on others.
     here: Vec<(Key, Vec<Named>)>,
     elsewhere: Vec<(Key, Vec<Named>)>,
-    /// Every candidate that was tried on any key of this run.
+    /// Every candidate that was compiled for any key of this run.
     compiled: BTreeSet<Named>,
     /// The keys that compiled candidates of their own, and how many of the latest did so in vain.
     pioneers: Vec<Key>,
@@ -66,7 +66,9 @@ impl Hints {
     pub fn learn(&mut self, task: &Task<'_>) {
         let (key, leaders) = (&task.problem.key, task.leaders());
         let named = |it: &Candidate<'_>| (it.source.recipe().name.clone(), it.params.clone());
+        let needs_compiling = |it: &Candidate<'_>| it.source.recipe().provider.is_none();
         if self.is_remote(key) {
+            let leaders = Vec::from_iter(leaders.iter().filter(|(it, _)| needs_compiling(it)));
             let known = leaders.iter().find(|(it, _)| self.compiled.contains(&named(it)));
             let is_vain = known.is_some_and(|(_, time)| leaders[0].1 > Search::WORTH_COMPILING * time);
             self.fruitless = if is_vain { self.fruitless + 1 } else { 0 };
@@ -75,7 +77,8 @@ impl Hints {
         self.here.retain(|(other, _)| other != key);
         self.here
             .push((key.clone(), leaders.iter().take(FROM_THIS_DEVICE[0]).map(|(it, _)| named(it)).collect()));
-        self.compiled.extend(task.tried.values().map(|(it, _)| named(it)));
+        self.compiled
+            .extend(task.tried.values().filter(|(it, _)| needs_compiling(it)).map(|(it, _)| named(it)));
     }
 
     pub fn advise(&self, task: &Task<'_>, search: &mut Search) {

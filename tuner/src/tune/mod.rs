@@ -1,4 +1,4 @@
-//! Sets a run up: its sources, compilers, workers and files. [`run`] has the pipeline itself.
+//! The tuner as its caller sees it. [`shop`] sets a run up, and [`run`] has the pipeline itself.
 
 mod agenda;
 mod aside;
@@ -9,36 +9,35 @@ mod defaults;
 mod explore;
 mod hints;
 mod layout;
+mod listing;
+mod offer;
 mod probe;
 mod record;
 mod report;
 mod resume;
+mod roster;
 mod run;
+mod shop;
 mod station;
 mod task;
 
-use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use pretune_schema::spec::{Language, Reference};
-use pretune_schema::{Map, Spec, Text};
+use pretune_schema::{Key, Spec};
 
-use self::agenda::{Agenda, Kernels};
-use self::crew::{first_cause, join};
-use self::hints::Hints;
+use self::offer::Filter;
+pub use self::offer::Offer;
 pub use self::report::{Event, Summary};
 use self::run::Run;
+use self::shop::Shop;
 use self::task::Task;
 use crate::Options;
-use crate::builds::{Builds, Cache};
-use crate::error::Result;
-use crate::runner::Runner;
-use crate::source::{self, Source};
-use crate::store::{Journal, Store};
+use crate::error::{At, Result};
+use crate::source::Source;
 
 type Observer<'a> = &'a (dyn Fn(Event<'_>) + Sync);
 
@@ -47,13 +46,14 @@ pub struct Tuner<'a> {
     spec: &'a Spec,
     options: Options,
     extra_sources: Vec<&'a dyn Source>,
+    filter: Option<Filter<'a>>,
     observer: Observer<'a>,
 }
 
 impl<'a> Tuner<'a> {
     /// A tuner for a spec, with the default options.
     pub fn new(spec: &'a Spec) -> Self {
-        Self { spec, options: Options::default(), extra_sources: Vec::new(), observer: &|_| {} }
+        Self { spec, options: Options::default(), extra_sources: Vec::new(), filter: None, observer: &|_| {} }
     }
 
     /// Sets the options.
@@ -67,6 +67,15 @@ impl<'a> Tuner<'a> {
     pub fn source(mut self, source: &'a dyn Source) -> Self {
         self.extra_sources.push(source);
         self
+    }
+
+    /// Lets only the candidates compete that a closure accepts for their key, defaults and saved plans too.
+    ///
+    /// No file can hold a closure. So every run goes over each key again, and a key that is not tuned is bound
+    /// only by the spec's policy and errata.
+    #[must_use]
+    pub fn filter(self, filter: &'a (dyn Fn(&Key, &Offer) -> bool + Sync)) -> Self {
+        Self { filter: Some(filter), ..self }
     }
 
     /// Reports progress as it happens, from any thread.
@@ -83,6 +92,45 @@ impl<'a> Tuner<'a> {
     /// If an input is wrong, the machine lacks something, the reference fails or the run is stopped.
     /// A key on which every candidate fails is no error; see [`Summary::failures`].
     pub fn run(&self, results: &Path) -> Result<Vec<Summary>> {
+        let tune = |mut shop: Shop<'_>| {
+            let summaries = shop.on_each_device(|run, runners| run.finish(runners))?;
+            shop.close(summaries.iter().all(|summary| summary.postponed == 0)).map(|()| summaries)
+        };
+        self.with_shop(self.spec, results, tune)
+    }
+
+    /// Lists a key's candidates on the first device, likeliest first and up to the budget. Nothing is timed.
+    ///
+    /// # Errors
+    /// If the key is not one of the op, or the machine lacks something.
+    pub fn list(&self, key: &Key) -> Result<Vec<Offer>> {
+        self.on_one_key(key, |mut shop| shop.on_each_device(|run, runners| run.list(&mut runners[0])))
+    }
+
+    /// Searches one key on the first device, and sorts the candidates that are right. Nothing is saved.
+    ///
+    /// The times are first estimates in microseconds. Only [`Tuner::run`] holds a final round.
+    ///
+    /// # Errors
+    /// As for [`Tuner::run`].
+    pub fn time(&self, key: &Key) -> Result<Vec<(Offer, f64)>> {
+        self.on_one_key(key, |mut shop| shop.on_each_device(|run, runners| run.time(runners)))
+    }
+
+    fn on_one_key<T>(&self, key: &Key, work: impl FnOnce(Shop<'_>) -> Result<Vec<Vec<T>>>) -> Result<Vec<T>> {
+        let (spec, folder) = (self.spec.only(key)?, tempfile::tempdir().at(&std::env::temp_dir())?);
+        let gpus = vec![self.options.gpus.first().copied().unwrap_or(0)];
+        let options = Options { gpus, ..self.options.clone() };
+        let alone = Tuner { options, extra_sources: self.extra_sources.clone(), ..*self };
+        Ok(alone.with_shop(&spec, &folder.path().join("results.ron"), work)?.into_iter().flatten().collect())
+    }
+
+    fn with_shop<T>(
+        &self,
+        spec: &Spec,
+        results: &Path,
+        work: impl FnOnce(Shop<'_>) -> Result<T>,
+    ) -> Result<T> {
         // The run halts itself too, on an error or at its end, which must not look like the caller's wish.
         let options = Options { stop: Arc::default(), ..self.options.clone() };
         thread::scope(|scope| {
@@ -95,78 +143,8 @@ impl<'a> Tuner<'a> {
                 options.stop.store(true, Ordering::Relaxed);
                 relay.thread().unpark();
             });
-            self.set_up(results, &options)
+            work(Shop::open(self, spec, results, &options)?)
         })
-    }
-
-    fn set_up(&self, results: &Path, options: &Options) -> Result<Vec<Summary>> {
-        let spec = self.spec;
-        let end =
-            options.time_limit.and_then(|limit| Instant::now().checked_add(limit - limit / run::COVER_PARTS));
-        // A wrong path is worth knowing of even on a machine that cannot tune this op.
-        spec.sources.iter().try_for_each(|kernel| source::read_kernel(spec, kernel).map(drop))?;
-        let runners =
-            Runner::all(spec.sources.iter().any(|source| source.language == Language::Cuda), options)?;
-
-        let built_in =
-            |kernel, signature: &_| source::built_in(spec, kernel, signature, &runners[0].hardware, options);
-        let own: Vec<_> =
-            spec.sources.iter().map(|kernel| built_in(kernel, &spec.signature)).collect::<Result<_>>()?;
-        let reference = if let Reference::Kernel(kernel) = &spec.reference {
-            Some(built_in(kernel, &spec.signature)?)
-        } else {
-            None
-        };
-        let checker = |(output, kernel): (&Text, _)| {
-            Ok((output.clone(), built_in(kernel, &spec.signature.for_checker(output))?))
-        };
-        let checkers: Map<_> = spec.checkers.iter().map(checker).collect::<Result<_>>()?;
-        let kernels = Kernels {
-            sources: &Vec::from_iter(own.iter().map(Box::as_ref).chain(self.extra_sources.iter().copied())),
-            reference: reference.as_deref(),
-            checkers: checkers.iter().map(|(output, source)| (output.clone(), source.as_ref())).collect(),
-        };
-
-        let store = Store::open(results, &spec.name)?;
-        let journal = Mutex::new(Journal::open(&store.journal_folder(), options.refresh)?);
-        let cache = Cache::open(
-            options.cache_folder.clone().unwrap_or_else(|| store.cache_folder()),
-            options.cache_bytes,
-        )?;
-        let builds = Builds::new(cache, store.build_folder(), &options.stop)?;
-        let mut crews = BTreeMap::<_, Vec<_>>::new();
-        runners.into_iter().for_each(|runner| crews.entry(runner.hardware.device).or_default().push(runner));
-
-        let run = |mut runners: Vec<_>| {
-            let Runner { hardware, .. } = &runners[0];
-            let agenda = &Agenda::new(spec, kernels.clone(), hardware.device, store.build_folder(), options)?;
-            let known = store.load(&hardware.device)?;
-            let (saved, hints) =
-                (known.on(&hardware.device).cloned(), Mutex::new(Hints::new(&known, &hardware.device)));
-            let (observer, hardware) = (self.observer, hardware.clone());
-            Run {
-                agenda,
-                observer,
-                hardware,
-                saved,
-                builds: &builds,
-                store: &store,
-                journal: &journal,
-                hints,
-                end,
-            }
-            .finish(&mut runners)
-        };
-        let summaries = thread::scope(|scope| {
-            let _close = OnDrop(|| builds.close());
-            (0..options.compilers()).for_each(|_| _ = scope.spawn(|| builds.serve()));
-            let start = |runners| scope.spawn(|| run(runners).inspect_err(|_| builds.close()));
-            first_cause(Vec::from_iter(crews.into_values().map(start)).into_iter().map(join))
-        })?;
-        if summaries.iter().all(|summary| summary.postponed == 0) {
-            journal.into_inner().unwrap_or_else(PoisonError::into_inner).finish()?;
-        }
-        store.tidy().map(|()| summaries)
     }
 }
 

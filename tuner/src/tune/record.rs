@@ -8,7 +8,9 @@ use pretune_schema::{Params, Text};
 
 use super::Run;
 use super::defaults::Reach;
+use crate::builds::Artifact;
 use crate::error::Result;
+use crate::problem::Code;
 use crate::source::Source;
 
 impl<'a> Run<'_, 'a> {
@@ -43,6 +45,7 @@ impl<'a> Run<'_, 'a> {
             kinds: agenda.spec.signature.kinds.clone(),
             layout,
             args: agenda.spec.signature.args.clone(),
+            library: agenda.spec.signature.library.clone(),
             sources: agenda
                 .sources
                 .iter()
@@ -59,6 +62,12 @@ impl<'a> Run<'_, 'a> {
             unsound: Vec::new(),
             kernels: self.saved.as_ref().map(|saved| saved.kernels.clone()).unwrap_or_default(),
         })
+    }
+
+    /// Has a build's file saved with the results, and gives its name. A call of a library has none.
+    pub(super) fn stage(&self, artifact: &Artifact, source: &dyn Source) -> Result<Option<Text>> {
+        let Code::Built(built) = &artifact.code else { return Ok(None) };
+        self.store.stage(built, source.compiler()).map(Some)
     }
 
     /// A file below the spec's folder keeps any link on its way, since that may lead elsewhere on another machine.

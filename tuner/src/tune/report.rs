@@ -52,7 +52,7 @@ pub struct Summary {
     pub failures: Vec<(Key, String)>,
     /// For each reason of rejection, the first case: a key, a candidate and what happened.
     pub examples: BTreeMap<Reason, String>,
-    /// Keys on which a default is not legal or was rejected, or whose mode of timing changed.
+    /// Sources that were left out, and keys on which a default is not legal or was rejected, or whose mode of timing changed.
     pub warnings: Vec<String>,
     /// The folder with every candidate's outcome.
     pub journal: PathBuf,
@@ -77,7 +77,7 @@ impl Run<'_, '_> {
     pub(super) fn summarise(&self, chosen: &Params, postponed: &[usize]) -> Result<Summary> {
         let (device, journal) = (&self.hardware.device, self.store.journal_folder());
         let results = self.store.load(device)?;
-        let (entries, failures, examples, warnings) = Default::default();
+        let ((entries, failures, examples), warnings) = (Default::default(), self.absences.to_vec());
         let listed = std::collections::BTreeSet::from_iter(&self.agenda.spec.keys);
         let kept =
             results.on(device).filter(|_| !self.agenda.options.prune).into_iter().flat_map(|it| &it.entries);
@@ -135,7 +135,12 @@ impl Run<'_, '_> {
         }
         for (candidate, rejection) in task.rejections() {
             let case = format!("{} on {key}: {rejection}", candidate.name());
-            if candidate.is_default {
+            // A later source's default that does not suit a key is no news while the first serves.
+            let is_spare = task
+                .defaults
+                .first()
+                .is_some_and(|first| first.id != candidate.id && first.source.recipe().provider.is_some());
+            if candidate.is_default && (rejection.reason.is_defect() || !is_spare) {
                 let effect = if rejection.reason.is_defect() {
                     ", so the table will not use it on any key that misses"
                 } else {

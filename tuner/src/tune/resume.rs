@@ -56,7 +56,9 @@ impl<'a> Run<'_, 'a> {
     /// How many candidates the key is to have had in the end, if time allows.
     fn goal(&self, task: &Task<'_>) -> usize {
         let budget = self.agenda.options.candidates();
-        let counts = task.sources.iter().map(|&source| task.space(source).count(budget.min(100_000)));
+        let counts = task.sources.iter().map(|&source| {
+            task.space(source).count(budget.min(100_000)).filter(|_| source.generators().is_empty())
+        });
         counts.sum::<Option<usize>>().map_or(budget, |count| count.min(budget))
     }
 
@@ -73,6 +75,7 @@ impl<'a> Run<'_, 'a> {
                 && entry.tried >= self.goal(task)
         };
         is_searched
+            && task.filter.is_none()
             && entry.plans.len() == task.incumbents.len()
             && !self.journal().awaits_refresh(&task.problem_id)
             && !task.tried.values().any(|(_, trial)| self.deserves_more_time(trial))

@@ -30,6 +30,8 @@ pub struct Run<'r, 'a> {
     pub store: &'r Store,
     pub journal: &'r Mutex<Journal>,
     pub hints: Mutex<Hints>,
+    /// For each source that is left out, why.
+    pub absences: &'r [String],
     /// When the time for searching is over.
     pub end: Option<Instant>,
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use pretune::library::Block;
 use pretune::measure::{Reason, Rejection};
 use pretune_schema::Map;
 
@@ -15,7 +16,7 @@ use crate::problem::{Problem, Program};
 use crate::runner::Runner;
 use crate::source::Source;
 use crate::store::{Outcome, Trial};
-use crate::worker::Setting;
+use crate::worker::{Setting, anchor};
 
 pub struct Station<'r, 'a> {
     pub run: &'r Run<'r, 'a>,
@@ -29,7 +30,7 @@ pub type Ticket = Result<Order, Rejection>;
 
 pub fn program(candidate: &Candidate<'_>, artifact: &Artifact) -> Program {
     let invocation = candidate.source.recipe().invocation.clone();
-    Program { built: artifact.built.clone(), invocation, params: candidate.params.clone() }
+    Program { code: artifact.code.clone(), invocation, params: candidate.params.clone() }
 }
 
 impl<'r, 'a> Station<'r, 'a> {
@@ -39,7 +40,20 @@ impl<'r, 'a> Station<'r, 'a> {
 
     pub fn order(&self, problem: &Problem, candidate: &Candidate<'a>) -> Ticket {
         let launch = problem.launch(&candidate.source.recipe().invocation, &candidate.params);
-        launch.map_err(|why| Rejection::new(Reason::Launch, why))?;
+        let launch = launch.map_err(|why| Rejection::new(Reason::Launch, why))?;
+        if let Some(library) = &problem.signature.library {
+            let (needed, most) = (launch.workspace_bytes(), library.workspace_bytes);
+            if candidate.source.recipe().provider.is_none() && needed > most {
+                return Err(Rejection::new(Reason::Policy, Block::Workspace { needed, most }.to_string()));
+            }
+            let is_the_anchor = || candidate.is_default && candidate.source.recipe().provider.is_some();
+            if library.batch_invariant && !is_the_anchor() && anchor::data_sets(problem).is_none() {
+                return Err(Rejection::new(
+                    Reason::Policy,
+                    "the output is too small to show that its bits are the default's",
+                ));
+            }
+        }
         Ok(self.run.builds.order(candidate, Platform::Native(problem.device)))
     }
 
@@ -47,6 +61,28 @@ impl<'r, 'a> Station<'r, 'a> {
         ticket
             .as_ref()
             .map_or_else(|rejection| Ok(Err(rejection.clone())), |order| self.run.builds.wait(order))
+    }
+
+    /// A library's call as a worker takes it. It needs no build to be kept.
+    pub fn program(
+        &self,
+        problem: &Problem,
+        candidate: &Candidate<'a>,
+    ) -> Result<Result<Program, Rejection>> {
+        Ok(self.collect(&self.order(problem, candidate))?.map(|artifact| program(candidate, &artifact)))
+    }
+
+    /// What a batch-invariant op's candidates are held to.
+    fn anchor(&self, problem: &Problem) -> Result<Option<Program>> {
+        if !problem.signature.library.as_ref().is_some_and(|it| it.batch_invariant) {
+            return Ok(None);
+        }
+        let library = self.run.agenda.sources.iter().find(|it| it.recipe().names_kernels());
+        let default = library.and_then(|&source| Candidate::default_for(source, &problem.scope()));
+        let anchor = default.map(|it| self.program(problem, &it)).transpose()?.and_then(Result::ok);
+        anchor.map(Some).ok_or_else(|| {
+            Error::Setup(format!("batch-invariance rests on cuBLASLt, which cannot run {} here", problem.key))
+        })
     }
 
     /// Starts the builds of a problem's reference and checkers. They last as long as the result.
@@ -83,7 +119,11 @@ impl<'r, 'a> Station<'r, 'a> {
             Ok((output.clone(), judge(source, &problem.for_checker(output))?.map_err(failed)?))
         });
         let checkers: Map<_> = checkers.collect::<Result<_>>()?;
-        self.runner.set(Setting::new(problem.clone(), files, reference, checkers, agenda.options));
+        let anchor = self.anchor(problem)?;
+        self.runner.set(Setting {
+            anchor,
+            ..Setting::new(problem.clone(), files, reference, checkers, agenda.options)
+        });
         self.laid_out = (digest, artifacts);
         Ok(())
     }

@@ -7,6 +7,8 @@ use pretune_schema::expr::Node;
 use pretune_schema::{Map, Params, Scope, Text};
 use pretune_search::{Pick, Space};
 
+use super::Filter;
+use super::listing::Listing;
 use crate::candidate::Candidate;
 use crate::problem::Problem;
 use crate::source::Source;
@@ -24,6 +26,9 @@ pub struct Task<'a> {
     pub covers: String,
     pub sources: &'a [&'a dyn Source],
     pub call: Scope,
+    pub filter: Option<Filter<'a>>,
+    /// By a source's name: what its library offers, once it was asked.
+    pub listings: BTreeMap<Text, Listing>,
     /// In the order of their sources.
     pub defaults: Vec<Candidate<'a>>,
     /// The saved plans that are still candidates, best first.
@@ -45,8 +50,22 @@ impl<'a> Task<'a> {
     ) -> Self {
         let (call, covers) = (problem.scope(), format!("{context}-{values}"));
         let defaults = sources.iter().filter_map(|&source| Candidate::default_for(source, &call)).collect();
-        let (incumbents, tried, twins) = Default::default();
-        Self { problem, problem_id, data, context, covers, sources, call, defaults, incumbents, tried, twins }
+        let (filter, listings, incumbents, tried, twins) = Default::default();
+        Self {
+            problem,
+            problem_id,
+            data,
+            context,
+            covers,
+            sources,
+            call,
+            filter,
+            listings,
+            defaults,
+            incumbents,
+            tried,
+            twins,
+        }
     }
 
     /// The candidate of a source's name and some parameters, if the spec has it and it is legal here.
@@ -64,24 +83,37 @@ impl<'a> Task<'a> {
         let is_listed = |(name, value): (&Text, _)| {
             source.params().get(name).is_some_and(|values| values.contains(value))
         };
-        let is_legal =
-            recipe.takes(&params) && searched.iter().all(is_listed) && recipe.allows(&params, &self.call);
-        is_legal.then(|| Candidate::new(source, params))
+        let is_legal = recipe.takes(&params)
+            && (recipe.names_kernels() || searched.iter().all(is_listed))
+            && recipe.allows(&params, &self.call);
+        (is_legal && !self.is_blocked(source, &params)).then(|| Candidate::new(source, params))
     }
 
     pub fn candidate(&self, pick: &Pick) -> Option<Candidate<'a>> {
-        self.find(&self.sources[pick.space].recipe().name, &pick.params)
+        let name = &self.sources[pick.space].recipe().name;
+        if self.listings.contains_key(name) {
+            self.find(name, &Listing::params(&pick.params))
+        } else {
+            self.find(name, &pick.params)
+        }
     }
 
     pub fn pick(&self, Candidate { source, params, .. }: &Candidate<'_>) -> Pick {
         let space =
             self.sources.iter().position(|it| it.recipe().name == source.recipe().name).unwrap_or(usize::MAX);
-        Pick { space, params: source.recipe().searched(params) }
+        let listing = self.listings.get(&source.recipe().name);
+        Pick {
+            space,
+            params: listing.map_or_else(|| source.recipe().searched(params), |it| it.point(params)),
+        }
     }
 
     /// A source's candidates for this key. The conditions are those of its `require`, in order.
     pub fn space(&self, source: &dyn Source) -> Space {
         let recipe = source.recipe();
+        if let Some(listing) = self.listings.get(&recipe.name) {
+            return listing.space(self.defaults.iter().any(|it| it.source.recipe().name == recipe.name));
+        }
         let meaning = |name: &str| recipe.specialise.get(name).map(|expr| expr.root().clone());
         let conditions =
             recipe.require.iter().map(|condition| condition.root().replace(&meaning).specialise(&self.call));

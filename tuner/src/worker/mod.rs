@@ -1,5 +1,6 @@
 //! The worker: this program started again, so that a candidate's crash or hang takes only it down.
 
+pub mod anchor;
 mod compile;
 mod link;
 mod process;
@@ -9,7 +10,7 @@ mod serve;
 mod session;
 
 pub use process::Process;
-pub use protocol::{CompileJob, Final, Reply, Request, Setting};
+pub use protocol::{CompileJob, Final, Reply, Request, Setting, Suggested};
 pub use serve::serve_if_worker;
 
 /// Marks a process as a worker. Its standard input is then a socket to the tuner.

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use pretune::cuda::Target;
+use pretune::library::{Generator, Notes, Suggestion};
 use pretune::measure::{Disturbance, Rejection};
 use pretune_schema::spec::Compiler;
-use pretune_schema::{Map, with};
+use pretune_schema::{Map, Params, library, with};
 use serde::{Deserialize, Serialize};
 
 use crate::data::Files;
@@ -20,6 +21,10 @@ pub enum Request {
     Open { gpu: Option<usize> },
     /// Lays a key out, in place of the last. The answer is [`Reply::Ready`].
     Set(Box<Setting>),
+    /// Asks a library which kernel it would run. The answer is [`Reply::Suggested`], with one or none.
+    Pick(Program),
+    /// Asks a generator of a library for its kernels. The answer is [`Reply::Suggested`].
+    Generate(Program, #[serde(with = "with::GeneratorDef")] Generator),
     /// Checks a candidate and estimates its time. The answer is [`Reply::Screened`].
     Screen { program: Program, best_us: Option<f64> },
     /// Checks finalists on other data, and races them. The answer is [`Reply::Raced`].
@@ -37,6 +42,8 @@ pub struct Setting {
     pub reference: Option<Program>,
     /// By the names of their outputs.
     pub checkers: Map<Program>,
+    /// For a batch-invariant op, the plan whose bits every other must give.
+    pub anchor: Option<Program>,
     pub seed: u64,
     pub cold_copies: usize,
     pub cold_bytes: usize,
@@ -56,6 +63,7 @@ impl Setting {
             files,
             reference,
             checkers,
+            anchor: None,
             seed,
             cold_copies: cold_limits.copies,
             cold_bytes: cold_limits.bytes,
@@ -90,6 +98,7 @@ pub enum Reply {
     Gpus(usize),
     Opened(Hardware),
     Ready,
+    Suggested(Vec<Suggested>),
     Screened {
         time_us: f64,
     },
@@ -108,6 +117,21 @@ pub enum Reply {
     ReferenceFailed(#[serde(with = "with::RejectionDef")] Rejection),
     /// No candidate is at fault, and none could do better.
     Failed(String),
+}
+
+/// As [`Suggestion`].
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Suggested {
+    pub settings: Params,
+    #[serde(with = "with::notes")]
+    pub notes: Notes,
+    pub workspace_bytes: usize,
+}
+
+impl From<Suggestion> for Suggested {
+    fn from(Suggestion { settings, notes, workspace_bytes, .. }: Suggestion) -> Self {
+        Self { settings: library::params(&settings), notes, workspace_bytes }
+    }
 }
 
 /// A final round.

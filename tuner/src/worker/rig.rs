@@ -5,12 +5,13 @@ use pretune::driver::Argument;
 use pretune::measure::{Backend, HostBackend};
 use pretune::signature::MAX_ARGS;
 use pretune::{Cpu, Device, DriverError, DriverErrorKind, Geometry};
-use pretune_cuda::{Gpu, GpuBackend, LoadedKernel};
-use pretune_schema::Signature;
+use pretune_cuda::{Gpu, GpuBackend, Loaded, LoadedKernel, LoadedRoutine};
 use pretune_schema::results::Format;
+use pretune_schema::{Signature, library};
 
 use crate::Hardware;
-use crate::problem::Program;
+use crate::problem::{Code, Program};
+use crate::source::Built;
 use crate::source::rust::ENTRY;
 
 type Result<T> = std::result::Result<T, DriverError>;
@@ -23,7 +24,19 @@ pub trait Rig {
 
     fn backend(&self) -> &Self::Backend;
     fn hardware(&self) -> Result<Hardware>;
-    fn load(&self, program: &Program, signature: &Signature, geometry: Geometry) -> Result<Launcher<'_>>;
+    /// Gives the workspace that a library would use, too. `outline` has the op's own arguments.
+    fn load(
+        &self,
+        program: &Program,
+        signature: &Signature,
+        geometry: Geometry,
+        outline: &[Argument<'_>],
+    ) -> Result<(Launcher<'_>, usize)>;
+
+    /// Opens the library that a program calls.
+    fn routine(&self, _: &Program, _: &Signature) -> Result<LoadedRoutine> {
+        Err(unloadable("only a GPU has libraries"))
+    }
 }
 
 pub fn unloadable(cause: impl std::fmt::Display) -> DriverError {
@@ -47,16 +60,23 @@ impl Rig for CpuRig {
         Ok(Hardware { name, device: Device::Cpu(Cpu::current()), cuda: None })
     }
 
-    fn load(&self, program: &Program, _: &Signature, _: Geometry) -> Result<Launcher<'_>> {
-        load_on_host(program)
+    fn load(
+        &self,
+        program: &Program,
+        _: &Signature,
+        _: Geometry,
+        _: &[Argument<'_>],
+    ) -> Result<(Launcher<'_>, usize)> {
+        Ok((load_on_host(program)?, 0))
     }
 }
 
 pub fn load_on_host(program: &Program) -> Result<Launcher<'static>> {
+    let Code::Built(built) = &program.code else { return Err(unloadable("it is not for a CPU")) };
     // SAFETY: running the user's code is this process's purpose, and the symbol is the one
     // that the Rust source writes, with this signature.
     let (library, entry) = unsafe {
-        let library = libloading::Library::new(&program.built.runnable).map_err(unloadable)?;
+        let library = libloading::Library::new(&built.runnable).map_err(unloadable)?;
         let entry = *library.get::<unsafe extern "C" fn(*const [u64; 2])>(ENTRY).map_err(unloadable)?;
         (library, entry)
     };
@@ -82,6 +102,26 @@ impl GpuRig {
         let gpu = Gpu::new(&pretune_cuda::open_context(ordinal)?)?;
         Ok(Self { backend: GpuBackend::monitored(&gpu)?, gpu })
     }
+
+    fn kernel(&self, built: &Built, program: &Program, signature: &Signature) -> Result<LoadedKernel> {
+        let Program { invocation, params, .. } = program;
+        let Format::Cuda(target) = built.format else { return Err(unloadable("it is not for a GPU")) };
+        let image = std::fs::read(&built.runnable).map_err(unloadable)?;
+        let packed = invocation.packed(signature, params).map_err(unloadable)?;
+        let kernel = Kernel {
+            image: &image,
+            target,
+            oldest_driver: built.oldest_driver.unwrap_or_default(),
+            symbol: &built.symbol,
+            parameters: &Vec::from_iter(
+                packed.iter().map(|it| Parameter { bytes: it.bytes, fields: &it.fields }),
+            ),
+            constants: &Vec::from_iter(
+                built.constants.iter().map(String::as_str).zip(invocation.constant_places(signature)),
+            ),
+        };
+        LoadedKernel::new(&self.gpu, &kernel)
+    }
 }
 
 impl Rig for GpuRig {
@@ -99,27 +139,30 @@ impl Rig for GpuRig {
         })
     }
 
-    fn load(&self, program: &Program, signature: &Signature, geometry: Geometry) -> Result<Launcher<'_>> {
-        let Program { built, invocation, params } = program;
-        let Format::Cuda(target) = built.format else { return Err(unloadable("it is not for a GPU")) };
-        let image = std::fs::read(&built.runnable).map_err(unloadable)?;
-        let packed = invocation.packed(signature, params).map_err(unloadable)?;
-        let kernel = Kernel {
-            image: &image,
-            target,
-            oldest_driver: built.oldest_driver.unwrap_or_default(),
-            symbol: &built.symbol,
-            parameters: &Vec::from_iter(
-                packed.iter().map(|it| Parameter { bytes: it.bytes, fields: &it.fields }),
-            ),
-            constants: &Vec::from_iter(
-                built.constants.iter().map(String::as_str).zip(invocation.constant_places(signature)),
-            ),
+    fn load(
+        &self,
+        program: &Program,
+        signature: &Signature,
+        geometry: Geometry,
+        outline: &[Argument<'_>],
+    ) -> Result<(Launcher<'_>, usize)> {
+        let loaded = match &program.code {
+            Code::Built(built) => Loaded::Kernel(self.kernel(built, program, signature)?),
+            Code::Routine(_) => Loaded::Routine(self.routine(program, signature)?),
         };
-        let loaded = LoadedKernel::new(&self.gpu, &kernel)?;
+        let used = loaded.ready(outline)?;
         // SAFETY: whether it stays within its buffers is what this process is here to find out.
-        Ok(Box::new(move |args: &[Argument<'_>]| unsafe {
-            loaded.launch(geometry, args, self.backend.stream())
-        }))
+        let launch =
+            move |args: &[Argument<'_>]| unsafe { loaded.launch(geometry, args, self.backend.stream()) };
+        Ok((Box::new(launch), used))
+    }
+
+    fn routine(&self, program: &Program, signature: &Signature) -> Result<LoadedRoutine> {
+        match (&program.code, &signature.library, library::settings(&program.params)) {
+            (&Code::Routine(provider), Some(op), Some(settings)) => {
+                op.with_routine(provider, &settings, |routine| LoadedRoutine::new(&self.gpu, &routine))
+            }
+            _ => Err(unloadable("it is no call of a library")),
+        }
     }
 }

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use pretune::DriverError;
+use pretune::driver::Argument;
+use pretune::library::Suggestion;
 use pretune::measure::race::{self, Casualty};
 use pretune::measure::{
     Backend, Bench, Checker, Contents, Contestant, Operand, Reason, Reference, Rejection, cold,
 };
+use pretune_cuda::LoadedRoutine;
 
 use super::link::Link;
 use super::rig::{CpuRig, Rig, load_on_host, unloadable};
@@ -21,12 +24,12 @@ enum Data {
     Final,
 }
 
-struct Session<'a, R: Rig> {
+pub(super) struct Session<'a, R: Rig> {
     link: &'a Link,
     rig: &'a R,
-    setting: &'a Setting,
+    pub setting: &'a Setting,
     operands: Vec<Operand>,
-    bench: Bench<'a, R::Backend>,
+    pub bench: Bench<'a, R::Backend>,
     data: Option<Data>,
 }
 
@@ -42,6 +45,10 @@ pub fn run(link: &Link, rig: &impl Rig, setting: &Setting) -> Request {
     link.send(&Reply::Ready);
     loop {
         let (Ok(reply) | Err(reply)) = match link.next() {
+            Request::Pick(program) => session.ask(&program, |it, args| it.pick(args).map(Vec::from_iter)),
+            Request::Generate(program, generator) => {
+                session.ask(&program, |it, args| it.generate(generator, args))
+            }
             Request::Screen { program, best_us } => session.screen(&program, best_us),
             Request::Race(programs) => session.race(&programs),
             other => return other,
@@ -67,11 +74,17 @@ impl<'a, R: Rig> Session<'a, R> {
     }
 
     fn switch_to(&mut self, data: Data) -> Result<(), Reply> {
-        if self.data.replace(data) == Some(data) {
-            return Ok(());
+        if self.data != Some(data) {
+            self.draw(self.setting.seed << 1 | data as u64)?;
+            self.data = Some(data);
         }
+        Ok(())
+    }
+
+    /// Fills the inputs from a seed, and works out the right outputs.
+    pub(super) fn draw(&mut self, seed: u64) -> Result<(), Reply> {
+        self.data = None;
         self.link.send(&Reply::RunningReference);
-        let seed = self.setting.seed << 1 | data as u64;
         let outputs = match &self.setting.reference {
             None => self.outputs_in_files().map_err(|error| Reply::Failed(error.to_string()))?,
             Some(program) if program.runs_on_host() && !R::Backend::IS_HOST => {
@@ -109,19 +122,37 @@ impl<'a, R: Rig> Session<'a, R> {
     }
 
     /// Runs something of a lane's, under its name and its time-out.
-    fn as_lane<T>(&self, lane: usize, work: impl FnOnce() -> Result<T, Rejection>) -> Result<T, Reply> {
+    pub(super) fn as_lane<T>(
+        &self,
+        lane: usize,
+        work: impl FnOnce() -> Result<T, Rejection>,
+    ) -> Result<T, Reply> {
         self.link.send(&Reply::Running { lane });
         work().map_err(|rejection| self.reject(Casualty { lane, rejection }))
     }
 
-    fn enter(&self, lane: usize, program: &Program) -> Result<Contestant<'a, R::Backend>, Reply> {
+    pub(super) fn enter(&self, lane: usize, program: &Program) -> Result<Contestant<'a, R::Backend>, Reply> {
         self.as_lane(lane, || Ok(enter(self.rig, &self.bench, &self.setting.problem, program)?))
+    }
+
+    /// Puts a question about this key to a library.
+    fn ask(
+        &self,
+        program: &Program,
+        question: impl FnOnce(&LoadedRoutine, &[Argument<'_>]) -> Result<Vec<Suggestion>, DriverError>,
+    ) -> Result<Reply, Reply> {
+        let routine = self.rig.routine(program, &self.setting.problem.signature);
+        let kernels = routine.and_then(|routine| question(&routine, &self.bench.outline()));
+        let kernels =
+            kernels.map_err(|error| Reply::Rejected { lane: 0, rejection: error.into(), spoiled: false })?;
+        Ok(Reply::Suggested(kernels.into_iter().map(Into::into).collect()))
     }
 
     fn screen(&mut self, program: &Program, best_us: Option<f64>) -> Result<Reply, Reply> {
         self.switch_to(Data::Screening)?;
         let contestant = self.enter(0, program)?;
         self.as_lane(0, || self.bench.check(&contestant))?;
+        self.hold_to_anchor(std::slice::from_ref(&contestant))?;
 
         self.link.send(&Reply::Housekeeping);
         let (lanes, announce) = ([&contestant], |lane| self.link.send(&Reply::Running { lane }));
@@ -157,6 +188,7 @@ impl<'a, R: Rig> Session<'a, R> {
 
         // This one also catches a candidate that is only right while it is fresh.
         let third = check_all()?;
+        self.hold_to_anchor_at_length(&contestants)?;
         Ok(Reply::Raced(Final {
             samples: heat.samples,
             repeatable: (0..lanes.len())
@@ -177,7 +209,11 @@ fn enter<'a, R: Rig>(
     program: &Program,
 ) -> Result<Contestant<'a, R::Backend>, DriverError> {
     let launch = problem.launch(&program.invocation, &program.params).map_err(unloadable)?;
-    bench.enter(&launch.supplied, rig.load(program, &problem.signature, launch.geometry)?)
+    let (launcher, used) = rig.load(program, &problem.signature, launch.geometry, &bench.outline())?;
+    bench.enter(
+        &Vec::from_iter(launch.supplied.iter().map(|&(place, it)| (place, it.trimmed(used)))),
+        launcher,
+    )
 }
 
 fn appoint_checkers<'a, R: Rig>(
@@ -189,7 +225,9 @@ fn appoint_checkers<'a, R: Rig>(
         let problem = setting.problem.for_checker(output);
         let launcher = match problem.launch(&program.invocation, &program.params) {
             Ok(_) if program.runs_on_host() => load_on_host(program),
-            Ok(launch) => rig.load(program, &problem.signature, launch.geometry),
+            Ok(launch) => {
+                rig.load(program, &problem.signature, launch.geometry, &[]).map(|(launcher, _)| launcher)
+            }
             Err(why) => Err(unloadable(why)),
         };
         let launcher = launcher.map_err(|error| format!("the checker of `{output}` cannot run: {error}"))?;

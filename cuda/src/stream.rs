@@ -5,14 +5,22 @@ use std::ptr::null_mut;
 use cudarc::driver::sys;
 use pretune::driver::RawStream;
 
-use crate::library::{Result, check, query};
+use crate::library::{Result, query};
 
 /// It does not wait for the default stream, nor that for it.
 pub struct Stream(pub sys::CUstream);
 
+/// Whether a stream is being captured. The question itself fails on the default stream while another is.
+pub fn is_capturing(stream: RawStream<'_>) -> bool {
+    let idle = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+    // SAFETY: the stream is live, and the pointer is valid for the call.
+    query(idle, "", |out| unsafe { sys::cuStreamIsCapturing(stream.as_ptr().cast(), out) }) != Ok(idle)
+}
+
+#[cfg(feature = "measure")]
 pub fn synchronize(stream: sys::CUstream) -> Result {
     // SAFETY: the callers' streams are live.
-    check(unsafe { sys::cuStreamSynchronize(stream) }, "running a kernel")
+    crate::library::check(unsafe { sys::cuStreamSynchronize(stream) }, "running a kernel")
 }
 
 impl Stream {
@@ -27,6 +35,7 @@ impl Stream {
         unsafe { RawStream::new(self.0.cast()) }
     }
 
+    #[cfg(feature = "measure")]
     pub fn synchronize(&self) -> Result {
         synchronize(self.0)
     }

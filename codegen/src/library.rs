@@ -1,0 +1,95 @@
+//! A library op's operation and policy, and the routines of its plans.
+
+use pretune::library::{Conv, Matmul, Operation, Provider, Release, Version};
+use pretune_schema::library::{Erratum, LibraryOp};
+use pretune_schema::{Map, Params};
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+
+use crate::names::type_tag;
+use crate::page::number;
+
+/// A variant of one of the runtime's enums, by its name.
+fn variant(value: impl std::fmt::Debug) -> proc_macro2::Ident {
+    format_ident!("{value:?}")
+}
+
+fn version(Version(major, minor, patch): Version) -> TokenStream {
+    let numbers = [major, minor, patch].map(number);
+    quote!(library::Version(#(#numbers),*))
+}
+
+fn pairs<'a>(pairs: impl IntoIterator<Item = (&'a str, i64)>) -> TokenStream {
+    let pairs = pairs
+        .into_iter()
+        .map(|(name, value)| (name, value.to_string().parse::<TokenStream>().unwrap_or_default()));
+    let pairs = pairs.map(|(name, value)| quote!((#name, #value)));
+    quote!(&[#(#pairs),*])
+}
+
+/// An `Option<Release>`.
+pub fn release(release: Option<Release>) -> TokenStream {
+    release.map_or(quote!(None), |release| {
+        let (library, version) = (variant(release.library), version(release.version));
+        quote!(Some(library::Release { library: library::Library::#library, version: #version }))
+    })
+}
+
+/// An `Option<Library>`.
+pub fn library(op: Option<&LibraryOp>) -> TokenStream {
+    op.map(|op| variant(op.operation.library()))
+        .map_or(quote!(None), |name| quote!(Some(library::Library::#name)))
+}
+
+fn operation(operation: Operation) -> TokenStream {
+    match operation {
+        Operation::Matmul(Matmul { a, b, out, order, bias, activation, grouped }) => {
+            let ([a, b, out], order, activation) =
+                ([a, b, out].map(type_tag), variant(order), variant(activation));
+            quote!(library::Operation::Matmul(library::Matmul {
+                a: #a, b: #b, out: #out, order: library::Order::#order, bias: #bias, activation: library::Activation::#activation, grouped: #grouped,
+            }))
+        }
+        Operation::Conv(Conv { of, pass, layout, bias, relu }) => {
+            let (of, pass, layout) = (type_tag(of), variant(pass), variant(layout));
+            quote!(library::Operation::Conv(library::Conv { of: #of, pass: library::Pass::#pass, layout: library::Layout::#layout, bias: #bias, relu: #relu }))
+        }
+        _ => quote!(compile_error!("this op needs a newer pretune-codegen")),
+    }
+}
+
+fn erratum(erratum: &Erratum) -> TokenStream {
+    let listed = |map: &Map<i64>| pairs(map.iter().map(|(name, &value)| (name.as_str(), value)));
+    let (from, before) =
+        (version(erratum.from), erratum.before.map_or(quote!(library::Version::MAX), version));
+    let (settings, sizes) = (listed(&erratum.settings), listed(&erratum.sizes));
+    quote!(library::Erratum { from: #from, before: #before, settings: #settings, sizes: #sizes })
+}
+
+/// What all of an op's routines share, and the function that makes one.
+pub fn items(op: &LibraryOp) -> TokenStream {
+    let (operation, workspace_bytes, batch_invariant) =
+        (operation(op.operation), number(op.workspace_bytes), op.batch_invariant);
+    let (blocked, errata) = (op.blocked.iter().map(variant), op.errata.iter().map(erratum));
+    quote! {
+        /// What the op computes.
+        pub const OPERATION: library::Operation = #operation;
+        /// What its plans may use. A library's kernel is held to this when it is first built.
+        pub const POLICY: library::Policy<'static> = library::Policy {
+            workspace_bytes: #workspace_bytes,
+            blocked: library::Notes::of(&[#(library::Note::#blocked),*]),
+            batch_invariant: #batch_invariant,
+            errata: &[#(#errata),*],
+        };
+        const fn routine(provider: library::Provider, settings: &'static [(&'static str, i64)]) -> Executable<'static> {
+            Executable::Routine(library::Routine { operation: OPERATION, policy: POLICY, provider, settings })
+        }
+    }
+}
+
+/// An `Executable`.
+pub fn routine(provider: Provider, params: &Params) -> TokenStream {
+    let (provider, settings) =
+        (variant(provider), pairs(pretune_schema::library::settings(params).unwrap_or_default()));
+    quote!(routine(library::Provider::#provider, #settings))
+}

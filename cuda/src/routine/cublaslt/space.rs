@@ -1,0 +1,74 @@
+//! The configurations beyond the heuristic's list that are worth a search.
+
+use super::CublasLt;
+use super::algorithm::{Attribute, Capability, REDUCTION_IN_F32, TENSOR_CORES};
+use super::api::{Algo, Verdict};
+use super::problem::Problem;
+use super::tiling::{Tiling, Work};
+
+/// An algorithm offers its configurations of so many tilings.
+const TILINGS: usize = 40;
+/// It is given up after so many refusals in a row, which take about 15 ms.
+const PATIENCE: usize = 30_000;
+/// `CUBLASLT_MATMUL_STAGES_8xAUTO`. The kernels with these and later stages are those that take clusters.
+const FIRST_AUTOMATIC_STAGES: u32 = 32;
+
+impl CublasLt {
+    /// All that the library accepts of each algorithm's likeliest tilings.
+    pub(super) fn wider_space(&self, problem: &Problem) -> Vec<Verdict> {
+        let algorithms = self.algorithm_ids().into_iter().filter_map(|id| self.algorithm(id));
+        algorithms
+            .filter(|algo| self.is_aligned_for(algo, &problem.shape))
+            .flat_map(|algo| self.configurations(problem, algo))
+            .collect()
+    }
+
+    fn configurations(&self, problem: &Problem, algo: Algo) -> Vec<Verdict> {
+        let (sizes, capability) = (problem.shape.sizes, |which| self.capability(&algo, which));
+        let work = Work {
+            rows: sizes.n,
+            columns: sizes.m,
+            depth: sizes.k,
+            batch: sizes.batch,
+            element_bytes: self.matmul.a.size(),
+            on_tensor_cores: capability(Capability::Numerics) & TENSOR_CORES != 0,
+            multiprocessors: self.gpu.identity().multiprocessors,
+        };
+        let schemes = capability(Capability::Reductions) & self.reductions;
+        let schemes = Vec::from_iter(
+            [REDUCTION_IN_F32, 1, 4].into_iter().filter(|it| it & schemes != 0).map(u32::cast_signed),
+        );
+        let may_split = capability(Capability::SplitK) != 0 && !schemes.is_empty();
+        let stages = self.capabilities(&algo, Capability::Stages);
+        let has_clusters = stages.iter().any(|&it| it >= FIRST_AUTOMATIC_STAGES);
+        let up_to = |which| Vec::from_iter(0..=capability(which).cast_signed());
+
+        let (mut accepted, mut tilings, mut refused) = (Vec::new(), 0, 0);
+        for Tiling { tile, split } in work.tilings(&self.capabilities(&algo, Capability::Tiles), may_split) {
+            let axes = [
+                (Attribute::Tile, vec![tile.cast_signed()]),
+                (Attribute::SplitK, vec![split as i32]),
+                (Attribute::Reduction, if split > 1 { schemes.clone() } else { vec![0] }),
+                (Attribute::Stages, stages.iter().map(|it| it.cast_signed()).collect()),
+                (Attribute::Option, up_to(Capability::MaxOption)),
+                (Attribute::Swizzle, up_to(Capability::Swizzle)),
+                (Attribute::Cluster, if has_clusters { work.clusters(tile) } else { vec![0] }),
+            ];
+            let (all, before) = (self.combinations(algo, &axes), accepted.len());
+            accepted.extend(all.iter().filter_map(|algo| self.check(problem, algo)));
+            (tilings, refused) =
+                if accepted.len() > before { (tilings + 1, 0) } else { (tilings, refused + all.len()) };
+            if tilings == TILINGS || refused > PATIENCE {
+                break;
+            }
+        }
+        accepted
+    }
+
+    fn combinations(&self, algo: Algo, axes: &[(Attribute, Vec<i32>)]) -> Vec<Algo> {
+        axes.iter().fold(vec![algo], |heads, (which, values)| {
+            let with = |mut algo, value| self.assign(&mut algo, *which, value).then_some(algo);
+            heads.iter().flat_map(|&head| values.iter().filter_map(move |&value| with(head, value))).collect()
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! Convolutions through cuDNN 9's graph API.
+
+mod api;
+mod descriptor;
+mod engines;
+mod graph;
+
+use std::sync::{Arc, Mutex};
+
+use pretune::driver::{Argument, RawStream};
+use pretune::library::{Conv, ConvCall, Generator, Policy, Settings, Suggestion, Version};
+
+use self::api::{Api, Kind, Name, api};
+use self::descriptor::Descriptor;
+use self::engines::{FALLBACK, MODE_A, MODE_B};
+use self::graph::Shape;
+use super::api::Owned;
+use super::chooser::{Chooser, Offer, Vendor};
+use super::handles::get_or_make;
+use super::rules::Rules;
+use super::{Performer, Workspace, misfit};
+use crate::Gpu;
+use crate::library::Result;
+
+pub fn version() -> Result<Version> {
+    // SAFETY: this has no preconditions.
+    api().map(|api| Version::from_number(unsafe { (api.cudnnGetVersion)() } as u32))
+}
+
+pub struct Cudnn {
+    api: &'static Api,
+    conv: Conv,
+    gpu: Gpu,
+}
+
+pub fn load(gpu: &Gpu, conv: Conv, policy: &Policy<'_>, settings: Settings) -> Result<Chooser<Cudnn>> {
+    let vendor = Cudnn { api: api()?, conv, gpu: gpu.clone() };
+    vendor.handle()?;
+    Ok(Chooser::new(vendor, Rules::new(policy, version()?), settings))
+}
+
+impl Cudnn {
+    fn handle(&self) -> Result<&Mutex<Owned>> {
+        let api = self.api;
+        // SAFETY: the pointer is valid for the call, and the two functions are a pair.
+        let make = || unsafe {
+            Owned::new(|out| api.check((api.cudnnCreate)(out), "starting cuDNN"), api.cudnnDestroy)
+        };
+        get_or_make(&self.gpu.handles.cudnn, || make().map(Mutex::new))
+    }
+}
+
+impl Vendor for Cudnn {
+    const NAME: &str = "cuDNN";
+    type Shape = Shape;
+    type Problem = Arc<Descriptor>;
+    type Config = Arc<Descriptor>;
+    type Kernel = Arc<Descriptor>;
+
+    fn size(&self, shape: &Shape, name: &str) -> Option<i64> {
+        shape.sizes.get(name)
+    }
+
+    fn describe(&self, shape: &Shape) -> Result<Arc<Descriptor>> {
+        self.graph(shape)
+    }
+
+    fn generate(&self, graph: &Arc<Descriptor>, generator: Generator, _: usize) -> Result<Vec<Offer<Self>>> {
+        match generator {
+            Generator::Heuristic => self.heuristic(graph, MODE_A),
+            Generator::HeuristicB => self.heuristic(graph, MODE_B),
+            Generator::Fallback => self.heuristic(graph, FALLBACK),
+            Generator::Search => self.wider_space(graph),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    fn configure(&self, graph: &Arc<Descriptor>, settings: &Settings) -> Result<Offer<Self>> {
+        self.named(graph, settings)
+    }
+
+    fn build(&self, _: &Arc<Descriptor>, config: Arc<Descriptor>) -> Result<(Arc<Descriptor>, usize)> {
+        let plan = self.descriptor(Kind::Plan)?.with_parts(Name::PlanConfig, &[&config])?;
+        let plan = self.finish_with_handle(plan, Name::PlanHandle, "building a plan of cuDNN")?;
+        let workspace_bytes = plan.get::<i64>(Name::PlanWorkspace)?;
+        Ok((plan, workspace_bytes as usize))
+    }
+
+    fn defaults(&self, graph: &Arc<Descriptor>, _: usize) -> impl Iterator<Item = Offer<Self>> {
+        [MODE_A, FALLBACK].into_iter().flat_map(|mode| self.heuristic(graph, mode).unwrap_or_default())
+    }
+}
+
+impl Chooser<Cudnn> {
+    fn call(&self, args: &[Argument<'_>]) -> Result<ConvCall> {
+        self.vendor.conv.read(args).ok_or_else(misfit)
+    }
+}
+
+impl Performer for Chooser<Cudnn> {
+    fn ready(&self, args: &[Argument<'_>]) -> Result<usize> {
+        Ok(self.ample(&Shape::of(&self.call(args)?))?.about.workspace_bytes)
+    }
+
+    unsafe fn launch(&self, args: &[Argument<'_>], workspace: Workspace, stream: RawStream<'_>) -> Result {
+        let call = self.call(args)?;
+        let chosen = self.within(&Shape::of(&call), workspace.bytes, stream)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.vendor.execute(&chosen.kernel, &call, workspace, stream) }
+    }
+
+    fn generate(&self, generator: Generator, args: &[Argument<'_>]) -> Result<Vec<Suggestion>> {
+        self.generate(&Shape::of(&self.call(args)?), generator)
+    }
+
+    fn pick(&self, args: &[Argument<'_>]) -> Result<Option<Suggestion>> {
+        Ok(Some(self.ample(&Shape::of(&self.call(args)?))?.about.clone()))
+    }
+}

@@ -1,0 +1,111 @@
+//! Plans that call cuBLASLt, cuBLAS or cuDNN, as plain data. Nothing here needs those libraries.
+//!
+//! A [`Routine`] is an [`Operation`] under a [`Policy`], and the settings that name one of the
+//! library's kernels. It reads its sizes from the op's arguments, which [`Matmul::read`] and
+//! [`Conv::read`] lay down.
+
+mod conv;
+mod matmul;
+mod policy;
+mod release;
+#[cfg(feature = "std")]
+mod settings;
+
+pub use self::conv::{Conv, ConvSizes, Layout, Pass};
+pub use self::matmul::{Activation, Matmul, MatmulSizes, Order};
+pub use self::policy::{Block, Erratum, Note, Notes, Policy};
+pub use self::release::{Library, Release, Version};
+#[cfg(feature = "std")]
+pub use self::{
+    conv::ConvCall,
+    matmul::MatmulCall,
+    settings::{Settings, Suggestion},
+};
+
+/// What a library is to compute, its sizes apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Operation {
+    Matmul(Matmul),
+    Conv(Conv),
+}
+
+impl Operation {
+    /// The library whose version its plans depend on.
+    pub const fn library(self) -> Library {
+        match self {
+            Self::Matmul(_) => Library::CublasLt,
+            Self::Conv(_) => Library::Cudnn,
+        }
+    }
+}
+
+/// Who computes an [`Operation`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Provider {
+    /// cuBLASLt, with an algorithm.
+    CublasLt,
+    /// Plain cuBLAS, which chooses for itself.
+    Cublas,
+    /// cuDNN's graph API, with an engine and its knobs.
+    Cudnn,
+    /// pretune's own plain kernel, in double precision. Of a large problem it computes a sample.
+    Reference,
+}
+
+/// A way to ask a library for candidates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Generator {
+    /// Its heuristic's list. For cuDNN that is mode A.
+    Heuristic,
+    /// cuDNN's mode B.
+    HeuristicB,
+    /// cuDNN's fallback list.
+    Fallback,
+    /// The wider space: cuBLASLt's algorithms and their attributes, or cuDNN's engines and their knobs.
+    Search,
+}
+
+/// A call of a library.
+#[derive(Clone, Copy, Debug)]
+pub struct Routine<'a> {
+    /// What it computes.
+    pub operation: Operation,
+    /// What it may use.
+    pub policy: Policy<'a>,
+    /// Who computes it.
+    pub provider: Provider,
+    /// The kernel. With none, it is the library's first pick that the policy allows.
+    pub settings: &'a [(&'a str, i64)],
+}
+
+/// Declares a struct of sizes, with their names in the order of an op's arguments.
+macro_rules! sizes {
+    ($(#[$about:meta])* $name:ident: $($field:ident),*) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        #[allow(missing_docs)]
+        pub struct $name { $(pub $field: i64),* }
+
+        impl $name {
+            /// The names of the fields, which are those of the op's scalars.
+            pub const NAMES: &[&str] = &[$(stringify!($field)),*];
+
+            /// The size of this name.
+            pub fn get(&self, name: &str) -> Option<i64> {
+                match name { $(stringify!($field) => Some(self.$field),)* _ => None }
+            }
+
+            #[cfg(feature = "std")]
+            #[inline]
+            fn read<'a>(args: &mut impl Iterator<Item = &'a crate::driver::Argument<'a>>) -> Option<Self> {
+                Some(Self { $($field: args.next()?.size()?),* })
+            }
+        }
+    };
+}
+use sizes;

@@ -1,0 +1,179 @@
+//! `Conv(…)`.
+
+use pretune::Type;
+use pretune::library::{
+    self as runtime, Activation, ConvSizes, Generator, Layout, Operation, Pass, Provider,
+};
+use pretune::signature::Access;
+use serde::Deserialize;
+
+use super::policy::{Policy, relative_tolerance};
+use super::{
+    Outline, Source, Terms, balancing_fill, buffer, errata, require_own_arguments, require_type, scalars,
+    tolerance,
+};
+use crate::document::{Checked, Document, mistake};
+use crate::library::{ActivationDef, LayoutDef, LibraryOp, PassDef};
+use crate::spec::Cold;
+use crate::spec::syntax::{self, Shapes};
+use crate::{Arg, Buffer, Diagnostic, Expr, Map, Text, Tolerance, TypeSpec};
+
+/// The sizes that follow from the others.
+const DERIVED: [&str; 3] = ["filter_c", "out_h", "out_w"];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Conv<'a> {
+    name: Text,
+    of: TypeSpec,
+    #[serde(borrow)]
+    shapes: Shapes<'a>,
+    #[serde(default = "usual_key")]
+    key: Vec<Text>,
+    #[serde(default)]
+    fixed: Map<Expr>,
+    #[serde(default, with = "PassDef")]
+    pass: Pass,
+    #[serde(default, with = "LayoutDef")]
+    layout: Layout,
+    #[serde(default)]
+    bias: bool,
+    #[serde(default, with = "ActivationDef")]
+    activation: Activation,
+    #[serde(default)]
+    sources: Vec<Source>,
+    #[serde(default)]
+    args: Vec<Arg>,
+    #[serde(default)]
+    policy: Policy,
+    #[serde(default)]
+    errata: Vec<errata::Entry>,
+    #[serde(default)]
+    tolerance: Tolerance,
+    #[serde(default)]
+    cold: Cold,
+    #[serde(default)]
+    archs: Vec<Text>,
+}
+
+fn usual_key() -> Vec<Text> {
+    ["n", "c", "h", "w", "k", "filter_h", "filter_w", "pad_h", "pad_w", "stride_h", "stride_w"]
+        .map(Text::from)
+        .into()
+}
+
+impl<'a> Conv<'a> {
+    pub fn spell_out(self, document: &Document) -> Result<syntax::Op<'a>, Diagnostic> {
+        let conv = self.operation().map_err(|it| document.locate(it))?;
+        let library = self.policy.apply_to(Operation::Conv(conv), &self.errata, &self.name, document)?;
+        self.outline(conv, library).map(Outline::into_op).map_err(|it| document.locate(it))
+    }
+
+    fn operation(&self) -> Checked<runtime::Conv> {
+        let (of, relu) = (
+            require_type(&self.name, "of", &self.of, &[Type::Bf16, Type::F16, Type::F32])?,
+            self.activation == Activation::Relu,
+        );
+        let (message, help) = if self.activation == Activation::Gelu {
+            ("a convolution has no GELU", "write `activation: Relu`, or leave it out")
+        } else if self.pass != Pass::Forward && (self.bias || relu) {
+            ("a gradient has no bias or activation", "remove them, or `pass`")
+        } else if self.policy.batch_invariant {
+            ("`batch_invariant` is for `Matmul`", "remove it; `deterministic` holds for both")
+        } else {
+            return Ok(runtime::Conv { of, pass: self.pass, layout: self.layout, bias: self.bias, relu });
+        };
+        mistake(&self.name, message, help)
+    }
+
+    fn terms(&self) -> Checked<Terms> {
+        let offered = Vec::from_iter(ConvSizes::NAMES.iter().copied().filter(|name| !DERIVED.contains(name)));
+        let mut terms = Terms::new(&self.key, &Map::default(), &self.fixed, &offered)?;
+        terms.require(&self.name, &["n", "c", "h", "w", "k", "filter_h", "filter_w"])?;
+        terms.assume("groups", "1");
+        terms.assume("filter_c", if terms.is_given("groups") { "c // groups" } else { "c" });
+        for x in ["h", "w"] {
+            [("pad", "0"), ("stride", "1"), ("dilation", "1")]
+                .into_iter()
+                .for_each(|(name, usual)| terms.assume(&format!("{name}_{x}"), usual));
+            let span = if terms.is_given(&format!("dilation_{x}")) {
+                format!("dilation_{x} * (filter_{x} - 1) + 1")
+            } else {
+                format!("filter_{x}")
+            };
+            terms.assume(&format!("span_{x}"), &span);
+            terms.assume(&format!("out_{x}"), &format!("({x} + 2 * pad_{x} - span_{x}) // stride_{x} + 1"));
+        }
+        Ok(terms)
+    }
+
+    fn passed(&self, conv: runtime::Conv, library: &LibraryOp, terms: &Terms) -> Vec<Arg> {
+        let [x, filter, y] = ["n * c * h * w", "k * filter_c * filter_h * filter_w", "n * k * out_h * out_w"];
+        let ([out, first, second], products) = match conv.pass {
+            Pass::Forward => ([("y", y), ("x", x), ("filter", filter)], "filter_c * filter_h * filter_w"),
+            Pass::DataGradient => {
+                ([("dx", x), ("dy", y), ("filter", filter)], "k // groups * filter_h * filter_w")
+            }
+            Pass::FilterGradient => ([("dfilter", filter), ("x", x), ("dy", y)], "n * out_h * out_w"),
+        };
+        let tensor = |(name, len), access| buffer(name, conv.of, terms.expr(len), access);
+        let tolerance = tolerance(&self.tolerance, relative_tolerance(library, conv.of, conv.of), None);
+        let buffers = [
+            Buffer { tolerance, ..tensor(out, Access::Write) },
+            tensor(first, Access::Read),
+            Buffer {
+                weights: second.0 == "filter",
+                fill: balancing_fill(terms, products),
+                ..tensor(second, Access::Read)
+            },
+        ];
+        buffers
+            .into_iter()
+            .chain(conv.bias.then(|| tensor(("bias", "k"), Access::Read)))
+            .map(Arg::Buffer)
+            .collect()
+    }
+
+    fn outline(self, conv: runtime::Conv, library: LibraryOp) -> Checked<Outline<'a>> {
+        let terms = self.terms()?;
+        require_own_arguments(&self.args)?;
+        if self.sources.iter().any(|source| matches!(source, Source::Cublas | Source::FewRows)) {
+            return mistake(
+                &self.name,
+                "`Cublas` and `FewRows` are for `Matmul`",
+                "take them out of `sources`",
+            );
+        }
+        let generators = if Source::asks_for_all(&self.sources) {
+            vec![Generator::Heuristic, Generator::HeuristicB, Generator::Fallback, Generator::Search]
+        } else {
+            self.sources.iter().filter_map(Source::generator).collect()
+        };
+        let along = |x| {
+            [
+                format!("min(filter_{x}, stride_{x}, dilation_{x}) >= 1"),
+                format!("{x} + 2 * pad_{x} >= span_{x}"),
+            ]
+        };
+        let grouping =
+            terms.is_given("groups").then(|| "groups >= 1 and c % groups == 0 and k % groups == 0".into());
+        let own =
+            |source: &Source| if let Source::Cuda(kernel) = source { Some(kernel.clone()) } else { None };
+        Ok(Outline {
+            passed: self.passed(conv, &library, &terms),
+            sizes: scalars(&terms, ConvSizes::NAMES),
+            conditions: terms.conditions(["h", "w"].into_iter().flat_map(along).chain(grouping)),
+            main: ("cudnn", Provider::Cudnn, generators),
+            kernels: self.sources.iter().filter_map(own).collect(),
+            name: self.name,
+            key: self.key,
+            kinds: Map::default(),
+            shapes: self.shapes,
+            cold: self.cold,
+            archs: self.archs,
+            extra: self.args,
+            has_cublas: false,
+            library,
+        })
+    }
+}

@@ -1,0 +1,200 @@
+// out = a · bᵀ where `a` has very few rows. The time is that of reading `b` once, so both kernels
+// stream it in 16-byte vectors straight into registers, and split each sum among the warps of a block.
+//
+// The op gives OP_IN, OP_OUT, OP_BIAS, OP_RELU, OP_GELU and OP_GROUPS. No header is needed.
+
+// A type: how a 32-bit word unpacks, how a result is stored, and its product on tensor cores.
+#define MMA(type)                                                                                                  \
+    static __device__ void mma(float (&c)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) { \
+        asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+            : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                                       \
+            : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));                                               \
+    }
+
+struct F32 {
+    typedef float Bits;
+    static __device__ float unpack(unsigned word, int) { return __uint_as_float(word); }
+    static __device__ float widen(float x) { return x; }
+    static __device__ float narrow(float x) { return x; }
+};
+
+struct F16 {
+    typedef unsigned short Bits;
+    static __device__ float unpack(unsigned word, int half) { return widen(word >> 16 * half); }
+    static __device__ float widen(Bits bits) {
+        float x;
+        asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+        return x;
+    }
+    static __device__ Bits narrow(float x) {
+        Bits bits;
+        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+        return bits;
+    }
+    MMA("f16")
+};
+
+struct Bf16 {
+    typedef unsigned short Bits;
+    static __device__ float unpack(unsigned word, int half) { return __uint_as_float(half ? word & 0xffff0000 : word << 16); }
+    static __device__ float widen(Bits bits) { return unpack(bits, 0); }
+    static __device__ Bits narrow(float x) {
+        unsigned word = __float_as_uint(x);
+        return x != x ? 0x7fff : (word + 0x7fff + (word >> 16 & 1)) >> 16;
+    }
+    MMA("bf16")
+};
+
+typedef OP_IN::Bits In;
+typedef OP_OUT::Bits Out;
+const int VECTOR = 16 / sizeof(In);
+
+#if OP_BIAS
+#define BIAS_PARAMETER const Out *__restrict__ bias,
+#else
+#define BIAS_PARAMETER
+constexpr const Out* bias = nullptr;
+#endif
+
+#if OP_GROUPS
+struct Rows {
+    unsigned of[OP_GROUPS];
+};
+#define ROWS_PARAMETER const __grid_constant__ Rows rows,
+#else
+#define ROWS_PARAMETER
+#endif
+
+#define PARAMETERS                                                                                              \
+    Out *__restrict__ out, const In *__restrict__ a, const In *__restrict__ b, BIAS_PARAMETER ROWS_PARAMETER int m, \
+        int n, int k, int lda, int ldb, int ldc, long long stride_a, long long stride_b, long long stride_c
+
+// The vector at a place of a row of `b`, which is read once and so is kept out of L1.
+static __device__ uint4 stream(const In* row, int place) {
+    uint4 v;
+#if __CUDA_ARCH__ >= 800
+#define PREFETCH ".L2::256B"
+#else
+#define PREFETCH ""
+#endif
+    asm volatile("ld.global.nc.L1::no_allocate" PREFETCH ".v4.u32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "l"((const uint4*)row + place));
+    return v;
+}
+
+static __device__ Out finish(float x, const Out* bias, long long column) {
+    if (OP_BIAS) x += OP_OUT::widen(bias[column]);
+    if (OP_RELU && x < 0) x = 0;
+    if (OP_GELU) x *= 0.5f + 0.5f * tanhf(0.7978845608f * (x + 0.044715f * x * x * x));
+    return OP_OUT::narrow(x);
+}
+
+#ifdef ROWS
+static __device__ float dot(uint4 x, uint4 y, float sum) {
+    unsigned xs[] = {x.x, x.y, x.z, x.w}, ys[] = {y.x, y.y, y.z, y.w};
+    for (int word = 0; word < 4; word++)
+        for (int part = 0; part < VECTOR / 4; part++) sum += OP_IN::unpack(xs[word], part) * OP_IN::unpack(ys[word], part);
+    return sum;
+}
+
+// A block has COLUMNS columns, and WARPS warps for each.
+extern "C" __global__ void __launch_bounds__(32 * WARPS * COLUMNS) few_rows(PARAMETERS) {
+    long long column = (long long)blockIdx.x * COLUMNS + threadIdx.y;
+    a += blockIdx.z * stride_a;
+    b += blockIdx.z * stride_b + min(column, n - 1ll) * ldb;
+    int vectors = k / VECTOR;
+
+    float sums[ROWS] = {};
+    for (int first = threadIdx.x; first < vectors; first += 32 * WARPS * UNROLL) {
+        uint4 ours[UNROLL], theirs[UNROLL][ROWS];
+#pragma unroll
+        for (int u = 0; u < UNROLL; u++) {
+            int place = first + u * 32 * WARPS;
+            ours[u] = place < vectors ? stream(b, place) : uint4{};
+            for (int row = 0; row < ROWS; row++)
+                theirs[u][row] = place < vectors && (ROWS < 4 || row < m) ? ((const uint4*)(a + (long long)row * lda))[place] : uint4{};
+        }
+#pragma unroll
+        for (int u = 0; u < UNROLL; u++)
+            for (int row = 0; row < ROWS; row++) sums[row] = dot(ours[u], theirs[u][row], sums[row]);
+    }
+
+    __shared__ float partial[COLUMNS][ROWS][WARPS];
+#pragma unroll
+    for (int row = 0; row < ROWS; row++) {
+        for (int apart = 16; apart > 0; apart /= 2) sums[row] += __shfl_xor_sync(~0u, sums[row], apart);
+        if (threadIdx.x % 32 == 0) partial[threadIdx.y][row][threadIdx.x / 32] = sums[row];
+    }
+    WARPS > 1 ? __syncthreads() : __syncwarp();
+    if (threadIdx.x < m && column < n) {
+        float sum = 0;
+        for (int warp = 0; warp < WARPS; warp++) sum += partial[threadIdx.y][threadIdx.x][warp];
+        out[blockIdx.z * stride_c + (long long)threadIdx.x * ldc + column] = finish(sum, bias, column);
+    }
+}
+#else
+// A block has ROW_TILES × 16 rows and TILES × 8 columns.
+//
+// A sum may take its terms in any order. So each lane feeds the tensor core the vectors that it
+// loaded as they are, since its neighbours do the same with both operands.
+extern "C" __global__ void __launch_bounds__(32 * WARPS) few_rows_mma(PARAMETERS) {
+    const int HEIGHT = 16 * ROW_TILES, WIDTH = 8 * TILES;
+    long long first_row = 0, first_column = (long long)blockIdx.x * WIDTH, first_bias = 0, matrix = blockIdx.z;
+#if OP_GROUPS
+    int block = blockIdx.y;
+    for (matrix = 0; matrix < OP_GROUPS && block * HEIGHT >= rows.of[matrix]; matrix++) {
+        block -= (rows.of[matrix] + HEIGHT - 1) / HEIGHT;
+        first_row += rows.of[matrix];
+    }
+    if (matrix == OP_GROUPS) return;
+    m = rows.of[matrix] - block * HEIGHT;
+    first_row += block * HEIGHT;
+    first_bias = matrix * n;
+#endif
+    a += matrix * stride_a + first_row * lda;
+    b += matrix * stride_b;
+    out += matrix * stride_c + first_row * ldc;
+    int warp = threadIdx.x / 32, line = threadIdx.x % 32 / 4, quarter = threadIdx.x % 4, vectors = k / VECTOR;
+
+    float sums[ROW_TILES][TILES][4] = {};
+    for (int first = warp * 4 * UNROLL; first < vectors; first += WARPS * 4 * UNROLL) {
+        uint4 ours[UNROLL][TILES], theirs[UNROLL][2 * ROW_TILES];
+#pragma unroll
+        for (int u = 0; u < UNROLL; u++) {
+            int place = first + 4 * u + quarter;
+            for (int t = 0; t < TILES; t++)
+                ours[u][t] = place < vectors ? stream(b + min(first_column + 8 * t + line, n - 1ll) * ldb, place) : uint4{};
+        }
+#pragma unroll
+        for (int u = 0; u < UNROLL; u++) {
+            int place = first + 4 * u + quarter;
+            for (int half = 0; half < 2 * ROW_TILES; half++) {
+                long long row = 8 * half + line;
+                theirs[u][half] = place < vectors && row < m ? ((const uint4*)(a + row * lda))[place] : uint4{};
+            }
+        }
+#pragma unroll
+        for (int u = 0; u < UNROLL; u++)
+            for (int r = 0; r < ROW_TILES; r++)
+                for (int t = 0; t < TILES; t++) {
+                    uint4 upper = theirs[u][2 * r], lower = theirs[u][2 * r + 1], column = ours[u][t];
+                    OP_IN::mma(sums[r][t], upper.x, lower.x, upper.y, lower.y, column.x, column.y);
+                    OP_IN::mma(sums[r][t], upper.z, lower.z, upper.w, lower.w, column.z, column.w);
+                }
+    }
+
+    __shared__ float partial[WARPS][HEIGHT][WIDTH + 1];
+#pragma unroll
+    for (int r = 0; r < ROW_TILES; r++)
+        for (int t = 0; t < TILES; t++)
+            for (int e = 0; e < 4; e++) partial[warp][16 * r + 8 * (e / 2) + line][8 * t + 2 * quarter + e % 2] = sums[r][t][e];
+    __syncthreads();
+    for (int i = threadIdx.x; i < min(m, HEIGHT) * WIDTH; i += 32 * WARPS) {
+        long long row = i / WIDTH, column = first_column + i % WIDTH;
+        float sum = 0;
+        for (int w = 0; w < WARPS; w++) sum += partial[w][row][i % WIDTH];
+        if (column < n) out[row * ldc + column] = finish(sum, bias, first_bias + column);
+    }
+}
+#endif

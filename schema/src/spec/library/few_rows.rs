@@ -1,0 +1,109 @@
+//! The bundled kernels for a product with very few rows, as sources. `few_rows.cu` has their code.
+
+use pretune::Type;
+use pretune::library::{Activation, Matmul, Order};
+
+use super::Terms;
+use crate::library::LibraryOp;
+use crate::spec::BuiltIn;
+use crate::spec::syntax::Kernel;
+use crate::{Text, Value};
+
+/// A parameter's name, its default and its values.
+type Parameter = (&'static str, i64, &'static [i64]);
+
+/// Those that suit an op. They sum in an order of their own, so a batch-invariant op has none.
+pub fn kernels(matmul: Matmul, groups: Option<usize>, library: &LibraryOp, terms: &Terms) -> Vec<Kernel> {
+    const ALONG_K: &str = "b_t and not a_t";
+    if matmul.is_scaled()
+        || matmul.order != Order::RowMajor
+        || library.batch_invariant
+        || terms.settles(ALONG_K) == Some(false)
+    {
+        return Vec::new();
+    }
+    let vector = 16 / matmul.a.size();
+    let spacings = ["lda", "ldb", "stride_a", "stride_b"].into_iter().filter(|name| terms.is_given(name));
+    let mut shared = vec![ALONG_K.into(), "min(alignment(a), alignment(b)) >= 16".into()];
+    shared.extend(["k"].into_iter().chain(spacings).map(|name| format!("{name} % {vector} == 0")));
+
+    let kernel =
+        |entry: &str, params: &[Parameter], require: &[&str], block: [&str; 2], grid: [&str; 3]| Kernel {
+            file: "few_rows.cu".into(),
+            entry: entry.into(),
+            built_in: Some(BuiltIn::Text(include_str!("few_rows.cu"))),
+            options: options(matmul, groups),
+            args: Some(arguments(matmul)),
+            params: params
+                .iter()
+                .map(|&(name, _, values)| (name, values.iter().copied().map(Value::Int).collect()))
+                .collect(),
+            default: params.iter().map(|&(name, default, _)| (name, Value::Int(default))).collect(),
+            require: terms.conditions(shared.iter().map(String::as_str).chain(require.iter().copied())),
+            block: block.map(|size| terms.expr(size)).into(),
+            grid: grid.map(|size| terms.expr(size)).into(),
+            ..Kernel::default()
+        };
+    let plain = kernel(
+        "few_rows",
+        &[
+            ("ROWS", 1, &[1, 2, 4]),
+            ("WARPS", 4, &[1, 2, 4, 8]),
+            ("COLUMNS", 2, &[1, 2, 4]),
+            ("UNROLL", 2, &[1, 2, 4]),
+        ],
+        &["ROWS // 2 < m <= ROWS"],
+        ["32 * WARPS", "COLUMNS"],
+        ["ceil_div(n, COLUMNS)", "1", "batch"],
+    );
+    // A group's last block may be part empty, so each has one to spare.
+    let (rows, blocks) = if matmul.grouped {
+        ("m <= 64 * batch", ["m // (16 * ROW_TILES) + min(m, batch)", "1"])
+    } else {
+        ("ceil_div(m, 16) == ROW_TILES", ["1", "batch"])
+    };
+    let on_tensor_cores = kernel(
+        "few_rows_mma",
+        &[
+            ("ROW_TILES", 1, &[1, 2, 3, 4]),
+            ("TILES", 2, &[1, 2, 4, 8]),
+            ("WARPS", 8, &[2, 4, 8, 16]),
+            ("UNROLL", 2, &[1, 2, 4]),
+        ],
+        &[
+            "device.arch >= 80",
+            rows,
+            "WARPS * ROW_TILES * TILES <= 64",
+            "UNROLL * (TILES + 2 * ROW_TILES) <= 24",
+        ],
+        ["32 * WARPS", "1"],
+        ["ceil_div(n, 8 * TILES)", blocks[0], blocks[1]],
+    );
+    [(!matmul.grouped).then_some(plain), (matmul.a != Type::F32).then_some(on_tensor_cores)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn options(matmul: Matmul, groups: Option<usize>) -> Vec<Text> {
+    let macros = [
+        ("IN", format!("{:?}", matmul.a)),
+        ("OUT", format!("{:?}", matmul.out)),
+        ("BIAS", u8::from(matmul.bias).to_string()),
+        ("RELU", u8::from(matmul.activation == Activation::Relu).to_string()),
+        ("GELU", u8::from(matmul.activation == Activation::Gelu).to_string()),
+        ("GROUPS", groups.unwrap_or(0).to_string()),
+    ];
+    macros.map(|(name, value)| format!("-DOP_{name}={value}").into()).into()
+}
+
+fn arguments(matmul: Matmul) -> Vec<Text> {
+    let all = [
+        "out", "a", "b", "bias", "rows", "m", "n", "k", "lda", "ldb", "ldc", "stride_a", "stride_b",
+        "stride_c",
+    ];
+    all.into_iter()
+        .filter(|&name| (name != "bias" || matmul.bias) && (name != "rows" || matmul.grouped))
+        .map(Text::from)
+        .collect()
+}

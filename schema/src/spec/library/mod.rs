@@ -1,0 +1,206 @@
+//! `Matmul(…)` and `Conv(…)`. Each is spelled out as an ordinary op, with its arguments, sources and reference.
+
+mod conv;
+mod errata;
+mod few_rows;
+mod matmul;
+mod policy;
+mod terms;
+
+use pretune::Type;
+use pretune::library::{Generator, Provider};
+use pretune::signature::Access;
+use serde::Deserialize;
+
+pub use self::conv::Conv;
+pub use self::matmul::Matmul;
+use self::terms::Terms;
+use super::syntax::{self, Kernel, Shapes};
+use super::{BuiltIn, Cold};
+use crate::document::{Checked, mistake};
+use crate::library::LibraryOp;
+use crate::{Arg, Buffer, Expr, Fill, Key, Map, Recipe, Scalar, Scratch, Text, Tolerance, TypeSpec, Value};
+
+/// The name of the scratch that a library gets.
+const WORKSPACE: &str = "workspace";
+
+/// An entry of a library op's `sources`.
+#[derive(Clone, Deserialize)]
+#[allow(clippy::large_enum_variant)]
+enum Source {
+    #[serde(alias = "Heuristics", alias = "HeuristicA")]
+    Heuristic,
+    HeuristicB,
+    Fallback,
+    #[serde(alias = "Knobs")]
+    Search,
+    Cublas,
+    FewRows,
+    Cuda(Kernel),
+}
+
+impl Source {
+    fn generator(&self) -> Option<Generator> {
+        match self {
+            Self::Heuristic => Some(Generator::Heuristic),
+            Self::HeuristicB => Some(Generator::HeuristicB),
+            Self::Fallback => Some(Generator::Fallback),
+            Self::Search => Some(Generator::Search),
+            _ => None,
+        }
+    }
+
+    /// Whether a list asks for every built-in source that suits the op, as one with none of them does.
+    fn asks_for_all(listed: &[Self]) -> bool {
+        listed.iter().all(|source| matches!(source, Self::Cuda(_)))
+    }
+}
+
+/// A library op, less what makes it a product or a convolution.
+struct Outline<'a> {
+    name: Text,
+    key: Vec<Text>,
+    kinds: Map<Vec<Value>>,
+    shapes: Shapes<'a>,
+    cold: Cold,
+    archs: Vec<Text>,
+    library: LibraryOp,
+    /// What the caller passes.
+    passed: Vec<Arg>,
+    sizes: Vec<Arg>,
+    /// Scratch and scalars for the user's kernels.
+    extra: Vec<Arg>,
+    /// What sizes must meet to make sense. Every source is guarded by them.
+    conditions: Vec<Expr>,
+    /// The library's own source, by its name, and its generators in order.
+    main: (&'static str, Provider, Vec<Generator>),
+    has_cublas: bool,
+    kernels: Vec<Kernel>,
+}
+
+impl<'a> Outline<'a> {
+    fn into_op(self) -> syntax::Op<'a> {
+        let Self { name, key, kinds, shapes, cold, archs, library, passed, sizes, extra, conditions, .. } =
+            self;
+        let names = |args: &[Arg]| Vec::from_iter(args.iter().map(|arg| arg.name().clone()));
+        let of_the_key = key.iter().filter(|field| sizes.iter().any(|size| size.name() == *field)).cloned();
+        let usual = [names(&passed), of_the_key.collect(), names(&extra)].concat();
+        let routine = |entry: &str, provider, generators| {
+            let workspace = (provider != Provider::Reference).then(|| WORKSPACE.into());
+            Kernel {
+                entry: name.reworded(entry),
+                args: Some([names(&passed), names(&sizes), Vec::from_iter(workspace)].concat()),
+                built_in: Some(BuiltIn::Routine(provider, generators)),
+                ..Kernel::default()
+            }
+        };
+        let (main, provider, generators) = self.main;
+        let routines = [routine(main, provider, generators)]
+            .into_iter()
+            .chain(self.has_cublas.then(|| routine("cublas", Provider::Cublas, Vec::new())));
+        let guarded = |kernel: Kernel| {
+            let (args, require) =
+                (kernel.args.or(Some(usual.clone())), [conditions.clone(), kernel.require].concat());
+            syntax::Source::Cuda(Kernel { args, require, ..kernel })
+        };
+        let sources = routines.chain(self.kernels).map(guarded).collect();
+        let reference = syntax::Reference::Cuda(routine("reference", Provider::Reference, Vec::new()));
+
+        let len = Value::Int(library.workspace_bytes as i64).into();
+        let workspace =
+            Scratch { name: WORKSPACE.into(), of: TypeSpec::Fixed(Type::U8), len, zeroed: false, rest: true };
+        let args = [passed, sizes, extra, vec![Arg::Scratch(workspace)]].concat();
+        let (layout, frequency, data, checkers) = Default::default();
+        syntax::Op {
+            name,
+            key,
+            shapes,
+            args,
+            sources,
+            reference,
+            cold,
+            kinds,
+            layout,
+            frequency,
+            data,
+            checkers,
+            archs,
+            library: Some(library),
+        }
+    }
+}
+
+fn buffer(name: &str, of: Type, len: Expr, access: Access) -> Buffer {
+    let (fill, tolerance, weights, written, optional, present) = Default::default();
+    Buffer {
+        name: name.into(),
+        of: TypeSpec::Fixed(of),
+        len,
+        access,
+        fill,
+        tolerance,
+        weights,
+        written,
+        optional,
+        present,
+    }
+}
+
+/// Values that leave a sum of so many products with random ones at about 1, where every type is at home.
+fn balancing_fill(terms: &Terms, products: &str) -> Fill {
+    let bound = |sign| terms.expr(&format!("{sign}3 / sqrt(max({products}, 1))"));
+    Fill::Range(bound("-"), bound(""))
+}
+
+/// A scalar for each size. Strides have 64 bits, and the others the 32 that the libraries take.
+fn scalars(terms: &Terms, names: &[&str]) -> Vec<Arg> {
+    let scalar = |&name: &&str| {
+        let of = TypeSpec::Fixed(if matches!(name, "stride_a" | "stride_b" | "stride_c") {
+            Type::I64
+        } else {
+            Type::I32
+        });
+        Arg::Scalar(Scalar { name: name.into(), of, value: Some(terms.expr(name)), sample: None })
+    };
+    names.iter().map(scalar).collect()
+}
+
+/// The usual tolerance, less what the spec overrides. The reference samples.
+fn tolerance(given: &Tolerance, relative: f64, absolute: Option<f64>) -> Tolerance {
+    Tolerance {
+        relative: given.relative.or(Some(relative)),
+        absolute: given.absolute.or(absolute),
+        sampled: true,
+    }
+}
+
+fn require_type(op: &Text, field: &str, of: &TypeSpec, offered: &[Type]) -> Checked<Type> {
+    match of {
+        TypeSpec::Fixed(of) if offered.contains(of) => Ok(*of),
+        _ => mistake(
+            op,
+            format!("`{field}` is not a type that this op offers"),
+            format!("write one of {offered:?}"),
+        ),
+    }
+}
+
+fn require_own_arguments(extra: &[Arg]) -> Checked {
+    let is_passed = |arg: &&Arg| {
+        matches!(arg, Arg::Buffer(_) | Arg::Split(_) | Arg::Scalar(Scalar { sample: Some(_), .. }))
+    };
+    extra.iter().find(is_passed).map_or(Ok(()), |arg| {
+        mistake(
+            arg.name(),
+            format!("the libraries would not take `{}`", arg.name()),
+            "list only `Scratch`, `Struct`, and `Scalar` with a `value`",
+        )
+    })
+}
+
+/// Refuses a shape that makes no sense, by the conditions of the library's own source.
+pub fn require_sound(op: &Text, recipe: &Recipe, key: &Key) -> Checked {
+    recipe.require.iter().find(|condition| !condition.holds(key)).map_or(Ok(()), |condition| {
+        mistake(op, format!("the shape {key} does not meet `{condition}`"), "mend it, or leave it out")
+    })
+}

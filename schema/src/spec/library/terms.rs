@@ -1,0 +1,96 @@
+//! The sizes of a library op, each as an expression of the key.
+
+use crate::diagnostic::suggest;
+use crate::document::{Checked, mistake};
+use crate::expr::Node;
+use crate::signature::check_names;
+use crate::{Expr, Map, Text, Value};
+
+pub struct Terms {
+    meanings: Map<Node>,
+    /// The names that the key or the spec's `fixed` gives.
+    given: Vec<Text>,
+}
+
+impl Terms {
+    /// Each of the `offered` sizes is a field of the key, is fixed by an expression, or is left to [`Terms::assume`].
+    ///
+    /// A field that is a kind is a switch, with the words `false` and `true`.
+    pub fn new(key: &[Text], kinds: &Map<Vec<Value>>, fixed: &Map<Expr>, offered: &[&str]) -> Checked<Self> {
+        let mut terms = Self { meanings: Map::default(), given: Vec::new() };
+        let of_the_key = key.iter().map(|field| (field, None));
+        for (name, expr) in of_the_key.chain(fixed.iter().map(|(name, expr)| (name, Some(expr)))) {
+            if !offered.contains(&name.as_str()) {
+                return mistake(
+                    name,
+                    format!("this op has no size `{name}`"),
+                    suggest(name, offered.iter().copied()),
+                );
+            }
+            if terms.is_given(name) {
+                return mistake(
+                    name,
+                    format!("`{name}` is given twice"),
+                    "name it once, in `key` or in `fixed`",
+                );
+            }
+            let meaning = match expr {
+                Some(expr) => check_names(expr, &Vec::from_iter(terms.meanings.names().map(String::from)))
+                    .map(|()| terms.resolve(expr.root()))?,
+                None if kinds.get(name).is_some() => {
+                    Node::Name(name.to_string()).equals(&Value::Word("true".into()))
+                }
+                None => Node::Name(name.to_string()),
+            };
+            terms.meanings.set(name.clone(), meaning);
+            terms.given.push(name.clone());
+        }
+        Ok(terms)
+    }
+
+    pub fn is_given(&self, name: &str) -> bool {
+        self.given.iter().any(|given| given.as_str() == name)
+    }
+
+    /// Fails unless the key or `fixed` gives each of some sizes.
+    pub fn require(&self, op: &Text, names: &[&str]) -> Checked {
+        names.iter().find(|name| !self.is_given(name)).map_or(Ok(()), |name| {
+            mistake(
+                op,
+                format!("the op does not say what `{name}` is"),
+                format!("add \"{name}\" to `key`, or give it in `fixed`"),
+            )
+        })
+    }
+
+    /// Gives a name this meaning, unless it has one.
+    pub fn assume(&mut self, name: &str, text: &str) {
+        if self.meanings.get(name).is_none() {
+            self.meanings.set(name, self.expr(text).root().clone());
+        }
+    }
+
+    /// Whether a condition holds whatever the key, or fails so. None if it depends on the key.
+    pub fn settles(&self, text: &str) -> Option<bool> {
+        self.expr(text).eval(&()).ok().map(|value| value.is_true())
+    }
+
+    /// Some conditions, less those that always hold.
+    pub fn conditions(&self, texts: impl IntoIterator<Item: AsRef<str>>) -> Vec<Expr> {
+        texts
+            .into_iter()
+            .filter(|text| self.settles(text.as_ref()) != Some(true))
+            .map(|text| self.expr(text.as_ref()))
+            .collect()
+    }
+
+    /// One of our own expressions, in terms of the key. Names that are not sizes stay.
+    pub fn expr(&self, text: &str) -> Expr {
+        let parsed: Expr = text.parse().unwrap_or_else(|_| unreachable!("`{text}` is an expression"));
+        self.resolve(parsed.root()).into()
+    }
+
+    fn resolve(&self, node: &Node) -> Node {
+        node.replace(&|name| self.meanings.get(name).cloned()).specialise(&())
+    }
+}

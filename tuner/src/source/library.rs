@@ -1,0 +1,53 @@
+//! Calls of cuBLASLt, cuBLAS and cuDNN, and of the reference that judges them.
+
+use std::path::Path;
+
+use pretune::Device;
+use pretune::library::Generator;
+use pretune::measure::Rejection;
+use pretune_schema::results::Provenance;
+use pretune_schema::spec::KernelSpec;
+use pretune_schema::{Map, Params, Recipe, Value};
+
+use super::{Built, Source, provenance};
+use crate::Error;
+use crate::error::Result;
+
+/// A library. It lists no parameters, since it is asked for its candidates on each key.
+pub struct LibrarySource {
+    kernel: KernelSpec,
+    provenance: Provenance,
+    generators: Vec<Generator>,
+}
+
+impl LibrarySource {
+    pub fn new(kernel: &KernelSpec, generators: &[Generator]) -> Self {
+        Self { kernel: kernel.clone(), provenance: provenance(kernel, &[]), generators: generators.into() }
+    }
+}
+
+impl Source for LibrarySource {
+    fn recipe(&self) -> &Recipe {
+        &self.kernel.recipe
+    }
+
+    fn params(&self) -> &Map<Vec<Value>> {
+        &self.kernel.params
+    }
+
+    fn generators(&self) -> &[Generator] {
+        &self.generators
+    }
+
+    fn provenance(&self) -> &Provenance {
+        &self.provenance
+    }
+
+    fn compiler(&self) -> &str {
+        ""
+    }
+
+    fn build(&self, _: &Params, _: &Device, _: &Path) -> Result<Result<Built, Rejection>> {
+        Err(Error::Setup(format!("`{}` calls a library, and has nothing to compile", self.recipe().name)))
+    }
+}

@@ -1,0 +1,163 @@
+//! Asks a library's generators for their candidates on a key, and makes a space of them for the search.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use pretune::library::Generator;
+use pretune_schema::{Params, Text, Value};
+use pretune_search::Space;
+
+use super::station::Station;
+use super::{Event, Task};
+use crate::candidate::Candidate;
+use crate::error::Result;
+use crate::worker::Suggested;
+
+/// The search's value for a setting that a kernel does not have.
+const UNSET: &str = "-";
+
+/// What a library offers for one key.
+#[derive(Default)]
+pub struct Listing {
+    /// By a candidate's parameters. The default has none, and stands for the library's first pick.
+    pub kernels: BTreeMap<Params, Suggested>,
+    /// The candidates that the library ranks, in its order.
+    pub ranked: Vec<Params>,
+    /// Those of the wider space.
+    pub others: Vec<Params>,
+    /// The names of all settings.
+    names: BTreeSet<Text>,
+}
+
+impl Listing {
+    fn join(&mut self, generator: Generator, suggested: Vec<Suggested>) {
+        let first = self.kernels.get(&Params::default()).map(|it| it.settings.clone());
+        for kernel in suggested.into_iter().filter(|it| Some(&it.settings) != first.as_ref()) {
+            if !self.kernels.contains_key(&kernel.settings) {
+                let list = if generator == Generator::Search { &mut self.others } else { &mut self.ranked };
+                list.push(kernel.settings.clone());
+                self.kernels.insert(kernel.settings.clone(), kernel);
+            }
+        }
+    }
+
+    /// Keeps the candidates that pass a test, and takes in some that are known from earlier runs.
+    fn settle(&mut self, keeps: impl Fn(&Params) -> bool, known: impl Iterator<Item = Params>) {
+        self.ranked.retain(&keeps);
+        self.others.retain(&keeps);
+        self.others.extend(BTreeSet::from_iter(known.filter(|it| !self.kernels.contains_key(it))));
+        self.names = self.ranked.iter().chain(&self.others).flat_map(Params::names).map(Text::from).collect();
+    }
+
+    /// A candidate as the search sees it. Every setting is a word, since the numbers only name tiles and engines.
+    pub fn point(&self, params: &Params) -> Params {
+        let word = |name: &Text| params.get(name).map_or(UNSET.into(), Value::to_string);
+        self.names.iter().map(|name| (name.clone(), Value::Word(word(name)))).collect()
+    }
+
+    /// The inverse of [`Listing::point`].
+    pub fn params(point: &Params) -> Params {
+        point
+            .iter()
+            .filter_map(|(name, word)| Some((name.clone(), Value::Int(word.to_string().parse().ok()?))))
+            .collect()
+    }
+
+    pub fn space(&self, has_default: bool) -> Space {
+        let default = has_default.then(Params::default);
+        let members = default.iter().chain(&self.ranked).chain(&self.others);
+        Space::of(Vec::from_iter(members.map(|params| self.point(params))).iter())
+    }
+}
+
+impl<'a> Station<'_, 'a> {
+    /// Gives a task its libraries' candidates, and rids it of all that the caller's filter blocks.
+    pub(super) fn list(&mut self, task: &mut Task<'a>) -> Result {
+        for default in task.defaults.clone().iter().filter(|it| it.source.recipe().names_kernels()) {
+            let listing = self.ask_generators(task, default)?;
+            task.listings.insert(default.source.recipe().name.clone(), listing);
+        }
+        task.apply_filter();
+        for &source in task.sources {
+            let name = &source.recipe().name;
+            let Some(listing) = task.listings.get(name) else { continue };
+            let blocked = listing.kernels.keys().filter(|params| task.is_blocked(source, params));
+            let blocked = BTreeSet::from_iter(blocked.cloned());
+            let known = task.incumbents.iter().chain(task.tried.values().map(|(it, _)| it));
+            let known = known
+                .filter(|it| it.source.recipe().name == *name && !it.is_default)
+                .map(|it| it.params.clone());
+            if let Some(listing) = task.listings.get_mut(name) {
+                listing.settle(|params| !blocked.contains(params), known);
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks in order, until the budget is outnumbered. A generator that fails offers nothing.
+    fn ask_generators(&mut self, task: &Task<'a>, default: &Candidate<'a>) -> Result<Listing> {
+        let (mut listing, agenda) = (Listing::default(), self.run.agenda);
+        let Ok(program) = self.program(&task.problem, default)? else { return Ok(listing) };
+        self.lay_out(&task.problem)?;
+        let first = self.runner.list(program.clone(), None)?.unwrap_or_default();
+        listing.kernels.extend(first.into_iter().map(|kernel| (Params::default(), kernel)));
+        for &generator in default.source.generators() {
+            if agenda.filter.is_none() && listing.kernels.len() > agenda.options.candidates() {
+                break;
+            }
+            match self.runner.list(program.clone(), Some(generator))? {
+                Ok(suggested) => listing.join(generator, suggested),
+                Err(rejection) => {
+                    let plan = &format!("{}'s generator {generator:?}", default.name());
+                    (self.run.observer)(Event::Screened {
+                        key: &task.problem.key,
+                        plan,
+                        outcome: &Err(rejection),
+                    });
+                }
+            }
+        }
+        Ok(listing)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kernel(settings: &str) -> Suggested {
+        Suggested {
+            settings: pretune_schema::library::params(&settings.parse().unwrap()),
+            ..Suggested::default()
+        }
+    }
+
+    fn listing() -> Listing {
+        let mut listing = Listing::default();
+        listing.kernels.insert(Params::default(), kernel("engine=1"));
+        listing.join(Generator::Heuristic, ["engine=1", "engine=7 k2=1", "engine=3"].map(kernel).into());
+        listing.join(Generator::Fallback, ["engine=3", "engine=0"].map(kernel).into());
+        listing.join(Generator::Search, ["engine=7 k2=1", "engine=7 k2=10"].map(kernel).into());
+        listing
+    }
+
+    #[test]
+    fn generators_are_joined_in_order_with_no_repeat_and_less_the_default() {
+        let Listing { ranked, others, .. } = listing();
+        assert_eq!(ranked, ["engine=7 k2=1", "engine=3", "engine=0"].map(|it| kernel(it).settings));
+        assert_eq!(others, [kernel("engine=7 k2=10").settings]);
+    }
+
+    #[test]
+    fn the_space_has_what_is_kept_and_what_is_known_whichever_settings_they_have() {
+        let (mut listing, [blocked, saved]) =
+            (listing(), ["engine=3", "engine=9 k5=-1"].map(|it| kernel(it).settings));
+        listing.settle(|params| *params != blocked, [saved.clone()].into_iter());
+        let space = listing.space(true);
+        assert_eq!(space.count(100), Some(5));
+        assert!(!space.contains(&listing.point(&blocked)));
+        for params in [saved, Params::default(), kernel("engine=0").settings] {
+            assert!(space.contains(&listing.point(&params)));
+            assert_eq!(Listing::params(&listing.point(&params)), params);
+        }
+    }
+}

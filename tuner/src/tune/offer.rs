@@ -1,0 +1,127 @@
+//! Candidates as the caller sees them: in its filter, and in the lists of one key.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use pretune::library::Notes;
+use pretune_schema::{Key, Params, Text, plan_id};
+use pretune_search::{Search, Strategy};
+
+use super::station::Station;
+use super::{Run, Task};
+use crate::candidate::Candidate;
+use crate::error::Result;
+use crate::runner::Runner;
+use crate::source::Source;
+
+/// Says whether a candidate may compete on a key.
+pub type Filter<'a> = &'a (dyn Fn(&Key, &Offer) -> bool + Sync);
+
+/// A candidate for a key.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Offer {
+    /// The name of its source.
+    pub source: Text,
+    /// Its parameters, or a library's settings. A library's default has those of its first pick.
+    pub params: Params,
+    /// Whether its source runs it without tuning.
+    pub is_default: bool,
+    /// What its library says of it. Plain cuBLAS and a grouped product's default say nothing.
+    pub notes: Notes,
+    /// The workspace that it takes.
+    pub workspace_bytes: usize,
+}
+
+/// Its name, as `pretune show` has it.
+impl fmt::Display for Offer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&plan_id(&self.source, &self.params))
+    }
+}
+
+impl<'a> Task<'a> {
+    fn offer(&self, source: &dyn Source, params: &Params) -> Offer {
+        let recipe = source.recipe();
+        let is_default = recipe.default_for(&self.call).as_ref() == Some(params);
+        let (params, notes, workspace_bytes) =
+            match self.listings.get(&recipe.name).and_then(|it| it.kernels.get(params)) {
+                Some(kernel) => (kernel.settings.clone(), kernel.notes, kernel.workspace_bytes),
+                None => {
+                    let launch = self.problem.launch(&recipe.invocation, params);
+                    (params.clone(), Notes::default(), launch.map_or(0, |it| it.workspace_bytes()))
+                }
+            };
+        Offer { source: recipe.name.clone(), params, is_default, notes, workspace_bytes }
+    }
+
+    /// Whether the caller's filter keeps a candidate out. A library's can be judged only by its listing.
+    pub(super) fn is_blocked(&self, source: &dyn Source, params: &Params) -> bool {
+        let (Some(filter), recipe) = (self.filter, source.recipe()) else { return false };
+        match self.listings.get(&recipe.name) {
+            None if recipe.names_kernels() => false,
+            Some(listing) if !params.is_empty() && !listing.kernels.contains_key(params) => true,
+            _ => !filter(&self.problem.key, &self.offer(source, params)),
+        }
+    }
+
+    /// Forgets the defaults, saved plans and trials that the filter blocks.
+    pub(super) fn apply_filter(&mut self) {
+        let known = self.defaults.iter().chain(&self.incumbents).chain(self.tried.values().map(|(it, _)| it));
+        let blocked = BTreeSet::from_iter(
+            known.filter(|it| self.is_blocked(it.source, &it.params)).map(|it| it.id.clone()),
+        );
+        self.defaults.retain(|it| !blocked.contains(&it.id));
+        self.incumbents.retain(|it| !blocked.contains(&it.id));
+        self.tried.retain(|id, _| !blocked.contains(id));
+    }
+}
+
+impl<'a> Run<'_, 'a> {
+    /// The first key's candidates, up to the budget: the default, the library's ranking, the other sources, and the wider space.
+    pub(super) fn list(&self, runner: &mut Runner<'a>) -> Result<Vec<Offer>> {
+        let (mut task, most) =
+            (self.task(0, &self.agenda.spec.signature.default_layout())?, self.agenda.options.candidates());
+        Station::new(self, runner).list(&mut task)?;
+        let (mut candidates, mut others) = (Vec::new(), Vec::new());
+        for &source in task.sources {
+            let name = &source.recipe().name;
+            let found = |list: &[Params]| {
+                Vec::from_iter(list.iter().filter_map(|params| task.find(name, params)).take(most))
+            };
+            candidates.extend(task.defaults.iter().filter(|it| it.source.recipe().name == *name).cloned());
+            match task.listings.get(name) {
+                Some(listing) => {
+                    candidates.extend(found(&listing.ranked));
+                    others.extend(found(&listing.others));
+                }
+                None => candidates.extend(in_order(&task, source, most).filter(|it| !it.is_default)),
+            }
+        }
+        Ok(candidates.iter().chain(&others).take(most).map(|it| task.offer(it.source, &it.params)).collect())
+    }
+
+    /// Searches the first key, and gives the candidates that passed with their times, fastest first.
+    pub(super) fn time(&self, runners: &mut [Runner<'a>]) -> Result<Vec<(Offer, f64)>> {
+        let search = |station: &mut Station<'_, 'a>, &place: &usize, deadline| {
+            let mut task = self.task(place, &self.agenda.spec.signature.default_layout())?;
+            station.explore(&mut task, deadline)?;
+            Ok(Vec::from_iter(
+                task.leaders().into_iter().map(|(it, time)| (task.offer(it.source, &it.params), time)),
+            ))
+        };
+        self.share(runners, (&[0], 0, self.end), search, |keys| Ok(keys.into_iter().flatten().collect()))
+    }
+}
+
+/// A source's candidates in the order of their values, or at random if there are too many to list.
+fn in_order<'a>(task: &Task<'a>, source: &'a dyn Source, most: usize) -> impl Iterator<Item = Candidate<'a>> {
+    let start = |strategy| Search::new(vec![task.space(source)], strategy, 0, most).ok();
+    let mut search = start(Strategy::Exhaustive).or_else(|| start(Strategy::Random));
+    let batches =
+        std::iter::from_fn(move || Some(search.as_mut()?.propose()).filter(|batch| !batch.is_empty()));
+    batches
+        .flatten()
+        .take(Search::MAX_EXHAUSTIVE)
+        .filter_map(|pick| task.find(&source.recipe().name, &pick.params))
+}

@@ -1,0 +1,56 @@
+//! The spec's kernels as sources, less the built-in ones that this machine cannot run.
+
+use pretune_schema::spec::Reference;
+use pretune_schema::{Map, Spec, Text};
+
+use super::agenda::Kernels;
+use crate::error::Result;
+use crate::source::{self, Source};
+use crate::{Error, Hardware, Options};
+
+pub struct Roster {
+    sources: Vec<Box<dyn Source>>,
+    reference: Option<Box<dyn Source>>,
+    checkers: Map<Box<dyn Source>>,
+    /// For each source that is left out, why.
+    pub absences: Vec<String>,
+}
+
+impl Roster {
+    pub fn new(spec: &Spec, hardware: &Hardware, options: &Options) -> Result<Self> {
+        let open = |kernel, signature: &_| source::built_in(spec, kernel, signature, hardware, options);
+        let (mut sources, mut absences) = (Vec::new(), Vec::new());
+        for kernel in &spec.sources {
+            match open(kernel, &spec.signature) {
+                Err(Error::Setup(why)) if kernel.built_in.is_some() => {
+                    absences.push(format!("the source `{}` is left out: {why}", kernel.recipe.name));
+                }
+                source => sources.push(source?),
+            }
+        }
+        let reference = match &spec.reference {
+            Reference::Kernel(kernel) => Some(open(kernel, &spec.signature)?),
+            _ => None,
+        };
+        let checker = |(output, kernel): (&Text, _)| {
+            Ok((output.clone(), open(kernel, &spec.signature.for_checker(output))?))
+        };
+        Ok(Self {
+            sources,
+            reference,
+            checkers: spec.checkers.iter().map(checker).collect::<Result<_>>()?,
+            absences,
+        })
+    }
+
+    /// Its kernels, with the caller's sources after the spec's.
+    pub fn with<'a>(&'a self, extra: &[&'a dyn Source]) -> Result<Kernels<'a>> {
+        let sources = Vec::from_iter(self.sources.iter().map(Box::as_ref).chain(extra.iter().copied()));
+        if sources.is_empty() && !self.absences.is_empty() {
+            return Err(Error::Setup(format!("no source can run here\n{}", self.absences.join("\n"))));
+        }
+        let checkers =
+            self.checkers.iter().map(|(output, source)| (output.clone(), source.as_ref())).collect();
+        Ok(Kernels { sources, reference: self.reference.as_deref(), checkers })
+    }
+}
