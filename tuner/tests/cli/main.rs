@@ -12,6 +12,7 @@ mod judging;
 mod kinds;
 mod launches;
 mod layout;
+mod libraries;
 mod predicting;
 mod project;
 mod resuming;
