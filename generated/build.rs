@@ -1,5 +1,11 @@
 //! Makes a table of each results file.
 
 fn main() -> Result<(), pretune_codegen::Diagnostic> {
-    pretune_codegen::Config::new().build(&["conv2d.tuned.ron", "rms_norm.tuned.ron", "transpose.tuned.ron"])
+    pretune_codegen::Config::new().build(&[
+        "conv2d.tuned.ron",
+        "matmul_bf16.tuned.ron",
+        "resnet50.tuned.ron",
+        "rms_norm.tuned.ron",
+        "transpose.tuned.ron",
+    ])
 }

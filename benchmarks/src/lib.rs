@@ -60,11 +60,21 @@ impl Replay {
 
 /// The median microseconds a launch of each graph, over nine replays in turns.
 pub fn replay<const N: usize>(stream: &CudaStream, replays: [&Replay; N]) -> Result<[f64; N]> {
+    replay_after(stream, replays, || Ok(()))
+}
+
+/// The same with some work of one's own before each timed replay.
+pub fn replay_after<const N: usize>(
+    stream: &CudaStream,
+    replays: [&Replay; N],
+    mut before: impl FnMut() -> Result,
+) -> Result<[f64; N]> {
     let mut samples = [const { Vec::new() }; N];
     for _ in 0..9 {
         for (replay, samples) in replays.iter().zip(&mut samples) {
             // An untimed replay goes first, so that the timed one is queued while the GPU is busy.
             replay.graph.launch()?;
+            before()?;
             samples.push(between_events(stream, || Ok(replay.graph.launch()?))? / replay.launches as f64);
         }
     }

@@ -1,4 +1,4 @@
-//! Kernels that were tuned on real GPUs, ready to depend on.
+//! Kernels and library ops that were tuned on real GPUs, ready to depend on.
 //!
 //! On a GPU that was not tuned, from `sm_75` on, each op runs its default.
 //!
@@ -18,6 +18,16 @@ pub use pretune_cuda as cuda;
 /// different filters at the same time need a `Table` each.
 pub mod conv2d {
     include!(concat!(env!("OUT_DIR"), "/conv2d.rs"));
+}
+
+/// `out[m, n] = a[m, k] · b[n, k]ᵀ` in bf16, through cuBLASLt or a bundled kernel.
+pub mod matmul_bf16 {
+    include!(concat!(env!("OUT_DIR"), "/matmul_bf16.rs"));
+}
+
+/// A forward convolution in f16 and NHWC through cuDNN, tuned for ResNet-50's layers at batch 1 and 32.
+pub mod resnet50 {
+    include!(concat!(env!("OUT_DIR"), "/resnet50.rs"));
 }
 
 /// RMS normalisation of each row, in bf16.

@@ -53,9 +53,9 @@ impl CudaSource {
         let folders = [vec![path.with_file_name(".")], folders].concat();
         flags.extend(folders.iter().map(|folder| format!("-I{}", folder.display())));
         let files = match kernel.built_in {
-    Some(_) => vec![(path, text.clone())],
-    None => cuda_includes::closure(path, text.clone(), &folders)?,
-};
+            Some(_) => vec![(path, text.clone())],
+            None => cuda_includes::closure(path, text.clone(), &folders)?,
+        };
 
         let is_argument =
             |name: &&str| kernel.entry.split(|c| !is_identifier_part(c)).skip(1).any(|word| word == *name);

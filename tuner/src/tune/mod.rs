@@ -122,7 +122,11 @@ impl<'a> Tuner<'a> {
         let gpus = vec![self.options.gpus.first().copied().unwrap_or(0)];
         let options = Options { gpus, ..self.options.clone() };
         let alone = Tuner { options, extra_sources: self.extra_sources.clone(), ..*self };
-        Ok(alone.with_shop(&spec, &folder.path().join("key.tuned.ron"), work)?.into_iter().flatten().collect())
+        Ok(alone
+            .with_shop(&spec, &folder.path().join("key.tuned.ron"), work)?
+            .into_iter()
+            .flatten()
+            .collect())
     }
 
     fn with_shop<T>(

@@ -3,6 +3,7 @@
 use pretune::cuda::Target;
 use pretune_cuda::nvrtc::{Nvrtc, Unit};
 use pretune_schema::Spec;
+use pretune_schema::results::Catalogue;
 use pretune_schema::spec::BuiltIn;
 
 use crate::project::{Project, Ran, TUNE};
@@ -16,9 +17,13 @@ fn require_all_right(head: &str, ops: &[String]) {
     let tune = |fields: &String| {
         let project = project(&format!("{head}(name: \"op\", {fields})"));
         let ran = project.run(&format!("{TUNE} --budget 8 --predict exact"));
-        let is_right = ran.code == Some(0) && !ran.stderr.contains("warning") && project.show().iter().all(|line| {
-            ["wrong_output", "stray_write", "crash"].iter().all(|defect| line["rejected"].get(defect).is_none())
-        });
+        let is_right = ran.code == Some(0)
+            && !ran.stderr.contains("warning")
+            && project.show().iter().all(|line| {
+                ["wrong_output", "stray_write", "crash"]
+                    .iter()
+                    .all(|defect| line["rejected"].get(defect).is_none())
+            });
         (!is_right).then(|| format!("{fields}\n{}", ran.stderr))
     };
     let failures = ops.chunks(8).flat_map(|ops| {
@@ -61,7 +66,10 @@ fn gpu_every_kind_of_convolution_is_right() {
         ops.push(format!(r#"of: F32, pass: {pass}, fixed: {{"groups": 2, "dilation_h": 2}}, policy: (deterministic: true), {usual}"#));
         ops.push(format!("of: Bf16, pass: {pass}, {usual}"));
     }
-    ops.extend(["of: Bf16, layout: Nhwc", "of: F16", "of: F32"].map(|it| format!("{it}, bias: true, activation: Relu, {usual}")));
+    ops.extend(
+        ["of: Bf16, layout: Nhwc", "of: F16", "of: F32"]
+            .map(|it| format!("{it}, bias: true, activation: Relu, {usual}")),
+    );
     require_all_right("Conv", &ops);
 }
 
@@ -69,7 +77,8 @@ fn gpu_every_kind_of_convolution_is_right() {
 #[ignore = "needs a GPU, NVRTC and cuBLAS"]
 fn gpu_case_8_sums_in_a_narrow_type_are_left_out_unless_asked_for() {
     let list = |policy: &str| {
-        let spec = format!(r#"Matmul(name: "op", of: Bf16, shapes: List([[64, 64, 65536]]), policy: ({policy}))"#);
+        let spec =
+            format!(r#"Matmul(name: "op", of: Bf16, shapes: List([[64, 64, 65536]]), policy: ({policy}))"#);
         project(&spec).run("list op.ron --budget 100000").succeeds().stdout
     };
     let usual = list("");
@@ -81,20 +90,28 @@ fn gpu_case_8_sums_in_a_narrow_type_are_left_out_unless_asked_for() {
 #[test]
 #[ignore = "needs a GPU and cuDNN"]
 fn gpu_an_erratum_takes_the_first_pick_from_the_list_and_from_the_default() {
-    let project = project(r#"Conv(name: "op", of: F16, layout: Nhwc, shapes: List([[1, 64, 28, 28, 64, 3, 3, 1, 1, 1, 1]]), errata: [])"#);
+    let project = project(
+        r#"Conv(name: "op", of: F16, layout: Nhwc, shapes: List([[1, 64, 28, 28, 64, 3, 3, 1, 1, 1, 1]]), errata: [])"#,
+    );
     let listed = project.run("list op.ron").succeeds().stdout;
     let engine = listed.split_whitespace().nth(1).and_then(|it| it.strip_prefix("engine=")).unwrap();
     let is_named = |listed: &str| listed.split_whitespace().any(|word| word == format!("engine={engine}"));
 
     project.edit("op.ron", "[]", r#"[File("errata.json")]"#);
-    let rule = |end| format!(r#"{{"rules": [{{"operation": "ConvFwd", "engine": {engine}, "cudnn_version_end": {end}}}]}}"#);
+    let rule = |end| {
+        format!(
+            r#"{{"rules": [{{"operation": "ConvFwd", "engine": {engine}, "cudnn_version_end": {end}}}]}}"#
+        )
+    };
     project.write("errata.json", rule(90_000));
     assert!(is_named(&project.run("list op.ron --budget 1").succeeds().stdout));
     project.write("errata.json", rule(-1));
     assert!(!is_named(&project.run("list op.ron").succeeds().says("default").stdout));
 
     let timed = project.run("list op.ron --time --budget 6").succeeds().stdout;
-    let times = Vec::from_iter(timed.lines().map(|line| line.split_whitespace().next().unwrap().parse::<f64>().unwrap()));
+    let times = Vec::from_iter(
+        timed.lines().map(|line| line.split_whitespace().next().unwrap().parse::<f64>().unwrap()),
+    );
     assert!(times.len() > 1 && times.is_sorted() && !is_named(&timed), "{timed}");
 }
 
@@ -130,16 +147,68 @@ fn gpu_a_kernel_of_ones_own_competes_under_the_policy_and_a_missing_library_cost
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_the_bundled_kernels_for_every_kind_of_product() {
     let (nvrtc, mut compiled) = (Nvrtc::find(u32::MAX).unwrap(), 0);
-    for fields in ["of: F32, bias: true", "of: F16, out: F32, activation: Gelu", "of: Bf16, groups: 4, bias: true, activation: Relu"] {
+    for fields in [
+        "of: F32, bias: true",
+        "of: F16, out: F32, activation: Gelu",
+        "of: Bf16, groups: 4, bias: true, activation: Relu",
+    ] {
         let project = project(&format!(r#"Matmul(name: "op", shapes: List([[1, 8, 8]]), {fields})"#));
         for kernel in Spec::load(&project.path("op.ron")).unwrap().sources {
             let Some(BuiltIn::Text(text)) = kernel.built_in else { continue };
-            let defines = String::from_iter(kernel.recipe.default.iter().map(|(name, value)| format!("#define {name} {value}\n")));
-            let (text, options) = (&(defines + text), &Vec::from_iter(kernel.options.iter().map(ToString::to_string)));
+            let defines = String::from_iter(
+                kernel.recipe.default.iter().map(|(name, value)| format!("#define {name} {value}\n")),
+            );
+            let (text, options) =
+                (&(defines + text), &Vec::from_iter(kernel.options.iter().map(ToString::to_string)));
             let target = Target::Cubin(if kernel.entry.ends_with("mma") { 80 } else { 75 });
-            let unit = Unit { name: "few_rows.cu", text, options, symbols: &[kernel.entry.to_string()], target };
+            let unit =
+                Unit { name: "few_rows.cu", text, options, symbols: &[kernel.entry.to_string()], target };
             compiled += nvrtc.compile(&unit).unwrap().symbols.len();
         }
     }
     assert_eq!(compiled, 4);
+}
+
+/// Real results of an FP8 product, and the same under one more version with another key.
+fn with_two_versions() -> Project {
+    let results = include_str!("scaled.tuned.ron");
+    let (start, end) = (results.find("    Device(").unwrap(), results.find("  ],\n  builds").unwrap());
+    let newer = results[start..end].replace("13.1.0", "13.2.0").replace(r#""m": 64"#, r#""m": 32"#);
+    Project::new(&[
+        ("op.tuned.ron", &[&results[..end], &newer, &results[end..]].concat()),
+        ("served.csv", "m,n,k\n64,1024,1024\n"),
+    ])
+}
+
+#[test]
+fn check_fails_with_no_gpu_where_shapes_are_not_covered_for_a_device_and_version() {
+    let project = with_two_versions();
+    let check =
+        |flags: &str| project.run(format!("check op.tuned.ron --shapes served.csv {flags}").trim_end());
+    check("--device h100 --library 13.1").succeeds().says("covers the shapes");
+    check("--device h100 --library 13.2.0").fails_with("lacks 1 of the shapes").says("m=64 n=1024 k=1024");
+    check("").fails_with("cuBLASLt 13.2.0");
+    check("--library 12.9").fails_with("has 0 devices").says("cuBLASLt 13.1.0");
+    check("--device a100").fails_with("has 0 devices");
+    project.run("explain op.tuned.ron --key m=32 --library 13.2").succeeds().says("exact");
+    project.run("header op.tuned.ron --library 13.1").fails_with("takes no macros");
+}
+
+#[test]
+fn a_live_finding_of_a_librarys_kernel_is_merged_under_its_version() {
+    let project = with_two_versions();
+    let results = project.results();
+    let digest = Catalogue::new(&results.op, &results.devices).code_digest();
+    let line = format!(
+        "v1 | scaled | {digest:016x} | sm_90/132/51200/128 cuBLASLt 13.2.0 | m=7 n=1024 k=1024 | 3 2.9 3.1 cublaslt algo=66 tile=9 | 4 3.9 4.1 cublaslt\n"
+    );
+    project.write("found.live", line);
+    project.run("merge found.live -o op.tuned.ron").succeeds();
+    project
+        .run("explain op.tuned.ron --key m=7 --library 13.2 --json")
+        .succeeds()
+        .says(r#""id":"cublaslt algo=66 tile=9""#)
+        .says("exact");
+    project.write("served.csv", "m,n,k\n7,1024,1024\n");
+    project.run("check op.tuned.ron --shapes served.csv --library 13.1").fails_with("lacks 1");
 }

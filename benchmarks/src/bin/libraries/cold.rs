@@ -1,0 +1,47 @@
+//! Weights that are never in the cache when a launch reads them.
+
+use std::sync::Arc;
+
+use pretune_benchmarks::{Replay, Result, random, replay_after};
+use pretune_cuda::cudarc::driver::{CudaSlice, CudaStream, CudaView, DeviceRepr, ValidAsZeroBits};
+
+/// In 16-bit elements. That is 1 GiB, and 20 times an H100's cache.
+const POOL: usize = 1 << 29;
+const FLUSH_BYTES: usize = 256 << 20;
+
+pub struct Weights<T> {
+    stream: Arc<CudaStream>,
+    pool: CudaSlice<T>,
+    flush: CudaSlice<u8>,
+}
+
+/// Queues one launch on some weights.
+pub type Launch<'a, T> = &'a mut dyn FnMut(&CudaView<'_, T>) -> Result;
+
+impl<T: DeviceRepr + ValidAsZeroBits> Weights<T> {
+    pub fn new(stream: &Arc<CudaStream>, convert: fn(f32) -> T) -> Result<Self> {
+        const PART: usize = 1 << 24;
+        let (part, mut pool) = (random(stream, PART, convert)?, stream.alloc_zeros(POOL)?);
+        (0..POOL)
+            .step_by(PART)
+            .try_for_each(|at| stream.memcpy_dtod(&part, &mut pool.slice_mut(at..at + PART)))?;
+        Ok(Self { stream: stream.clone(), pool, flush: stream.alloc_zeros(FLUSH_BYTES)? })
+    }
+
+    pub fn first(&self, len: usize) -> CudaView<'_, T> {
+        self.pool.slice(..len)
+    }
+
+    /// The microseconds of two ways to launch. Each launch of a graph has the next `len` weights of the pool,
+    /// and the cache is flushed between replays.
+    pub fn race(&mut self, len: usize, launches: [Launch<'_, T>; 2]) -> Result<[f64; 2]> {
+        let stride = len.next_multiple_of(256);
+        let [first, second] = launches.map(|launch| {
+            let mut starts = (0..POOL / stride).cycle().map(|turn| turn * stride);
+            Replay::capture(&self.stream, || {
+                launch(&starts.next().map(|at| self.pool.slice(at..at + len)).ok_or("too many weights")?)
+            })
+        });
+        replay_after(&self.stream, [&first?, &second?], || Ok(self.stream.memset_zeros(&mut self.flush)?))
+    }
+}

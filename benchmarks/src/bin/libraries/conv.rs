@@ -1,0 +1,52 @@
+//! `resnet50` against its own default, which is the first pick of cuDNN's heuristic.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use cudarc::driver::{CudaStream, CudaView};
+use half::f16;
+use pretune_benchmarks::{Result, random};
+use pretune_cuda::Gpu;
+use pretune_generated::resnet50::{Key, MAX_WORKSPACE_BYTES, TABLE, Table};
+
+use crate::cold::Weights;
+use crate::summarise;
+
+/// The most elements of `x` and of `y`.
+const LEN: usize = 32 * 256 * 56 * 56;
+
+pub fn compare(gpu: &Gpu, stream: &Arc<CudaStream>) -> Result {
+    let (tuned, mut default) = (Table::new(gpu.clone())?, Table::new(gpu.clone())?);
+    default.ignore_tuning();
+    let (mut weights, x) = (Weights::new(stream, f16::from_f32)?, random(stream, LEN, f16::from_f32)?);
+    let launcher = |table| {
+        let (mut y, mut workspace) =
+            (stream.alloc_zeros::<f16>(LEN)?, stream.alloc_zeros::<u8>(MAX_WORKSPACE_BYTES)?);
+        let x = &x;
+        Result::Ok(move |key: Key, filter: &CudaView<'_, f16>| -> Result {
+            Ok(Table::<Gpu>::run(table, stream, key, &mut y, x, filter, &mut workspace).map(drop)?)
+        })
+    };
+    let (mut ours, mut theirs, mut by_batch) =
+        (launcher(&tuned)?, launcher(&default)?, BTreeMap::<_, Vec<_>>::new());
+    let device = TABLE.choices.place_of(&tuned.device()).ok_or("this GPU was not tuned under this cuDNN")?;
+    println!("  n     c    h     k  filter stride   ours µs  theirs µs   gain");
+    for row in TABLE.choices.entries.iter().filter(|row| row[0] == device) {
+        let [n, c, h, w, k, filter_h, filter_w, pad_h, pad_w, stride_h, stride_w] =
+            std::array::from_fn(|field| row[field + 1]);
+        let key = Key { n, c, h, w, k, filter_h, filter_w, pad_h, pad_w, stride_h, stride_w };
+        let [ours, theirs] = weights
+            .race(k * c * filter_h * filter_w, [&mut |it| ours(key, it), &mut |it| theirs(key, it)])?;
+        println!(
+            "{n:>3}{c:>6}{h:>5}{k:>6}{filter_h:>8}{stride_h:>7}{ours:>10.2}{theirs:>11.2}{:>7.3}",
+            theirs / ours
+        );
+        by_batch.entry(n).or_default().push([ours, theirs]);
+    }
+    for (n, times) in by_batch {
+        let [ours, theirs] = [0, 1].map(|side| times.iter().map(|it| it[side]).sum::<f64>());
+        let title = format!("batch {n}, {ours:.1} µs in all against {theirs:.1} µs");
+        summarise(&title, &Vec::from_iter(times.iter().map(|[ours, theirs]| theirs / ours)));
+    }
+    Ok(())
+}
