@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pretune::Device;
-use pretune::library::Generator;
+
 use pretune::measure::race::{Casualty, Heat};
 use pretune::measure::{Reason, Rejection};
 use pretune_schema::library::LibraryOp;
@@ -128,17 +128,9 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// What a generator of a library offers, or with none the kernel that the library would pick.
-    pub fn list(
-        &mut self,
-        program: Program,
-        generator: Option<Generator>,
-    ) -> Result<Result<Vec<Suggested>, Rejection>> {
-        let request = match generator {
-            Some(generator) => Request::Generate(program, generator),
-            None => Request::Pick(program),
-        };
-        match self.insist(&request)? {
+    /// Puts one of the requests that a library answers with kernels.
+    pub fn list(&mut self, request: &Request) -> Result<Result<Vec<Suggested>, Rejection>> {
+        match self.insist(request)? {
             Ok(Reply::Suggested(kernels)) => Ok(Ok(kernels)),
             Ok(other) => Err(other.unexpected()),
             Err(casualty) => Ok(Err(casualty.rejection)),

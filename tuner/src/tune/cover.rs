@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use pretune::measure::{Reason, Rejection};
-use pretune_predict::Column;
+use pretune_predict::{Column, Row};
 use pretune_schema::results::{Build, Cell, DeviceResults, Prediction, Rule, Unsound};
 use pretune_schema::{Key, Params, Text};
 
@@ -22,6 +22,8 @@ use crate::runner::Runner;
 
 /// The search leaves gaps in the times, so this many times the cover's size is timed before it is chosen.
 const SHORTLIST: usize = 2;
+/// The least share of the default's speed that a library op's predicted plans have on any tuned key.
+const SAFE: f64 = 0.95;
 
 /// The work on a device's predictor.
 struct Covering<'r, 'a> {
@@ -288,9 +290,16 @@ impl<'r, 'a> Covering<'r, 'a> {
         Ok(())
     }
 
+    /// A library op stands in for the library's own guess, so it predicts no plan that is known to lose to that.
+    fn is_too_risky(&self, column: usize) -> bool {
+        let loses = |row: &Row| matches!((row.cell(column), row.cell(0)), (Cell::Time(time), Cell::Time(default)) if SAFE * time > default);
+        self.section.library.is_some() && self.times.rows.iter().any(loses)
+    }
+
     fn fit(&mut self, blank: Prediction, shortlist: &[usize]) -> Result<Prediction> {
-        for (place, column) in self.times.columns.iter_mut().enumerate() {
-            column.is_eligible = shortlist.contains(&place) && !self.unsound.contains_key(&place);
+        for place in 0..self.times.columns.len() {
+            self.times.columns[place].is_eligible =
+                shortlist.contains(&place) && !self.unsound.contains_key(&place) && !self.is_too_risky(place);
         }
         let build = |column: usize| {
             let candidate = self.of_column(column).ok_or(Error::Interrupted)?;

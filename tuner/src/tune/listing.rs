@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pretune::library::Generator;
+use pretune::library::{Generator, Note};
+use pretune::measure::{Reason, Rejection};
 use pretune_schema::{Params, Text, Value};
 use pretune_search::Space;
 
@@ -10,7 +11,8 @@ use super::station::Station;
 use super::{Event, Task};
 use crate::candidate::Candidate;
 use crate::error::Result;
-use crate::worker::Suggested;
+use crate::problem::Program;
+use crate::worker::{Request, Suggested};
 
 /// The search's value for a setting that a kernel does not have.
 const UNSET: &str = "-";
@@ -93,18 +95,37 @@ impl<'a> Station<'_, 'a> {
         Ok(())
     }
 
+    /// Puts it on record if the library by itself would run a kernel that the usual policy blocks, since that can cost much speed.
+    fn note_blocked_pick(
+        &mut self,
+        task: &mut Task<'a>,
+        default: &Candidate<'a>,
+        program: Program,
+    ) -> Result {
+        const NOTE: Note = Note::ReducedPrecision;
+        if !task.problem.signature.library.as_ref().is_some_and(|it| it.blocked.contains(NOTE)) {
+            return Ok(());
+        }
+        let pick = self.runner.list(&Request::PickFreely(program))?.unwrap_or_default().pop();
+        pick.filter(|it| it.notes.contains(NOTE)).map_or(Ok(()), |Suggested { settings, .. }| {
+        let why = "it is the library's own first pick, but may keep partial sums in a narrow type\n  help: `policy: (allow: [ReducedPrecision])` lets it run";
+        self.note(task, &Candidate::new(default.source, settings), None, Err(Rejection::new(Reason::Policy, why)))
+    })
+    }
+
     /// Asks in order, until the budget is outnumbered. A generator that fails offers nothing.
-    fn ask_generators(&mut self, task: &Task<'a>, default: &Candidate<'a>) -> Result<Listing> {
+    fn ask_generators(&mut self, task: &mut Task<'a>, default: &Candidate<'a>) -> Result<Listing> {
         let (mut listing, agenda) = (Listing::default(), self.run.agenda);
         let Ok(program) = self.program(&task.problem, default)? else { return Ok(listing) };
         self.lay_out(&task.problem)?;
-        let first = self.runner.list(program.clone(), None)?.unwrap_or_default();
+        let first = self.runner.list(&Request::Pick(program.clone()))?.unwrap_or_default();
+        self.note_blocked_pick(task, default, program.clone())?;
         listing.kernels.extend(first.into_iter().map(|kernel| (Params::default(), kernel)));
         for &generator in default.source.generators() {
             if agenda.filter.is_none() && listing.kernels.len() > agenda.options.candidates() {
                 break;
             }
-            match self.runner.list(program.clone(), Some(generator))? {
+            match self.runner.list(&Request::Generate(program.clone(), generator))? {
                 Ok(suggested) => listing.join(generator, suggested),
                 Err(rejection) => {
                     let plan = &format!("{}'s generator {generator:?}", default.name());

@@ -91,7 +91,7 @@ impl<'a> Run<'_, 'a> {
         layout: &Params,
         deadline: Option<Instant>,
     ) -> Result<Settled> {
-        let (mut task, started) = (self.task(place, layout)?, Instant::now());
+        let (started, mut task) = (Instant::now(), self.task(place, layout)?);
         (self.observer)(Event::Started { key: &task.problem.key });
         let ending = station.explore(&mut task, deadline)?;
         let allowed = deadline.map(|deadline| deadline.saturating_duration_since(started));

@@ -23,6 +23,8 @@ pub enum Request {
     Set(Box<Setting>),
     /// Asks a library which kernel it would run. The answer is [`Reply::Suggested`], with one or none.
     Pick(Program),
+    /// The same if the policy allowed sums in a narrow type, as the libraries themselves do.
+    PickFreely(Program),
     /// Asks a generator of a library for its kernels. The answer is [`Reply::Suggested`].
     Generate(Program, #[serde(with = "with::GeneratorDef")] Generator),
     /// Checks a candidate and estimates its time. The answer is [`Reply::Screened`].

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use pretune::DriverError;
 use pretune::driver::Argument;
-use pretune::library::Suggestion;
+use pretune::library::{Note, Suggestion};
 use pretune::measure::race::{self, Casualty};
 use pretune::measure::{
     Backend, Bench, Checker, Contents, Contestant, Operand, Reason, Reference, Rejection, cold,
 };
 use pretune_cuda::LoadedRoutine;
+use pretune_schema::Signature;
 
 use super::link::Link;
 use super::rig::{CpuRig, Rig, load_on_host, unloadable};
@@ -43,11 +44,14 @@ pub fn run(link: &Link, rig: &impl Rig, setting: &Setting) -> Request {
         }
     };
     link.send(&Reply::Ready);
+    let signature = &setting.problem.signature;
+    let pick = |routine: &LoadedRoutine, args: &[Argument<'_>]| routine.pick(args).map(Vec::from_iter);
     loop {
         let (Ok(reply) | Err(reply)) = match link.next() {
-            Request::Pick(program) => session.ask(&program, |it, args| it.pick(args).map(Vec::from_iter)),
+            Request::Pick(program) => session.ask(&program, signature, pick),
+            Request::PickFreely(program) => session.ask(&program, &allowing_narrow_sums(signature), pick),
             Request::Generate(program, generator) => {
-                session.ask(&program, |it, args| it.generate(generator, args))
+                session.ask(&program, signature, |it, args| it.generate(generator, args))
             }
             Request::Screen { program, best_us } => session.screen(&program, best_us),
             Request::Race(programs) => session.race(&programs),
@@ -139,9 +143,10 @@ impl<'a, R: Rig> Session<'a, R> {
     fn ask(
         &self,
         program: &Program,
+        signature: &Signature,
         question: impl FnOnce(&LoadedRoutine, &[Argument<'_>]) -> Result<Vec<Suggestion>, DriverError>,
     ) -> Result<Reply, Reply> {
-        let routine = self.rig.routine(program, &self.setting.problem.signature);
+        let routine = self.rig.routine(program, signature);
         let kernels = routine.and_then(|routine| question(&routine, &self.bench.outline()));
         let kernels =
             kernels.map_err(|error| Reply::Rejected { lane: 0, rejection: error.into(), spoiled: false })?;
@@ -200,6 +205,14 @@ impl<'a, R: Rig> Session<'a, R> {
             power_limit_watts: conditions.power_limit_watts,
         }))
     }
+}
+
+fn allowing_narrow_sums(signature: &Signature) -> Signature {
+    let mut signature = signature.clone();
+    if let Some(op) = &mut signature.library {
+        op.blocked = op.blocked.iter().filter(|&note| note != Note::ReducedPrecision).collect();
+    }
+    signature
 }
 
 fn enter<'a, R: Rig>(

@@ -212,3 +212,12 @@ fn a_live_finding_of_a_librarys_kernel_is_merged_under_its_version() {
     project.write("served.csv", "m,n,k\n7,1024,1024\n");
     project.run("check op.tuned.ron --shapes served.csv --library 13.1").fails_with("lacks 1");
 }
+
+#[test]
+#[ignore = "needs an H100 and cuDNN 9.14 or later, whose first pick this is"]
+fn gpu_case_8_a_first_pick_that_is_left_out_is_named() {
+    let project = project(
+        r#"Conv(name: "op", of: F16, layout: Nhwc, shapes: List([[32, 3, 224, 224, 64, 7, 7, 3, 3, 2, 2]]))"#,
+    );
+    project.run(&format!("{TUNE} --budget 4")).succeeds().says("allow: [ReducedPrecision]");
+}

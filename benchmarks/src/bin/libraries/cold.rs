@@ -1,6 +1,7 @@
 //! Weights that are never in the cache when a launch reads them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use pretune_benchmarks::{Replay, Result, random, replay_after};
 use pretune_cuda::cudarc::driver::{CudaSlice, CudaStream, CudaView, DeviceRepr, ValidAsZeroBits};
@@ -13,6 +14,8 @@ pub struct Weights<T> {
     stream: Arc<CudaStream>,
     pool: CudaSlice<T>,
     flush: CudaSlice<u8>,
+    /// How long the GPU idles before each timed replay. With none, a large product runs at the power cap.
+    pub rest: Duration,
 }
 
 /// Queues one launch on some weights.
@@ -25,7 +28,12 @@ impl<T: DeviceRepr + ValidAsZeroBits> Weights<T> {
         (0..POOL)
             .step_by(PART)
             .try_for_each(|at| stream.memcpy_dtod(&part, &mut pool.slice_mut(at..at + PART)))?;
-        Ok(Self { stream: stream.clone(), pool, flush: stream.alloc_zeros(FLUSH_BYTES)? })
+        Ok(Self {
+            stream: stream.clone(),
+            pool,
+            flush: stream.alloc_zeros(FLUSH_BYTES)?,
+            rest: Duration::ZERO,
+        })
     }
 
     pub fn first(&self, len: usize) -> CudaView<'_, T> {
@@ -42,6 +50,12 @@ impl<T: DeviceRepr + ValidAsZeroBits> Weights<T> {
                 launch(&starts.next().map(|at| self.pool.slice(at..at + len)).ok_or("too many weights")?)
             })
         });
-        replay_after(&self.stream, [&first?, &second?], || Ok(self.stream.memset_zeros(&mut self.flush)?))
+        replay_after(&self.stream, [&first?, &second?], || {
+            if !self.rest.is_zero() {
+                self.stream.synchronize()?;
+                std::thread::sleep(self.rest);
+            }
+            Ok(self.stream.memset_zeros(&mut self.flush)?)
+        })
     }
 }

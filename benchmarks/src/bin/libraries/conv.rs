@@ -1,5 +1,6 @@
 //! `resnet50` against its own default, which is the first pick of cuDNN's heuristic.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -19,24 +20,25 @@ pub fn compare(gpu: &Gpu, stream: &Arc<CudaStream>) -> Result {
     let (tuned, mut default) = (Table::new(gpu.clone())?, Table::new(gpu.clone())?);
     default.ignore_tuning();
     let (mut weights, x) = (Weights::new(stream, f16::from_f32)?, random(stream, LEN, f16::from_f32)?);
-    let launcher = |table| {
-        let (mut y, mut workspace) =
-            (stream.alloc_zeros::<f16>(LEN)?, stream.alloc_zeros::<u8>(MAX_WORKSPACE_BYTES)?);
-        let x = &x;
-        Result::Ok(move |key: Key, filter: &CudaView<'_, f16>| -> Result {
-            Ok(Table::<Gpu>::run(table, stream, key, &mut y, x, filter, &mut workspace).map(drop)?)
-        })
+    // Where a buffer lies can be worth some percent, so the two ways share them all.
+    let written =
+        RefCell::new((stream.alloc_zeros::<f16>(LEN)?, stream.alloc_zeros::<u8>(MAX_WORKSPACE_BYTES)?));
+    let run = |table: &Table<Gpu>, key: Key, filter: &CudaView<'_, f16>| -> Result {
+        let (y, workspace) = &mut *written.borrow_mut();
+        Ok(table.run(stream, key, y, &x, filter, workspace).map(drop)?)
     };
-    let (mut ours, mut theirs, mut by_batch) =
-        (launcher(&tuned)?, launcher(&default)?, BTreeMap::<_, Vec<_>>::new());
+    let mut by_batch = BTreeMap::<_, Vec<_>>::new();
     let device = TABLE.choices.place_of(&tuned.device()).ok_or("this GPU was not tuned under this cuDNN")?;
+    println!("{}", tuned.device());
     println!("  n     c    h     k  filter stride   ours µs  theirs µs   gain");
     for row in TABLE.choices.entries.iter().filter(|row| row[0] == device) {
         let [n, c, h, w, k, filter_h, filter_w, pad_h, pad_w, stride_h, stride_w] =
             std::array::from_fn(|field| row[field + 1]);
         let key = Key { n, c, h, w, k, filter_h, filter_w, pad_h, pad_w, stride_h, stride_w };
-        let [ours, theirs] = weights
-            .race(k * c * filter_h * filter_w, [&mut |it| ours(key, it), &mut |it| theirs(key, it)])?;
+        let [ours, theirs] = weights.race(
+            k * c * filter_h * filter_w,
+            [&mut |it| run(&tuned, key, it), &mut |it| run(&default, key, it)],
+        )?;
         println!(
             "{n:>3}{c:>6}{h:>5}{k:>6}{filter_h:>8}{stride_h:>7}{ours:>10.2}{theirs:>11.2}{:>7.3}",
             theirs / ours

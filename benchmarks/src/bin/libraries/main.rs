@@ -1,6 +1,7 @@
 //! The library ops of `generated/` from their tables, against each library's first pick.
 //!
 //! An argument is `untuned`, `host`, `resnet50`, or a CSV file with the columns `m,n,k`.
+//! After `rested`, the GPU idles before each timed replay of a product.
 
 mod cold;
 mod conv;
@@ -23,6 +24,7 @@ fn main() -> Result {
     let mut products = matmul::Products::new(&gpu, &stream)?;
     for what in std::env::args().skip(1) {
         match what.as_str() {
+            "rested" => products.weights.rest = std::time::Duration::from_millis(20),
             "host" => products.host_time()?,
             "resnet50" => conv::compare(&gpu, &stream)?,
             "untuned" => summarise(&what, &products.compare(&matmul::untuned())?),

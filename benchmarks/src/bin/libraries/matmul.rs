@@ -75,7 +75,7 @@ pub struct Products {
     stream: Arc<CudaStream>,
     table: Table<Gpu>,
     theirs: Theirs,
-    weights: Weights<bf16>,
+    pub weights: Weights<bf16>,
     a: CudaSlice<bf16>,
     out: CudaSlice<bf16>,
     workspace: CudaSlice<u8>,
