@@ -50,6 +50,11 @@ impl Replay {
     pub fn capture(stream: &Arc<CudaStream>, mut launch: impl FnMut() -> Result) -> Result<Self> {
         launch()?;
         let launches = ((5000.0 / between_events(stream, &mut launch)?) as usize).clamp(10, 2000);
+        Self::of(stream, launches, launch)
+    }
+
+    /// The same with so many launches.
+    pub fn of(stream: &Arc<CudaStream>, launches: usize, mut launch: impl FnMut() -> Result) -> Result<Self> {
         stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL)?;
         (0..launches).try_for_each(|_| launch())?;
         let graph = stream

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Text;
 use crate::expr::Bindings;
-use crate::signature::is_default;
+use crate::mirror::is_default;
 
 /// Where each key's data set comes from. In every string, `{name}` stands for a field of the key or
 /// a layout parameter.

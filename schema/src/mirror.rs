@@ -165,3 +165,8 @@ impl DeviceDef {
         })
     }
 }
+
+/// Whether a field is left out when it is written.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

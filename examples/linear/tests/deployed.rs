@@ -87,7 +87,7 @@ fn gpu_case_2_each_operand_may_be_off_by_one_element() {
 
 #[test]
 #[ignore = "needs a GPU with FP8, and cuBLAS"]
-fn gpu_case_2_fp8_takes_scales_that_are_off_by_one_element_and_refuses_such_a_bias() {
+fn gpu_case_2_scales_and_their_bias_may_be_off_by_one_element() {
     let ((gpu, stream, mut workspace), key) = (open(), scaled::Key { m: 64, n: 1024, k: 1024 });
     let table = scaled::Table::new(gpu).unwrap();
     // -1, -0.5, 0.5 and 1 in E4M3.
@@ -98,7 +98,7 @@ fn gpu_case_2_fp8_takes_scales_that_are_off_by_one_element_and_refuses_such_a_bi
         [&a, &b].map(|it| upload(&stream, 0, &Vec::from_iter(it.iter().map(|&pick| bits[pick]))));
     let ([a, b], bias) =
         ([a, b].map(|it| Vec::from_iter(it.iter().map(|&pick| numbers[pick]))), values(key.n));
-    for at in [[0; 3], [1, 0, 0], [0, 1, 0], [0, 0, 1]] {
+    for at in [[0; 3], [1, 0, 0], [0, 1, 0], [0, 0, 1], [1; 3]] {
         let (on_bias, scales) = (
             upload(&stream, at[0], &to_bf16(&bias)),
             [(1, 0.25_f32), (2, 0.5)].map(|(place, scale)| upload(&stream, at[place], &[scale])),
@@ -118,10 +118,7 @@ fn gpu_case_2_fp8_takes_scales_that_are_off_by_one_element_and_refuses_such_a_bi
             &scales[1],
             &mut workspace,
         );
-        if at[0] == 1 {
-            assert!(ran.unwrap_err().to_string().contains("alignments"));
-            continue;
-        }
+
         assert!(ran.is_ok(), "at offsets {at:?}: {ran:?}");
         require_product(&stream.clone_dtoh(&out).unwrap(), [&a, &b], key.k, |sum, column| {
             sum / 8.0 + bias[column]

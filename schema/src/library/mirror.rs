@@ -5,8 +5,7 @@ use pretune::library::{Activation, Conv, Generator, Layout, Matmul, Note, Operat
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use crate::TypeSpec;
-use crate::mirror::mirror;
-use crate::signature::is_default;
+use crate::mirror::{is_default, mirror};
 
 mirror!(pub(crate) NoteDef of Note: NotDeterministic or "Nondeterministic", ReducedPrecision, DownConverted, Tf32 or "TF32" | "tf32", Winograd, Fft or "FFT", RuntimeCompiled);
 mirror!(pub(crate) OrderDef of Order: RowMajor, ColumnMajor);

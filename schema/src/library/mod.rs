@@ -10,7 +10,7 @@ pub(crate) use self::mirror::{
 };
 #[doc(hidden)]
 pub use self::mirror::{GeneratorDef, OperationDef, ProviderDef, notes, text};
-use crate::signature::is_default;
+use crate::mirror::is_default;
 use crate::{Map, Params, Text, Value};
 
 /// The part of a `Matmul` or a `Conv` that its arguments do not state.

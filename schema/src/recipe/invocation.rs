@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::document::{Checked, mistake, require_distinct};
 use crate::expr::Bindings;
-use crate::signature::{is_default, size};
+use crate::mirror::is_default;
+use crate::signature::size;
 use crate::{Arg, Expr, Map, Scalar, Scratch, Signature, Struct, Text};
 
 /// How code is called. The default passes every argument to one thread.

@@ -9,7 +9,8 @@ pub use self::invocation::{Invocation, Packed};
 use crate::document::{Checked, mistake};
 use crate::expr::{Bindings, Node};
 use crate::library::{optional_provider, settings};
-use crate::signature::{check_names, is_default};
+use crate::mirror::is_default;
+use crate::signature::check_names;
 use crate::{Expr, Map, Params, Scope, Signature, Text, Value};
 
 /// All that selecting and launching need to know of a source. It goes into the results.

@@ -6,8 +6,8 @@ use pretune::measure::{Disturbance, Method};
 use serde::{Deserialize, Serialize};
 
 use super::{Cells, Plan, layout};
+use crate::mirror::is_default;
 use crate::mirror::{MethodDef, disturbances};
-use crate::signature::is_default;
 use crate::{Key, Map, Text, Value};
 
 /// What was found for one key.

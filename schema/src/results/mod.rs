@@ -28,7 +28,7 @@ pub use self::source::{DefaultBuild, Format, Kernel, Provenance, Reference, Sour
 use crate::document::Document;
 use crate::library::LibraryOp;
 use crate::mirror::DeviceDef;
-use crate::signature::is_default;
+use crate::mirror::is_default;
 use crate::{Arg, Data, Diagnostic, Key, Map, Params, Scope, Signature, Text, Value};
 
 /// The version of the format that this crate writes, and the newest that it reads.

@@ -7,7 +7,7 @@ use pretune::choices::{Nearest, Node, Rank};
 use serde::{Deserialize, Serialize};
 
 use super::{Build, DeviceResults, layout};
-use crate::signature::is_default;
+use crate::mirror::is_default;
 use crate::{Key, Params, Text};
 
 /// How the plans for a key that was not tuned are ranked.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout;
 use crate::mirror::TargetDef;
-use crate::signature::is_default;
+use crate::mirror::is_default;
 use crate::{Expr, Map, Params, Recipe, Text};
 
 /// A source as it was tuned.

@@ -4,9 +4,10 @@ use pretune::Type;
 use pretune::signature::Access;
 use serde::{Deserialize, Serialize};
 
-use super::{is_default, size};
+use super::size;
 use crate::expr::Bindings;
 use crate::mirror::AccessDef;
+use crate::mirror::is_default;
 use crate::{Expr, Text, TypeSpec};
 
 /// One argument of an op.

@@ -13,6 +13,7 @@ pub use self::scope::Scope;
 pub(crate) use self::validate::check_names;
 use crate::expr::Bindings;
 use crate::library::LibraryOp;
+use crate::mirror::is_default;
 use crate::{Expr, Key, Map, Params, Text, TypeSpec, Value};
 
 /// What all sources of an op have in common.
@@ -33,10 +34,6 @@ pub struct Signature {
     /// What it computes, if it is a `Matmul` or a `Conv`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub library: Option<LibraryOp>,
-}
-
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 pub(crate) fn size(expr: &Expr, names: &impl Bindings) -> Result<i64, String> {

@@ -21,18 +21,33 @@ use crate::worker::Final;
 /// memory can favour one of two equal plans for the whole life of a process.
 const WITNESSES: usize = 3;
 
+/// A plan ranks before a library's first pick only if it takes at most this share of the time. A smaller
+/// gain often turns into a loss on other buffers, or on another card of the same model.
+const CLEARLY_FASTER: f64 = 0.97;
+
 /// The finalists, with the incumbents first and in their order.
 struct Field<'a> {
     lanes: Vec<Candidate<'a>>,
     standing: Vec<usize>,
     default: Option<usize>,
+    /// Whether the default is a library's first pick.
+    is_a_guess: bool,
 }
 
 impl Field<'_> {
     /// The lanes to save, best first.
     fn kept(&self, heats: &[Heat]) -> Vec<usize> {
-        let ranking = race::rank(heats, &self.standing, self.default).into_iter().enumerate();
+        let mut ranking = race::rank(heats, &self.standing, self.default);
+        if let Some(guess) = self.default.filter(|_| self.is_a_guess) {
+            let median = |lane| race::timing(heats, lane).median;
+            // A saved winner stays for as long as it wins at all, so that a refresh does not flip it.
+            let saved = ranking.first().copied().filter(|&lane| lane == 0 && lane != guess);
+            let is_clear = |lane| Some(lane) == saved || median(lane) <= CLEARLY_FASTER * median(guess);
+            ranking.sort_by_key(|&lane| (!is_clear(lane)).then_some(lane != guess));
+        }
         ranking
+            .into_iter()
+            .enumerate()
             .filter(|&(rank, lane)| rank < KEPT || Some(lane) == self.default)
             .map(|(_, lane)| lane)
             .collect()
@@ -78,6 +93,7 @@ impl<'a> Task<'a> {
             race::finalists(&times, &standing).into_iter().map(|place| survivors[place].clone()),
         );
         Field {
+            is_a_guess: default.is_some_and(|it| it.source.recipe().names_kernels()),
             default: lanes.iter().position(|it| Some(&it.id) == default.map(|it| &it.id)),
             lanes,
             standing,
@@ -256,4 +272,26 @@ fn heats(rounds: &[Final]) -> Vec<Heat> {
 /// More would be noise, and would only clutter a diff.
 pub(super) fn four_digits(time: f64) -> f64 {
     format!("{time:.3e}").parse().unwrap_or(time)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_librarys_guess_yields_only_to_a_clear_gain_or_a_saved_winner() {
+        let kept = |times: [f64; 3], standing: &[usize], is_a_guess| {
+            let field = Field {
+                lanes: Vec::new(),
+                standing: standing.into(),
+                default: standing.last().copied(),
+                is_a_guess,
+            };
+            field.kept(&[Heat { samples: times.map(|time| vec![time; 30]).into(), flags: BTreeSet::new() }])
+        };
+        assert_eq!(kept([100.0, 98.0, 90.0], &[0], false), [2, 1, 0]);
+        assert_eq!(kept([100.0, 98.0, 90.0], &[0], true), [2, 0, 1]);
+        assert_eq!(kept([98.0, 100.0, 110.0], &[0, 1], true), [0, 1, 2]);
+        assert_eq!(kept([105.0, 100.0, 110.0], &[0, 1], true), [1, 0, 2]);
+    }
 }

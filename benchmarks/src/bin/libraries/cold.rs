@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pretune_benchmarks::{Replay, Result, random, replay_after};
+use pretune_benchmarks::{Replay, Result, random, replay, replay_after};
 use pretune_cuda::cudarc::driver::{CudaSlice, CudaStream, CudaView, DeviceRepr, ValidAsZeroBits};
 
 /// In 16-bit elements. That is 1 GiB, and 20 times an H100's cache.
@@ -42,15 +42,20 @@ impl<T: DeviceRepr + ValidAsZeroBits> Weights<T> {
 
     /// The microseconds of two ways to launch. Each launch of a graph has the next `len` weights of the pool,
     /// and the cache is flushed between replays.
-    pub fn race(&mut self, len: usize, launches: [Launch<'_, T>; 2]) -> Result<[f64; 2]> {
-        let stride = len.next_multiple_of(256);
-        let [first, second] = launches.map(|launch| {
-            let mut starts = (0..POOL / stride).cycle().map(|turn| turn * stride);
-            Replay::capture(&self.stream, || {
-                launch(&starts.next().map(|at| self.pool.slice(at..at + len)).ok_or("too many weights")?)
+    pub fn race(&mut self, len: usize, [first, second]: [Launch<'_, T>; 2]) -> Result<[f64; 2]> {
+        let capture = |launch: Launch<'_, T>, launches| {
+            let (stride, mut turn) = (len.next_multiple_of(256), 0);
+            launch(&self.first(len))?;
+            Replay::of(&self.stream, launches, || {
+                turn = (turn + 1) % (POOL / stride);
+                launch(&self.pool.slice(turn * stride..turn * stride + len))
             })
-        });
-        replay_after(&self.stream, [&first?, &second?], || {
+        };
+        // A replay has a fixed cost, so both graphs have as many launches.
+        let [rough] = replay(&self.stream, [&capture(second, 10)?])?;
+        let launches = ((5000.0 / rough) as usize).max(10);
+        let (first, second) = (capture(first, launches)?, capture(second, launches)?);
+        replay_after(&self.stream, [&first, &second], || {
             if !self.rest.is_zero() {
                 self.stream.synchronize()?;
                 std::thread::sleep(self.rest);

@@ -3,6 +3,7 @@
 mod algorithm;
 pub(super) mod api;
 mod problem;
+mod realign;
 mod space;
 mod tiling;
 
@@ -167,6 +168,9 @@ impl Performer for Chooser<CublasLt> {
 
     unsafe fn launch(&self, args: &[Argument<'_>], workspace: Workspace, stream: RawStream<'_>) -> Result {
         self.members(args)?.try_for_each(|call| {
+            // SAFETY: the caller's promise.
+            let (call, workspace) =
+                unsafe { realign::realign(&self.vendor.matmul, call, workspace, stream) }?;
             let chosen = self.within(&Shape::of(&call), workspace.bytes, stream)?;
             let workspace = Workspace { bytes: chosen.about.workspace_bytes, ..workspace };
             // SAFETY: the caller's promise.
