@@ -1,0 +1,148 @@
+//! A way through the buffers, and how good it is.
+
+use std::cmp::{Ordering, Reverse};
+use std::fmt;
+use std::ops::Range;
+
+use crate::moves::Move;
+use crate::{Chain, Extent};
+
+/// A buffer. The input of an op that is in place is [`Place::Output`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Place {
+    /// The caller's input.
+    Input,
+    /// The caller's output.
+    Output,
+    /// By its place among the chain's.
+    Temporary(usize),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Input => f.write_str("input"),
+            Self::Output => f.write_str("output"),
+            Self::Temporary(place) => write!(f, "temporary {}", place + 1),
+        }
+    }
+}
+
+/// Where and how a kernel finds or leaves the data.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct Stop {
+    pub place: Place,
+    /// As the kernel's form names it.
+    pub layout: String,
+    /// From one row to the next.
+    pub pitch_bytes: usize,
+}
+
+/// One kernel's part in a route.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Hop {
+    /// The step that it runs, or the two that it fuses.
+    pub steps: Range<usize>,
+    /// The kernel's name.
+    pub name: String,
+    /// What it reads.
+    pub from: Stop,
+    /// What it writes.
+    pub to: Stop,
+}
+
+/// What routes are ranked by, in the order of the fields. The better one is the lesser, and so sorts first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Merit {
+    /// More are better.
+    pub fusions: usize,
+    /// Fewer are better.
+    pub temporaries: usize,
+    /// More kernels that run in place are better.
+    pub in_place: usize,
+    /// Fewer kernels that change the layout are better.
+    pub layout_changes: usize,
+}
+
+impl Merit {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            fusions: self.fusions + other.fusions,
+            temporaries: self.temporaries + other.temporaries,
+            in_place: self.in_place + other.in_place,
+            layout_changes: self.layout_changes + other.layout_changes,
+        }
+    }
+}
+
+impl Ord for Merit {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let key = |it: &Self| (Reverse(it.fusions), it.temporaries, Reverse(it.in_place), it.layout_changes);
+        key(self).cmp(&key(other))
+    }
+}
+
+impl PartialOrd for Merit {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// A legal way from the input to the output.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Route {
+    /// In order.
+    pub hops: Vec<Hop>,
+    /// What it is ranked by.
+    pub merit: Merit,
+    /// The size of each temporary, which is 0 for one that it does not use.
+    pub temporary_bytes: [usize; Chain::MAX_TEMPORARIES],
+}
+
+impl Route {
+    pub(crate) fn new(chain: &Chain, moves: &[&Move<'_>], merit: Merit, temporary_bytes: [usize; 3]) -> Self {
+        let mut route = Self { hops: moves.iter().map(|it| it.hop(chain)).collect(), merit, temporary_bytes };
+        (0..Chain::MAX_TEMPORARIES).for_each(|temporary| _ = route.pad(chain, moves, temporary));
+        route
+    }
+
+    /// What its temporaries take together.
+    pub fn workspace_bytes(&self) -> usize {
+        self.temporary_bytes.into_iter().fold(0, usize::saturating_add)
+    }
+
+    /// Gives all that a temporary holds one padded pitch, where that can be done.
+    fn pad(&mut self, chain: &Chain, moves: &[&Move<'_>], temporary: usize) -> Option<()> {
+        let place = Place::Temporary(temporary);
+        let held = || moves.iter().filter(|it| it.to == place).map(|it| it.writes);
+        let all_take_a_pitch =
+            moves.iter().filter(|it| it.from == place || it.to == place).all(|it| it.kernel.takes_pitch);
+        let pitch_bytes =
+            held().map(|it| it.row_bytes).max()?.checked_next_multiple_of(chain.pad_to_bytes)?;
+        let bytes = Extent { rows: held().map(|it| it.rows).max()?, row_bytes: pitch_bytes }.bytes();
+        let workspace_bytes =
+            (self.workspace_bytes() - self.temporary_bytes[temporary]).checked_add(bytes)?;
+        if chain.pad_to_bytes > 1 && all_take_a_pitch && workspace_bytes <= chain.workspace_bytes {
+            self.temporary_bytes[temporary] = bytes;
+            let stops = self.hops.iter_mut().flat_map(|hop| [&mut hop.from, &mut hop.to]);
+            stops.filter(|stop| stop.place == place).for_each(|stop| stop.pitch_bytes = pitch_bytes);
+        }
+        Some(())
+    }
+}
+
+/// `input -[columns]-> temporary 1 -[rows]-> output`, with the layout wherever a kernel changes it.
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.hops.iter().take(1).try_for_each(|hop| write!(f, "{}", hop.from.place))?;
+        self.hops.iter().try_for_each(|Hop { name, from, to, .. }| {
+            write!(f, " -[{name}]-> {}", to.place)?;
+            if from.layout == to.layout { Ok(()) } else { write!(f, " as {}", to.layout) }
+        })
+    }
+}
