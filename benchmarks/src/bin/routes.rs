@@ -28,7 +28,7 @@ fn main() {
     for (name, chain) in [
         ("in place or not", chain(Placement::Either, usize::MAX)),
         ("never in place", chain(Placement::OutOfPlace, usize::MAX)),
-        ("under a cap that rules out the best", chain(Placement::OutOfPlace, 2020)),
+        ("under a tight cap", chain(Placement::OutOfPlace, 2020)),
         ("under a cap that rules out all", chain(Placement::OutOfPlace, 2010)),
     ] {
         let time = |_| {
