@@ -67,7 +67,7 @@ def main() -> None:
         plain, tuned = (pool.apply(measure_all, (shapes, benchmark)) for benchmark in (False, True))
     print(f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
     for batch in sorted({shape["n"] for shape in shapes}):
-        rows = [(a, b) for shape, a, b in zip(shapes, plain, tuned) if shape["n"] == batch]
+        rows = [(a, b) for shape, a, b in zip(shapes, plain, tuned, strict=True) if shape["n"] == batch]
         gains = [a[0] / b[0] for a, b in rows]
         print(
             f"batch {batch}: {math.fsum(a[0] for a, _ in rows):.1f} µs in all, "
