@@ -40,6 +40,6 @@ pub use value::{Key, Params, Value, plan_id};
 
 /// Modules for `#[serde(with)]`, for the runtime's types.
 pub mod with {
-    pub use crate::library::{GeneratorDef, OperationDef, ProviderDef, notes, text};
+    pub use crate::library::{GeneratorDef, ProviderDef, notes};
     pub use crate::mirror::{DeviceDef, MethodDef, RejectionDef, TargetDef, disturbances};
 }

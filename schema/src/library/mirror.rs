@@ -16,7 +16,6 @@ mirror!(pub ProviderDef of Provider: CublasLt, Cublas, Cudnn, Reference);
 mirror!(pub GeneratorDef of Generator: Heuristic, HeuristicB, Fallback, Search);
 
 /// For a value that is written as its text, such as a version.
-#[allow(missing_docs)]
 pub mod text {
     use std::fmt::Display;
     use std::str::FromStr;
@@ -86,7 +85,6 @@ pub mod notes {
 /// For an [`Operation`].
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[allow(missing_docs)]
 pub enum OperationDef {
     Matmul {
         a: TypeSpec,
@@ -114,7 +112,6 @@ pub enum OperationDef {
     },
 }
 
-#[allow(missing_docs)]
 impl OperationDef {
     pub fn serialize<S: Serializer>(operation: &Operation, serializer: S) -> Result<S::Ok, S::Error> {
         let mirrored = match *operation {

@@ -9,7 +9,8 @@ pub(crate) use self::mirror::{
     ActivationDef, LayoutDef, OrderDef, PassDef, optional_provider, optional_text,
 };
 #[doc(hidden)]
-pub use self::mirror::{GeneratorDef, OperationDef, ProviderDef, notes, text};
+pub use self::mirror::{GeneratorDef, ProviderDef, notes};
+use self::mirror::{OperationDef, text};
 use crate::mirror::is_default;
 use crate::{Map, Params, Text, Value};
 

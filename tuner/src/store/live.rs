@@ -7,7 +7,7 @@ use std::sync::Arc;
 use pretune::live::findings::{self, Finding, spell};
 use pretune::{Code, Device};
 use pretune_schema::results::{Build, Catalogue, DeviceResults, Entry, Measured, Plan, Unsound};
-use pretune_schema::{Diagnostic, Key, Results, Scope, Value, library};
+use pretune_schema::{Diagnostic, Key, Results, Scope, Signature, Value, library};
 
 use super::Store;
 use crate::Error;
@@ -58,13 +58,18 @@ fn section_for(device: Device, first: &DeviceResults) -> DeviceResults {
 }
 
 /// The plan of the table with an id, if it serves a call. Its kernel joins the section's.
-fn compiled(catalogue: &Catalogue<'_>, section: &mut DeviceResults, id: &str, call: &Scope) -> Option<Build> {
-    let signature = section.signature();
+fn compiled(
+    catalogue: &Catalogue<'_>,
+    section: &mut DeviceResults,
+    signature: &Signature,
+    id: &str,
+    call: &Scope,
+) -> Option<Build> {
     let mut builds = catalogue.plans.iter().zip(&catalogue.ids).filter(|(_, known)| spell(known) == id);
     let (choice, name, kernel) = builds.find_map(|(choice, _)| {
         let (name, kernel) = choice.section.kernels.iter().find(|(_, it)| Some(*it) == choice.kernel)?;
         let serves = kernel.format.runs_on(&section.device)
-            && choice.source.recipe.admits(&signature, choice.params, call);
+            && choice.source.recipe.admits(signature, choice.params, call);
         serves.then_some((choice, name, kernel))
     })?;
     section.kernels.set(name.clone(), kernel.clone());
@@ -76,12 +81,11 @@ fn compiled(catalogue: &Catalogue<'_>, section: &mut DeviceResults, id: &str, ca
 }
 
 /// The call of a library that an id spells out. The table need not have had it.
-fn library_call(section: &DeviceResults, id: &str, call: &Scope) -> Option<Build> {
+fn library_call(section: &DeviceResults, signature: &Signature, id: &str, call: &Scope) -> Option<Build> {
     let (name, settings) = id.split_once(' ').unwrap_or((id, ""));
     let (recipe, params) = (&section.source(name)?.recipe, library::params(&settings.parse().ok()?));
-    let serves = recipe.provider.is_some()
-        && recipe.takes(&params)
-        && recipe.admits(&section.signature(), &params, call);
+    let serves =
+        recipe.provider.is_some() && recipe.takes(&params) && recipe.admits(signature, &params, call);
     serves.then(|| Build { source: recipe.name.clone(), params, kernel: None })
 }
 
@@ -96,7 +100,8 @@ fn entry(
     let call = signature.fits(&key).then(|| section.scope(&signature, &key))?;
     let mut plans = Vec::new();
     for (id, time) in &finding.plans {
-        let found = compiled(catalogue, section, id, &call).or_else(|| library_call(section, id, &call));
+        let found = compiled(catalogue, section, &signature, id, &call)
+            .or_else(|| library_call(section, &signature, id, &call));
         // Without its winner, a finding would promote a plan that lost.
         let Some(build) = found else { if plans.is_empty() { return None } else { continue } };
         plans.push(Plan {

@@ -106,7 +106,7 @@ impl<'r, 'a> Covering<'r, 'a> {
             |(name, value): (&Text, _)| source.params().get(name).is_some_and(|it| it.contains(value));
         let is_known =
             searched.iter().all(is_listed) || recipe.defaults().any(|(_, default)| *default == searched);
-        let is_invariant = self.section.library.as_ref().is_some_and(|it| it.batch_invariant);
+        let is_invariant = self.run.agenda.spec.signature.is_batch_invariant();
         (recipe.takes(params) && is_known && recipe.provider.is_none() && !is_invariant)
             .then(|| Candidate::new(source, params.clone()))
     }

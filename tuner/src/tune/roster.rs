@@ -8,16 +8,23 @@ use crate::error::Result;
 use crate::source::{self, Source};
 use crate::{Error, Hardware, Options};
 
-pub struct Roster {
+pub struct Roster<'a> {
     sources: Vec<Box<dyn Source>>,
+    /// The caller's own.
+    extra: &'a [&'a dyn Source],
     reference: Option<Box<dyn Source>>,
     checkers: Map<Box<dyn Source>>,
     /// For each source that is left out, why.
     pub absences: Vec<String>,
 }
 
-impl Roster {
-    pub fn new(spec: &Spec, hardware: &Hardware, options: &Options) -> Result<Self> {
+impl<'a> Roster<'a> {
+    pub fn new(
+        spec: &Spec,
+        extra: &'a [&'a dyn Source],
+        hardware: &Hardware,
+        options: &Options,
+    ) -> Result<Self> {
         let open = |kernel, signature: &_| source::built_in(spec, kernel, signature, hardware, options);
         let (mut sources, mut absences) = (Vec::new(), Vec::new());
         for kernel in &spec.sources {
@@ -28,6 +35,9 @@ impl Roster {
                 source => sources.push(source?),
             }
         }
+        if sources.is_empty() && extra.is_empty() && !absences.is_empty() {
+            return Err(Error::Setup(format!("no source can run here\n{}", absences.join("\n"))));
+        }
         let reference = match &spec.reference {
             Reference::Kernel(kernel) => Some(open(kernel, &spec.signature)?),
             _ => None,
@@ -37,6 +47,7 @@ impl Roster {
         };
         Ok(Self {
             sources,
+            extra,
             reference,
             checkers: spec.checkers.iter().map(checker).collect::<Result<_>>()?,
             absences,
@@ -44,13 +55,10 @@ impl Roster {
     }
 
     /// Its kernels, with the caller's sources after the spec's.
-    pub fn with<'a>(&'a self, extra: &[&'a dyn Source]) -> Result<Kernels<'a>> {
-        let sources = Vec::from_iter(self.sources.iter().map(Box::as_ref).chain(extra.iter().copied()));
-        if sources.is_empty() && !self.absences.is_empty() {
-            return Err(Error::Setup(format!("no source can run here\n{}", self.absences.join("\n"))));
-        }
+    pub fn kernels(&self) -> Kernels<'_> {
+        let sources = Vec::from_iter(self.sources.iter().map(Box::as_ref).chain(self.extra.iter().copied()));
         let checkers =
             self.checkers.iter().map(|(output, source)| (output.clone(), source.as_ref())).collect();
-        Ok(Kernels { sources, reference: self.reference.as_deref(), checkers })
+        Kernels { sources, reference: self.reference.as_deref(), checkers }
     }
 }

@@ -27,7 +27,7 @@ pub struct Shop<'a> {
     spec: &'a Spec,
     options: &'a Options,
     runners: Vec<Runner<'a>>,
-    roster: Roster,
+    roster: Roster<'a>,
     store: Store,
     journal: Mutex<Journal>,
     /// When the time for searching is over.
@@ -43,8 +43,7 @@ impl<'a> Shop<'a> {
         let mut runners =
             Runner::all(spec.sources.iter().any(|source| source.language == Language::Cuda), options)?;
         runners.iter_mut().for_each(|runner| runner.hardware.note_library(spec.signature.library.as_ref()));
-        let roster = Roster::new(spec, &runners[0].hardware, options)?;
-        roster.with(&tuner.extra_sources)?;
+        let roster = Roster::new(spec, &tuner.extra_sources, &runners[0].hardware, options)?;
         let store = Store::open(results, &spec.name)?;
         let journal = Mutex::new(Journal::open(&store.journal_folder(), options.refresh)?);
         Ok(Self { tuner, spec, options, runners, roster, store, journal, end })
@@ -60,7 +59,7 @@ impl<'a> Shop<'a> {
             .drain(..)
             .for_each(|runner| crews.entry(runner.hardware.device).or_default().push(runner));
         let Self { tuner, spec, options, end, ref roster, ref store, ref journal, .. } = *self;
-        let kernels = &roster.with(&tuner.extra_sources)?;
+        let kernels = &roster.kernels();
         let cache = Cache::open(
             options.cache_folder.clone().unwrap_or_else(|| store.cache_folder()),
             options.cache_bytes,

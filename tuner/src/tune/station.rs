@@ -74,7 +74,7 @@ impl<'r, 'a> Station<'r, 'a> {
 
     /// What a batch-invariant op's candidates are held to.
     fn anchor(&self, problem: &Problem) -> Result<Option<Program>> {
-        if !problem.signature.library.as_ref().is_some_and(|it| it.batch_invariant) {
+        if !problem.signature.is_batch_invariant() {
             return Ok(None);
         }
         let library = self.run.agenda.sources.iter().find(|it| it.recipe().names_kernels());

@@ -144,11 +144,10 @@ impl<'a> Conv<'a> {
                 "take them out of `sources`",
             );
         }
-        let generators = if Source::asks_for_all(&self.sources) {
-            vec![Generator::Heuristic, Generator::HeuristicB, Generator::Fallback, Generator::Search]
-        } else {
-            self.sources.iter().filter_map(Source::generator).collect()
-        };
+        let generators = Source::generators(
+            &self.sources,
+            &[Generator::Heuristic, Generator::HeuristicB, Generator::Fallback, Generator::Search],
+        );
         let along = |x| {
             [
                 format!("min(filter_{x}, stride_{x}, dilation_{x}) >= 1"),

@@ -3,6 +3,7 @@
 use pretune::library::{Conv, ConvSizes, MatmulSizes, Operation, Pass, Version};
 use serde::Deserialize;
 
+use super::terms::require_size;
 use crate::diagnostic::suggest;
 use crate::document::{Checked, Document, mistake};
 use crate::library::{Erratum, optional_text};
@@ -91,9 +92,7 @@ fn is_knob(name: &str) -> bool {
 fn require_known(operation: Operation, knobs: &Map<i64>, shape: &Map<i64>) -> Checked<&'static str> {
     let is_conv = matches!(operation, Operation::Conv(_));
     let sizes = if is_conv { ConvSizes::NAMES } else { MatmulSizes::NAMES };
-    if let Some((name, _)) = shape.iter().find(|(name, _)| !sizes.contains(&name.as_str())) {
-        return mistake(name, format!("this op has no size `{name}`"), suggest(name, sizes.iter().copied()));
-    }
+    shape.iter().try_for_each(|(name, _)| require_size(name, sizes))?;
     match knobs
         .iter()
         .find(|(name, _)| !if is_conv { is_knob(name) } else { ATTRIBUTES.contains(&name.as_str()) })

@@ -225,11 +225,7 @@ impl<'a> Matmul<'a> {
                 Source::Heuristic | Source::Search => {}
             }
         }
-        let generators = if all {
-            vec![Generator::Heuristic, Generator::Search]
-        } else {
-            self.sources.iter().filter_map(Source::generator).collect()
-        };
+        let generators = Source::generators(&self.sources, &[Generator::Heuristic, Generator::Search]);
         let leading = ["a", "b", "c"]
             .into_iter()
             .filter(|x| terms.is_given(&format!("ld{x}")))

@@ -50,6 +50,15 @@ impl Source {
         }
     }
 
+    /// The generators that a list asks for, given `all` that the library has.
+    fn generators(listed: &[Self], all: &[Generator]) -> Vec<Generator> {
+        if Self::asks_for_all(listed) {
+            all.into()
+        } else {
+            listed.iter().filter_map(Self::generator).collect()
+        }
+    }
+
     /// Whether a list asks for every built-in source that suits the op, as one with none of them does.
     fn asks_for_all(listed: &[Self]) -> bool {
         listed.iter().all(|source| matches!(source, Self::Cuda(_)))

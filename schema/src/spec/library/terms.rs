@@ -12,6 +12,14 @@ pub struct Terms {
     given: Vec<Text>,
 }
 
+/// Fails unless a name is among an op's sizes.
+pub fn require_size(name: &Text, sizes: &[&str]) -> Checked {
+    if sizes.contains(&name.as_str()) {
+        return Ok(());
+    }
+    mistake(name, format!("this op has no size `{name}`"), suggest(name, sizes.iter().copied()))
+}
+
 impl Terms {
     /// Each of the `offered` sizes is a field of the key, is fixed by an expression, or is left to [`Terms::assume`].
     ///
@@ -20,13 +28,7 @@ impl Terms {
         let mut terms = Self { meanings: Map::default(), given: Vec::new() };
         let of_the_key = key.iter().map(|field| (field, None));
         for (name, expr) in of_the_key.chain(fixed.iter().map(|(name, expr)| (name, Some(expr)))) {
-            if !offered.contains(&name.as_str()) {
-                return mistake(
-                    name,
-                    format!("this op has no size `{name}`"),
-                    suggest(name, offered.iter().copied()),
-                );
-            }
+            require_size(name, offered)?;
             if terms.is_given(name) {
                 return mistake(
                     name,
