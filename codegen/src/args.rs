@@ -1,5 +1,6 @@
 //! An op's arguments as its table states them.
 
+use pretune_schema::results::DeviceResults;
 use pretune_schema::{Arg, Buffer, Expr, Fill, Scalar, Written};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
@@ -48,6 +49,11 @@ pub fn arg(model: &Model<'_>, arg: &Arg, shared: &mut Shared) -> TokenStream {
     }
 }
 
+/// Whether tuning saw the op take every kind of hostile data. The live tuner has no worker to lose in finding out.
+fn survives_any_data(section: &DeviceResults) -> bool {
+    section.outside_domain.is_empty() && section.weakly_checked().all(|entry| entry.live)
+}
+
 /// A `StandIn`, unless the live tuner could not fill or judge one.
 fn stand_in(model: &Model<'_>, buffer: &Buffer) -> Option<TokenStream> {
     if model.sections.iter().any(|section| section.checkers.get(&buffer.name).is_some()) {
@@ -56,6 +62,7 @@ fn stand_in(model: &Model<'_>, buffer: &Buffer) -> Option<TokenStream> {
     let compiler = model.call.compiler();
     let number = |expr: &Expr| compiler.number(&expr.root().specialise(&()));
     let fill = match &buffer.fill {
+        Fill::Random if model.sections.iter().all(|it| survives_any_data(it)) => quote!(Fill::Unbounded),
         Fill::Random => quote!(Fill::Random),
         Fill::Constant(value) => Some(number(value)).map(|value| quote!(Fill::Constant(#value)))?,
         Fill::Range(low, high) => {

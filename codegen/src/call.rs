@@ -259,7 +259,13 @@ impl CallType {
 fn names_used(signature: &Signature, sections: &[&DeviceResults]) -> BTreeSet<String> {
     let recipes =
         sections.iter().flat_map(|section| section.sources_and_reference()).map(|source| &source.recipe);
-    let exprs = signature.args.iter().flat_map(Arg::expressions).chain(recipes.flat_map(Recipe::expressions));
+    let learned = sections.iter().flat_map(|section| &section.restrictions).flat_map(|it| &it.require);
+    let exprs = signature
+        .args
+        .iter()
+        .flat_map(Arg::expressions)
+        .chain(recipes.flat_map(Recipe::expressions))
+        .chain(learned);
     let on_routes = sections.iter().flat_map(|section| {
         let defaults = section.sources.iter().flat_map(|source| section.default_choices(source));
         let kept =

@@ -67,16 +67,18 @@ impl Writer<'_> {
     }
 
     /// A `Plan { … }`.
-    pub fn plan(&mut self, choice: Choice<'_>, params: &ParamsType) -> syn::Result<TokenStream> {
+    pub fn plan(&mut self, place: usize, params: &ParamsType) -> syn::Result<TokenStream> {
+        let catalogue = &self.model.catalogue;
+        let choice = catalogue.plans[place];
         let (id, launch) = (plan_id(&choice.source.recipe.name, choice.params), self.launch(choice)?);
-        let guards = self.guards(choice);
+        let guards = self.guards(catalogue.guards(place));
         let params = params.value(&choice.source.recipe, choice.params);
         Ok(quote!(Plan { id: #id, params: #params, guards: #guards, launch: #launch }))
     }
 
     /// A `Reference { … }`.
     pub fn reference(&mut self, choice: Choice<'_>) -> syn::Result<TokenStream> {
-        let (launch, guards) = (self.launch(choice)?, self.guards(choice));
+        let (launch, guards) = (self.launch(choice)?, self.guards(choice.guards()));
         Ok(quote!(Reference { guards: #guards, launch: #launch }))
     }
 
@@ -133,8 +135,8 @@ impl Writer<'_> {
         }
     }
 
-    fn guards(&mut self, choice: Choice<'_>) -> TokenStream {
-        let names = choice.guards().map(|Guard { node, selects }| {
+    fn guards(&mut self, guards: impl Iterator<Item = Guard>) -> TokenStream {
+        let names = guards.map(|Guard { node, selects }| {
             let (text, holds) = (node.to_string(), self.compiler().condition(&node));
             let value = quote!(Guard { text: #text, holds: |call| Some(#holds), selects: #selects });
             self.shared.intern("GUARD", value.to_string(), |name| quote!(const #name: Guard<Call> = #value;))

@@ -227,8 +227,8 @@ fn merits(Catalogue { plans, entries, choices, .. }: &Catalogue<'_>) -> Vec<Stri
 /// One plan a line.
 fn listing(writer: &mut Writer<'_>, params: &ParamsType) -> syn::Result<String> {
     let (catalogue, mut text) = (&writer.model.catalogue, String::new());
-    for (place, (&choice, merit)) in catalogue.plans.iter().zip(merits(catalogue)).enumerate() {
-        let (name, plan) = (format_ident!("PLAN_{place}"), writer.plan(choice, params)?);
+    for (place, merit) in merits(catalogue).into_iter().enumerate() {
+        let (name, plan) = (format_ident!("PLAN_{place}"), writer.plan(place, params)?);
         _ = writeln!(text, "/// {merit}\n{}", one_line(quote!(const #name: Plan = #plan;))?);
     }
     Ok(text)

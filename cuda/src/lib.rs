@@ -13,8 +13,10 @@
 #[cfg(feature = "measure")]
 mod backend;
 mod buffers;
+mod constants;
 mod executable;
 mod gpu;
+mod kernel;
 mod launch;
 mod library;
 mod locate;
@@ -34,5 +36,5 @@ pub use buffers::Holds;
 pub use cudarc;
 pub use executable::Loaded;
 pub use gpu::{Gpu, count_gpus, open_context};
-pub use module::LoadedKernel;
+pub use kernel::LoadedKernel;
 pub use routine::{LoadedRoutine, release, require};

@@ -1,11 +1,11 @@
-//! Loading an image and launching its kernel.
+//! Loading an image, and launching a function of it.
 
 use std::ffi::CString;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute};
-use pretune::cuda::{Kernel, Parameter};
+use pretune::cuda::Parameter;
 use pretune::driver::{Argument, RawStream};
 
 use pretune::{DriverError, DriverErrorKind, Geometry};
@@ -69,8 +69,8 @@ struct Constant {
     place: usize,
 }
 
-/// A kernel that is ready to launch.
-pub struct LoadedKernel {
+/// A kernel within one copy of its module.
+pub(crate) struct Function {
     module: Arc<Module>,
     function: sys::CUfunction,
     parameters: Parameters,
@@ -80,30 +80,12 @@ pub struct LoadedKernel {
 }
 
 // SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for LoadedKernel {}
+unsafe impl Send for Function {}
 // SAFETY: as above.
-unsafe impl Sync for LoadedKernel {}
+unsafe impl Sync for Function {}
 
-impl LoadedKernel {
-    /// Loads a kernel into the GPU's context, which must be current.
-    ///
-    /// # Errors
-    /// Of the kind [`DriverErrorKind::Unsupported`], if this GPU or driver cannot run the image, or
-    /// the kernel's parameters have other sizes than those given.
-    pub fn new(gpu: &Gpu, kernel: &Kernel<'_>) -> Result<Self> {
-        let (present, needed) = (gpu.cuda_version()?, kernel.oldest_driver);
-        if present < needed {
-            return Err(unsupported(format!(
-                "`{}` needs a driver for CUDA {}.{}, but this one is for {}.{}; upgrade it, or tune with an older compiler",
-                kernel.symbol, needed.0, needed.1, present.0, present.1
-            )));
-        }
-        outside_capture(|| {
-            Self::within(Module::new(gpu, kernel.image)?, kernel.symbol, kernel.parameters, kernel.constants)
-        })
-    }
-
-    pub(crate) fn within(
+impl Function {
+    pub fn new(
         module: Arc<Module>,
         symbol: &str,
         parameters: &[Parameter<'_>],
@@ -141,14 +123,10 @@ impl LoadedKernel {
         })
     }
 
-    /// Queues a launch, after the copies into the kernel's constants. `args` are all of the op's.
+    /// Queues a launch, after the copies into the module's constants.
     ///
     /// # Safety
-    /// The kernel must stay within the buffers, given these arguments and this geometry.
-    ///
-    /// # Errors
-    /// Of the kind [`DriverErrorKind::Unsupported`], before anything is queued, if the kernel cannot
-    /// take this geometry or these arguments.
+    /// As for [`LoadedKernel::launch`](crate::LoadedKernel::launch).
     pub unsafe fn launch(&self, geometry: Geometry, args: &[Argument<'_>], stream: RawStream<'_>) -> Result {
         self.module.gpu.require_current()?;
         self.admit(geometry)?;
@@ -167,7 +145,7 @@ impl LoadedKernel {
         })
     }
 
-    pub(crate) fn admit(&self, geometry: Geometry) -> Result {
+    pub fn admit(&self, geometry: Geometry) -> Result {
         let (threads, shared) = (geometry.block.iter().product::<u32>(), geometry.shared_bytes);
         if threads > self.max_threads {
             let most = self.max_threads;

@@ -4,7 +4,9 @@ use pretune::arith::Number;
 use pretune::cuda::{Kernel, Parameter, Target};
 use pretune::driver::{Argument, RawStream};
 use pretune::gpu::GpuDriver;
-use pretune::measure::{Allowance, Backend, Distribution, HostBackend, Laboratory, Mismatches, Survey};
+use pretune::measure::{
+    Allowance, Backend, Distribution, HostBackend, Laboratory, Mismatches, Outliers, Survey,
+};
 use pretune::signature::{Fill, Tolerance};
 use pretune::{DriverErrorKind, Geometry, Type};
 use pretune_cuda::cudarc::driver::sys;
@@ -14,9 +16,16 @@ use pretune_cuda::{Gpu, GpuBackend, LoadedKernel, open_context};
 const LEN: usize = 100_003;
 
 /// All that a backend says about a seeded buffer and a copy with some bytes spoiled.
-fn observe<B: Backend>(backend: &B, of: Type, fill: Fill) -> (Vec<u8>, Survey, Vec<Option<Mismatches>>, u64) {
+fn observe<B: Backend>(
+    backend: &B,
+    of: Type,
+    fill: Fill,
+) -> (Vec<u8>, [Survey; 3], Vec<Option<Mismatches>>, u64) {
     let [a, b] = [(); 2].map(|()| backend.allocate(LEN * of.size()).unwrap());
     backend.fill(a.all(), of, Distribution::new(fill, of).unwrap(), 42).unwrap();
+    let jittered = Distribution::new(fill, of).unwrap().jittered(0.01);
+    backend.fill(a.all().part(0, 2000), of, jittered, 42).unwrap();
+    backend.plant(a.all(), of, Outliers { row_len: 77, first: 3, last: 5 }).unwrap();
     backend.copy(b.all(), a.all()).unwrap();
     backend
         .fill(b.all().part(4000, 8000), Type::U8, Distribution::new(Fill::Random, Type::U8).unwrap(), 1)
@@ -39,7 +48,15 @@ fn observe<B: Backend>(backend: &B, of: Type, fill: Fill) -> (Vec<u8>, Survey, V
                 .map(|(got, expected)| backend.compare(got, expected, of, allowance).unwrap()),
         );
     }
-    (bytes, backend.survey(b.all(), of).unwrap(), mismatches, backend.digest(b.all()).unwrap())
+    let whole = backend.survey(b.all(), of).unwrap();
+
+    let (marks, trace) = (backend.allocate(LEN).unwrap(), backend.allocate(LEN * of.size()).unwrap());
+    backend.fill(marks.all(), Type::U8, Distribution::Bits { low: 0, count: 3 }, 2).unwrap();
+    backend.set(trace.all(), 0).unwrap();
+    backend.set(trace.all().part(0, 40_000), pretune::measure::TRACER).unwrap();
+    let confine = |trace| backend.confine([b.all(), a.all(), marks.all()], trace, of).unwrap();
+    let surveys = [whole, confine(None), confine(Some(trace.all()))];
+    (bytes, surveys, mismatches, backend.digest(b.all()).unwrap() ^ backend.digest(marks.all()).unwrap())
 }
 
 #[test]

@@ -38,6 +38,8 @@ impl Access {
 pub enum Fill {
     /// Seeded values: floats from -1 to 1, integers over a byte's range.
     Random,
+    /// The same, for an op that is known to survive any values. Hard checks then go outside that range.
+    Unbounded,
     /// One value throughout.
     Constant(Number),
     /// Seeded values from the first bound up to, but not including, the second.

@@ -7,8 +7,8 @@ use std::time::Duration;
 use pretune::driver::RawStream;
 use pretune::measure::race::Track;
 use pretune::measure::{
-    Allocation, Allowance, Backend, Bench, Buffer, Contents, Distribution, Mismatches, Operand, Region,
-    Survey, cold,
+    Allocation, Allowance, Backend, Bench, Buffer, Contents, Distribution, Mismatches, Operand, Outliers,
+    Region, Residue, Survey, cold,
 };
 use pretune::signature::{Access, Fill, Tolerance};
 use pretune::{DriverError, Type};
@@ -69,6 +69,14 @@ impl Backend for Diary {
         Ok(())
     }
 
+    fn plant(&self, _: Region<'_, Self>, _: Type, _: Outliers) -> Result {
+        Ok(())
+    }
+
+    fn leave_residue(&self, _: u8, _: Residue) -> Result {
+        Ok(())
+    }
+
     fn survey(&self, _: Region<'_, Self>, _: Type) -> Result<Survey> {
         Ok(Survey::default())
     }
@@ -107,7 +115,9 @@ fn two_samples(copies: usize) -> Vec<Step> {
             access,
             contents,
             tolerance,
+            row_lens: Vec::new(),
             written: None,
+            may_be_constant: true,
             cold,
         })
     };

@@ -65,6 +65,8 @@ pub struct RejectionDef {
     #[serde(with = "ReasonDef")]
     reason: Reason,
     detail: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    marginal: bool,
 }
 
 /// For a list of [`Disturbance`]s.

@@ -3,6 +3,7 @@
 use pretune_schema::{Params, Scope, plan_id};
 
 use crate::digest::digest_of;
+use crate::problem::Program;
 use crate::source::Source;
 
 #[derive(Clone)]
@@ -45,6 +46,11 @@ impl<'a> Candidate<'a> {
             self.source.launches().get::<usize>(part).map(|source| Self::new(source.as_ref(), params))
         };
         self.source.recipe().parts(&self.params).into_iter().filter_map(launch).collect()
+    }
+
+    /// Whether a program is its build.
+    pub fn is(&self, program: &Program) -> bool {
+        self.source.recipe().name == program.recipe.name && self.params == program.params
     }
 
     /// Its name for a person.

@@ -23,6 +23,9 @@ pub enum Error {
     /// Without the right outputs nothing can be verified.
     #[error("the reference failed on {key}: {rejection}")]
     Reference { key: Key, rejection: Rejection },
+    /// The right outputs of a key are constant or mostly not finite, so passing there would prove nothing.
+    #[error("{key} cannot be verified: {why}")]
+    NoEvidence { key: Key, why: String },
     /// [`Options::stop`](crate::Options::stop) was set. All finished work is saved.
     #[error("interrupted; the same command resumes")]
     Interrupted,

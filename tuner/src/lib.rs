@@ -28,23 +28,20 @@ pub mod draft;
 mod error;
 pub mod exchange;
 mod options;
+mod pipeline;
 mod prediction;
 mod problem;
 mod runner;
 pub mod source;
-
 mod store;
-mod tune;
-mod verify;
 mod worker;
 
 pub use error::Error;
 pub use options::Options;
+pub use pipeline::{Estimate, Event, Finding, Offer, Summary, Tuner, Verdict, count_candidates, verify};
 pub use prediction::Predicting;
 pub use pretune_search::Strategy;
 pub use runner::Hardware;
 pub use source::Source;
 pub use store::{Merged, merge, op_name, shards_of};
-pub use tune::{Estimate, Event, Offer, Summary, Tuner, count_candidates};
-pub use verify::{Finding, Verdict, verify};
 pub use worker::serve_if_worker;

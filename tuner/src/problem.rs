@@ -7,6 +7,7 @@ use pretune::library::Provider;
 use pretune::measure::{self, Contents, Distribution, Method, Operand};
 use pretune::signature::Fill;
 use pretune::{Device, Geometry, Passed, Supplied, Type};
+use pretune_schema::expr::Bindings;
 use pretune_schema::results::Format;
 use pretune_schema::{
     self as schema, Arg, Expr, Key, Params, Recipe, Scope, Signature, Text, TypeSpec, Value, with,
@@ -14,6 +15,9 @@ use pretune_schema::{
 use serde::{Deserialize, Serialize};
 
 use crate::source::Built;
+
+/// What a floating-point scalar is tried with besides its sample. Every type holds these exactly.
+const OTHER_SCALARS: [f64; 5] = [0.625, 3.5, -1.75, 0.0, 1.0];
 
 /// All that decides a key's buffers and how it is timed, the reference and the data set apart.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -108,7 +112,7 @@ impl Problem {
     }
 
     /// For each optional buffer, this problem with that one's presence the other way, and how to say so.
-    pub fn variants(&self) -> impl Iterator<Item = (Self, String)> {
+    pub fn with_optional_buffers_flipped(&self) -> impl Iterator<Item = (Self, String)> {
         // A key that does without a buffer need have no file for it.
         let can_flip = |buffer: &&schema::Buffer| {
             buffer.optional && (!buffer.is_from_a_file() || buffer.is_present(&self.scope()))
@@ -118,6 +122,23 @@ impl Problem {
             variant.given.set(buffer.presence(), Value::Bool(!was_present));
             (variant, format!("with `{}` {}", buffer.name, if was_present { "left out" } else { "passed" }))
         })
+    }
+
+    /// This problem with other values of each floating-point scalar that a caller passes, and how to say so.
+    pub fn with_other_scalars(&self) -> Vec<(Self, String)> {
+        let (call, mut variants) = (self.scope(), Vec::new());
+        let is_float = |scalar: &&schema::Scalar| scalar.of.resolve(&call).is_ok_and(Type::is_float);
+        for schema::Scalar { name, .. } in self.signature.passed_scalars().filter(is_float) {
+            for value in OTHER_SCALARS {
+                let mut variant = self.clone();
+                variant.given.set(name.clone(), Number::Float(value).into());
+                let is_new = variant.scope().lookup(name) != call.lookup(name);
+                variants.extend(
+                    (is_new && variant.operands().is_ok()).then(|| (variant, format!("`{name}` = {value}"))),
+                );
+            }
+        }
+        variants
     }
 
     /// The arguments. Those from files are empty until they are loaded.
@@ -134,7 +155,11 @@ impl Problem {
             }
             Arg::Scalar(scalar) if !self.signature.is_supplied(arg) => {
                 let (name, of) = (&scalar.name, self.type_of(&scalar.name, &scalar.of, &scope)?);
-                let value = scalar.expr().map_or(Ok(Number::Int(0)), |expr| self.number(expr, &scope))?;
+                let value = match (self.given.get(name).and_then(Value::number), scalar.expr()) {
+                    (Some(given), _) => given,
+                    (None, Some(expr)) => self.number(expr, &scope)?,
+                    (None, None) => Number::Int(0),
+                };
                 let unfit = || self.unfit(name, format!("`{name}` is {value}, which does not fit {of:?}"));
                 Ok(Operand::Scalar { of, bits: of.encode(value).ok_or_else(unfit)? })
             }
@@ -162,7 +187,7 @@ impl Problem {
             schema::Fill::Range(low, high) => {
                 Some(Fill::Range(self.number(low, scope)?, self.number(high, scope)?))
             }
-            _ => Some(Fill::Random),
+            _ => Some(Fill::Unbounded),
         };
         if let Some(fill) = fill.filter(|&fill| buffer.is_filled() && Distribution::new(fill, of).is_none()) {
             return Err(
@@ -174,13 +199,24 @@ impl Problem {
             name: name.to_string(),
             of,
             len,
+            row_lens: measure::Buffer::likely_row_lens(len, self.sizes(scope).into_iter()),
             access: *access,
             contents: fill.map_or(Contents::Given(Arc::default()), Contents::Generated),
             tolerance: buffer.effective_tolerance(of),
             written: written
                 .map_err(|why| self.unfit(name, format!("`{name}` has no written region: {why}")))?,
+            may_be_constant: buffer.constant.as_ref().is_some_and(|it| it.holds(scope)),
             cold: self.cold.contains(name),
         })
+    }
+
+    /// The integer scalars of the call, and then the sizes of its key.
+    fn sizes(&self, scope: &Scope) -> Vec<usize> {
+        let scalar = |arg: &Arg| if let Arg::Scalar(it) = arg { it.expr()?.eval(scope).ok() } else { None };
+        let values = self.signature.args.iter().filter_map(scalar).chain(self.key.values().cloned());
+        values
+            .filter_map(|value| if let Value::Int(size) = value { size.try_into().ok() } else { None })
+            .collect()
     }
 
     fn type_of(&self, name: &Text, of: &TypeSpec, scope: &Scope) -> Result<Type, Unfit> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use pretune::Device;
 
 use pretune::measure::race::{Casualty, Heat};
-use pretune::measure::{Reason, Rejection};
+use pretune::measure::{Data, Reason, Rejection};
 use pretune_schema::library::LibraryOp;
 use pretune_schema::with;
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,9 @@ use crate::{Error, Options};
 const HOUSEKEEPING: Duration = Duration::from_secs(300);
 /// A check copies and compares every buffer. It is given time for that at this rate, in bytes a second.
 const CHECK_RATE: f64 = 100e6;
+
+/// On hostile data the reference gets this long, and this many times what it usually takes.
+const HOSTILE_PATIENCE: (Duration, u32) = (Duration::from_secs(2), 20);
 
 /// The device of a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,6 +90,24 @@ enum Ending {
     Lost(Result<Casualty>),
 }
 
+impl Ending {
+    fn outcome(self) -> Result<Result<Reply, Casualty>> {
+        match self {
+            Self::Answered(reply) => Ok(Ok(reply)),
+            Self::Rejected(casualty) => Ok(Err(casualty)),
+            Self::Lost(blame) => blame.map(Err),
+        }
+    }
+}
+
+fn verdict(outcome: Result<Reply, Casualty>) -> Result<Result<(), Rejection>> {
+    match outcome {
+        Ok(Reply::Passed) => Ok(Ok(())),
+        Ok(other) => Err(other.unexpected()),
+        Err(casualty) => Ok(Err(casualty.rejection)),
+    }
+}
+
 impl<'a> Runner<'a> {
     /// One for each device that the options name. There is at least one.
     pub fn all(on_gpu: bool, options: &'a Options) -> Result<Vec<Self>> {
@@ -147,6 +168,55 @@ impl<'a> Runner<'a> {
         }
     }
 
+    /// Whether a kernel gives the right outputs, so that there are some for any data.
+    pub fn has_reference_kernel(&self) -> bool {
+        self.setting.as_ref().is_some_and(|(setting, _)| setting.reference.is_some())
+    }
+
+    /// Draws a kind of hostile data, or with none the data that candidates are timed on. Gives the kind.
+    ///
+    /// The inner error says how the reference failed on it.
+    pub fn draw(&mut self, hostile: Option<Data>) -> Result<Result<Data, Rejection>> {
+        match self.attempt(&Request::Draw(hostile.map(Data::number)))?.outcome() {
+            Ok(Ok(Reply::Drawn(data))) => Ok(Ok(Data::numbered(data))),
+            Ok(Ok(Reply::Declined(rejection)) | Err(Casualty { rejection, .. }))
+            | Err(Error::Reference { rejection, .. }) => Ok(Err(rejection)),
+            Ok(Ok(other)) => Err(other.unexpected()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Checks a plan once on such data. `alignments` has one for each buffer in bytes, or none.
+    ///
+    /// A crash on misaligned buffers is not tried again in a fresh worker, since the caller confirms it.
+    pub fn check(
+        &mut self,
+        program: &Program,
+        hostile: Option<Data>,
+        alignments: &[usize],
+    ) -> Result<Result<(), Rejection>> {
+        let request = Request::Check {
+            program: program.clone(),
+            data: hostile.map(Data::number),
+            alignments: alignments.into(),
+        };
+        let outcome =
+            if alignments.is_empty() { self.insist(&request) } else { self.attempt(&request)?.outcome() };
+        match outcome {
+            Ok(Ok(Reply::Declined(rejection))) | Err(Error::Reference { rejection, .. })
+                if hostile.is_some() =>
+            {
+                Ok(Err(Rejection::new(Reason::Launch, rejection.blaming("the reference").detail)))
+            }
+            outcome => verdict(outcome?),
+        }
+    }
+
+    /// Checks many launches of a plan, so that a race shows.
+    pub fn repeat(&mut self, program: &Program) -> Result<Result<(), Rejection>> {
+        verdict(self.insist(&Request::Repeat(program.clone()))?)
+    }
+
     /// A candidate is blamed for a lost worker only once it has also taken down a fresh one.
     fn insist(&mut self, request: &Request) -> Result<Result<Reply, Casualty>> {
         let mut ending = self.attempt(request)?;
@@ -154,11 +224,7 @@ impl<'a> Runner<'a> {
         if matches!(&ending, Ending::Lost(blame) if !is_hang(blame)) {
             ending = self.attempt(request)?;
         }
-        match ending {
-            Ending::Answered(reply) => Ok(Ok(reply)),
-            Ending::Rejected(casualty) => Ok(Err(casualty)),
-            Ending::Lost(blame) => blame.map(Err),
-        }
+        ending.outcome()
     }
 
     fn attempt(&mut self, request: &Request) -> Result<Ending> {
@@ -195,6 +261,9 @@ impl<'a> Runner<'a> {
             (culprit, patience) = match reply {
                 Ok(Reply::Running { lane }) => (Some(lane), timeout.saturating_add(self.slack)),
                 Ok(Reply::RunningReference) => (None, timeout.saturating_add(self.slack).saturating_mul(10)),
+                Ok(Reply::RunningReferenceOnHostileData { usually }) => {
+                    (None, HOSTILE_PATIENCE.0 + usually * HOSTILE_PATIENCE.1 + self.slack)
+                }
                 Ok(Reply::Housekeeping) => (culprit, HOUSEKEEPING),
                 Ok(Reply::Rejected { lane, rejection, spoiled: false }) => {
                     break Ending::Rejected(Casualty { lane, rejection });
@@ -204,6 +273,10 @@ impl<'a> Runner<'a> {
                 }
                 Ok(Reply::ReferenceFailed(rejection)) => {
                     return Ok(Ending::Lost(Err(reference_failed(rejection))));
+                }
+                Ok(Reply::NoEvidence(why)) => {
+                    self.process = Some(process);
+                    return Err(Error::NoEvidence { key: setting.problem.key.clone(), why });
                 }
                 Ok(answer) => break Ending::Answered(answer),
                 Err(rejection) => {

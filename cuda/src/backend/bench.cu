@@ -29,27 +29,98 @@ extern "C" __global__ void hold(volatile u64* flags, u64 ticket, u64 patience_ns
 }
 
 // With a `count`, draws bit patterns from `low` upwards; with none, floats.
-extern "C" __global__ void fill(void* data, u64 len, u64 kind, u64 size, u64 seed, u64 low, u64 count, double width) {
+extern "C" __global__ void fill(void* data, u64 len, u64 kind, u64 size, u64 seed, u64 low, u64 count, double width,
+                                double jitter) {
     EACH(i, len) {
         u64 word = mix(seed, i);
-        double x = __dadd_rn(__longlong_as_double(low), __dmul_rn(width, (word >> 11) * 0x1p-53));
+        double share = (word >> 11) * 0x1p-53;
+        if (jitter != 0) share = __dadd_rn(share, __dmul_rn(0.5 - share, __dmul_rn(jitter, (word & 0x7ff) * 0x1p-11)));
+        double x = __dadd_rn(__longlong_as_double(low), __dmul_rn(width, share));
         u64 bits = count ? low + __umul64hi(word, count) : round_to(x, kind);
         store(data, i, size, bits);
     }
 }
 
-// `totals` gets the number of nonzero elements with each of the 2048 exponents of a double.
-extern "C" __global__ void survey(u64* totals, const void* data, u64 len, u64 kind, u64 size) {
+extern "C" __global__ void plant(void* data, u64 rows, u64 row_len, u64 size, u64 first, u64 last) {
+    EACH(row, rows) {
+        store(data, row * row_len, size, row % 2 ? last : first);
+        store(data, (row + 1) * row_len - 1, size, row % 2 ? first : last);
+    }
+}
+
+// A block takes all of its multiprocessor's shared memory, and fills it.
+extern "C" __global__ void dirty_shared(u64 word, u64 words) {
+    extern __shared__ u64 shared[];
+    for (unsigned i = threadIdx.x; i < words; i += blockDim.x) ((volatile u64*)shared)[i] = word;
+}
+
+// Each call fills a frame of the thread's stack, which is where a kernel's local memory lies.
+static __device__ __noinline__ void dirty_frames(unsigned word, unsigned frames) {
+    volatile unsigned frame[240];
+#pragma unroll 1
+    for (int i = 0; i < 240; i++) frame[i] = word;
+    if (frames > 1) dirty_frames(word, frames - 1);
+    frame[0] = word;
+}
+
+// Its own frame is at the top of the stack, and has no saved registers in it.
+extern "C" __global__ void dirty_local(u64 word, u64 more_frames) {
+    volatile unsigned frame[240];
+#pragma unroll 1
+    for (int i = 0; i < 240; i++) frame[i] = word;
+    if (more_frames) dirty_frames(word, more_frames);
+}
+
+// Gathers a survey into `totals`: the number of nonzero elements with each of the 2048 exponents of a double, the
+// number of all elements, and then the greatest finite value and the greatest negated one, as integers that sort alike.
+// `element` gives the value at an index, and says whether it counts.
+template <class Element>
+static __device__ void gather(u64* totals, u64 len, Element element) {
     __shared__ unsigned counts[2048];
     for (int e = threadIdx.x; e < 2048; e += blockDim.x) counts[e] = 0;
     __syncthreads();
+    const double none = __longlong_as_double(0xfff0000000000000ull);
+    double greatest[2] = {none, none};
+    u64 count = 0;
     EACH(i, len) {
-        double x = to_double(load(data, i, size), kind, size);
+        double x;
+        if (!element(i, x)) continue;
+        count += 1;
         if (x != 0) atomicAdd(&counts[__double2hiint(x) >> 20 & 0x7ff], 1);
+        if (isfinite(x)) greatest[0] = fmax(greatest[0], x), greatest[1] = fmax(greatest[1], -x);
     }
     __syncthreads();
     for (int e = threadIdx.x; e < 2048; e += blockDim.x)
         if (counts[e]) atomicAdd(totals + e, counts[e]);
+    accumulate(totals + 2048, count);
+    for (int side = 0; side < 2; side++) {
+        double x = greatest[side];
+        for (int lane = 16; lane > 0; lane /= 2) x = fmax(x, __shfl_down_sync(~0u, x, lane));
+        u64 bits = __double_as_longlong(x);
+        if (threadIdx.x % 32 == 0 && x != none) atomicMax(totals + 2049 + side, bits >> 63 ? ~bits : bits | 1ull << 63);
+    }
+}
+
+extern "C" __global__ void survey(u64* totals, const void* data, u64 len, u64 kind, u64 size) {
+    gather(totals, len, [=](u64 i, double& x) {
+        x = to_double(load(data, i, size), kind, size);
+        return true;
+    });
+}
+
+// `trace` may be null. `tracer` is the element that it holds wherever the reference wrote nothing.
+extern "C" __global__ void confine(u64* totals, void* after, const void* before, unsigned char* marks, const void* trace,
+                                   u64 tracer, u64 len, u64 kind, u64 size) {
+    gather(totals, len, [=](u64 i, double& x) {
+        u64 now = load(after, i, size), then = load(before, i, size);
+        if (marks[i] == 1) {
+            store(after, i, size, then);
+            return false;
+        }
+        marks[i] = now == then && trace && load(trace, i, size) == tracer ? 2 : 0;
+        x = to_double(now, kind, size);
+        return now != then;
+    });
 }
 
 // `totals` gets the number of mismatches, and the complement of the lowest index among them.

@@ -6,23 +6,27 @@ use pretune::cuda::Parameter;
 use pretune::driver::{Argument, RawStream};
 use pretune::{Geometry, Type};
 
+use crate::Gpu;
 use crate::library::Result;
-use crate::module::Module;
-use crate::{Gpu, LoadedKernel};
+use crate::module::{Function, Module};
 
 const THREADS: u32 = 256;
 
 pub struct Kernels {
     pub hold: Kernel,
     pub fill: Kernel,
+    pub plant: Kernel,
+    pub dirty_shared: Kernel,
+    pub dirty_local: Kernel,
     pub survey: Kernel,
+    pub confine: Kernel,
     pub compare: Kernel,
     pub digest: Kernel,
     pub first_change: Kernel,
 }
 
 pub struct Kernel {
-    loaded: LoadedKernel,
+    loaded: Function,
     /// Enough to fill the GPU.
     max_blocks: u32,
 }
@@ -33,7 +37,11 @@ impl Kernels {
         let kernel = |name, words| Kernel::new(gpu, &module, name, words);
         Ok(Self {
             hold: kernel("hold", 3)?,
-            fill: kernel("fill", 8)?,
+            fill: kernel("fill", 9)?,
+            plant: kernel("plant", 6)?,
+            dirty_shared: kernel("dirty_shared", 2)?,
+            dirty_local: kernel("dirty_local", 2)?,
+            confine: kernel("confine", 9)?,
             survey: kernel("survey", 5)?,
             compare: kernel("compare", 10)?,
             digest: kernel("digest", 3)?,
@@ -46,7 +54,7 @@ impl Kernel {
     pub(crate) fn new(gpu: &Gpu, module: &Arc<Module>, name: &str, words: usize) -> Result<Self> {
         let fields = Vec::from_iter((0..words).map(|place| [(place, 0)]));
         let parameters = Vec::from_iter(fields.iter().map(|fields| Parameter { bytes: 8, fields }));
-        let loaded = LoadedKernel::within(module.clone(), name, &parameters, &[])?;
+        let loaded = Function::new(module.clone(), name, &parameters, &[])?;
         Ok(Self { loaded, max_blocks: 8 * gpu.identity().multiprocessors })
     }
     /// Launches enough threads to stride over this many items.

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cudarc::driver::sys;
-use pretune::Type;
 use pretune::driver::RawStream;
 use pretune::measure::{
-    Allocation, Allowance, Backend, Conditions, Distribution, Laboratory, Mismatches, Region, Survey,
+    Allocation, Allowance, Backend, Conditions, Distribution, Laboratory, Mismatches, Outliers, Region,
+    Residue, Survey, TRACER,
 };
+use pretune::{Geometry, Type};
 
 pub(crate) use self::kernels::{Kernel, kind_of};
 use self::kernels::{Kernels, describe};
@@ -21,6 +22,13 @@ use self::stopwatch::Stopwatch;
 use crate::Gpu;
 use crate::library::{RelaxedCapture, Result, check, outside_capture, query};
 use crate::stream::{self, Stream};
+
+/// What `gather` in `bench.cu` leaves: the exponents, the count and the two ends of the range.
+const SURVEY_WORDS: usize = Survey::EXPONENTS + 3;
+/// The most stack that a call of `dirty_frames` in `bench.cu` takes, in bytes.
+const FRAME_BYTES: usize = 1024;
+/// Deeper local memory is left as it is, since each frame is hundreds of megabytes over all threads.
+const MOST_FRAMES: usize = 16;
 
 /// A GPU as a [`Backend`], with a stream of its own. Its context must stay current on the thread.
 pub struct GpuBackend {
@@ -65,9 +73,9 @@ impl GpuBackend {
         let relaxed = RelaxedCapture::new();
         let (kernels, stream, mut stopwatch) = (Kernels::new(gpu)?, Stream::new()?, Stopwatch::new()?);
         // SAFETY: with a length of zero it writes nothing.
-        let idle = || unsafe { kernels.fill.sweep(0, &[0; 8], stream.borrow()) };
+        let idle = || unsafe { kernels.fill.sweep(0, &[0; 9], stream.borrow()) };
         stopwatch.calibrate(&stream, &kernels.hold, &idle)?;
-        let totals = allocate(gpu, 8 * Survey::EXPONENTS)?;
+        let totals = allocate(gpu, 8 * SURVEY_WORDS)?;
         Ok(Self { stopwatch, kernels, totals, stream, monitor: None, _relaxed: relaxed, gpu: gpu.clone() })
     }
 
@@ -94,6 +102,13 @@ impl GpuBackend {
         self.read(bytes.as_flattened_mut(), totals)?;
         Ok(bytes.map(u64::from_le_bytes))
     }
+}
+
+fn survey_from(totals: [u64; SURVEY_WORDS]) -> Survey {
+    let [exponents @ .., count, greatest, greatest_negated] = totals;
+    let value = |sorted: u64| f64::from_bits(if sorted >> 63 == 1 { sorted ^ 1 << 63 } else { !sorted });
+    let range = (greatest != 0).then(|| (-value(greatest_negated), value(greatest)));
+    Survey { count, range, exponents: Box::new(exponents) }
 }
 
 impl Backend for GpuBackend {
@@ -150,19 +165,64 @@ impl Backend for GpuBackend {
 
     fn fill(&self, region: Region<'_, Self>, of: Type, values: Distribution, seed: u64) -> Result {
         let [len, kind, size] = describe(region.bytes(), of);
-        let [low, count, width] = match values {
-            Distribution::Bits { low, count } => [low, count.max(1), 0],
-            Distribution::Floats { low, width } => [low.to_bits(), 0, width.to_bits()],
+        let [low, count, width, jitter] = match values {
+            Distribution::Bits { low, count } => [low, count.max(1), 0, 0],
+            Distribution::Floats { low, width, jitter } => {
+                [low.to_bits(), 0, width.to_bits(), jitter.to_bits()]
+            }
         };
-        let words = [region.address(), len, kind, size, seed, low, count, width];
+        let words = [region.address(), len, kind, size, seed, low, count, width, jitter];
         // SAFETY: the region has `len` elements of this size.
         unsafe { self.kernels.fill.sweep(len as usize, &words, self.stream.borrow()) }
     }
 
+    fn plant(&self, region: Region<'_, Self>, of: Type, outliers: Outliers) -> Result {
+        let Outliers { row_len, first, last } = outliers;
+        let rows = region.bytes() / of.size() / row_len;
+        let words = [region.address(), rows as u64, row_len as u64, of.size() as u64, first, last];
+        // SAFETY: the region has this many whole rows.
+        unsafe { self.kernels.plant.sweep(rows, &words, self.stream.borrow()) }
+    }
+
+    fn leave_residue(&self, byte: u8, residue: Residue) -> Result {
+        let (word, stream) = (u64::from_ne_bytes([byte; 8]), self.stream.borrow());
+        if residue == Residue::Everywhere {
+            // The driver raises this limit for each kernel that needs more, and never lowers it.
+            let limit = sys::CUlimit::CU_LIMIT_STACK_SIZE;
+            // SAFETY: the pointer is valid for the call.
+            let stack =
+                query(0, "asking for the stack's size", |out| unsafe { sys::cuCtxGetLimit(out, limit) })?;
+            let more_frames = (stack / FRAME_BYTES).clamp(1, MOST_FRAMES) - 1;
+            // SAFETY: the kernel writes only its own stack, and stays within the limit.
+            unsafe { self.kernels.dirty_local.sweep(usize::MAX, &[word, more_frames as u64], stream) }?;
+        }
+        let mut geometry = Geometry::SERIAL;
+        (geometry.grid[0], geometry.block[0]) = (2 * self.gpu.identity().multiprocessors, 1024);
+        geometry.shared_bytes = self.gpu.max_shared_bytes;
+        // SAFETY: the kernel writes only the shared memory that it is launched with.
+        unsafe {
+            self.kernels.dirty_shared.launch(geometry, &[word, u64::from(geometry.shared_bytes) / 8], stream)
+        }
+    }
+
     fn survey(&self, region: Region<'_, Self>, of: Type) -> Result<Survey> {
         let [len, kind, size] = describe(region.bytes(), of);
-        let counts = self.total(&self.kernels.survey, len as usize, &[region.address(), len, kind, size])?;
-        Ok(Survey(Box::new(counts)))
+        self.total(&self.kernels.survey, len as usize, &[region.address(), len, kind, size]).map(survey_from)
+    }
+
+    fn confine(
+        &self,
+        regions: [Region<'_, Self>; 3],
+        trace: Option<Region<'_, Self>>,
+        of: Type,
+    ) -> Result<Survey> {
+        let [after, before, marks] = regions;
+        let compared = [after, before].into_iter().chain(trace).map(Region::bytes);
+        let bytes = compared.fold(marks.bytes() * of.size(), usize::min);
+        let tracer = u64::from_ne_bytes([TRACER; 8]) >> (64 - 8 * of.size());
+        let traced = [trace.map_or(0, Region::address), tracer];
+        let words = [&regions.map(Region::address)[..], &traced, &describe(bytes, of)].concat();
+        self.total(&self.kernels.confine, bytes / of.size(), &words).map(survey_from)
     }
 
     fn compare(

@@ -1,5 +1,6 @@
 //! Tunes the keys that a deployed program misses, among the plans that its table embeds.
 
+mod finalists;
 pub mod findings;
 mod memory;
 mod order;

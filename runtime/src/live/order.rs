@@ -11,6 +11,8 @@ pub struct Order<O: Op> {
     pub call: O::Call,
     /// None if the op's data cannot be made up.
     pub operands: Option<Vec<Operand>>,
+    /// The alignment of each buffer that the call passed.
+    pub alignments: Vec<usize>,
     /// The places of the legal plans: the one that serves the key now, the default, then the likeliest first.
     pub entrants: Vec<usize>,
     pub default: Option<usize>,
@@ -37,11 +39,19 @@ impl<O: Op> Order<O> {
         let (leader, mut seen) = (at_hand.filter(|&place| !is_the_default(place)), HashSet::new());
         let entrants =
             leader.into_iter().chain(default).chain(others).filter(|&it| seen.insert(plans[it].id)).collect();
-        Self { call: call.clone(), operands: operands(handle.table.args, call, args), entrants, default }
+        let buffers = handle
+            .table
+            .args
+            .iter()
+            .zip(args)
+            .filter(|(arg, given)| matches!(arg, Arg::Buffer(_)) && given.is_present());
+        let alignments = buffers.map(|(_, given)| given.alignment() as usize).collect();
+        let operands = operands(handle.table.args, call, key.as_ref(), args);
+        Self { call: call.clone(), operands, alignments, entrants, default }
     }
 }
 
-fn operands<C>(declared: &[Arg<C>], call: &C, args: &[Argument<'_>]) -> Option<Vec<Operand>> {
+fn operands<C>(declared: &[Arg<C>], call: &C, key: &[usize], args: &[Argument<'_>]) -> Option<Vec<Operand>> {
     let operand = |(arg, given): (&Arg<C>, &Argument<'_>)| {
         Some(match *arg {
             _ if !given.is_present() => Operand::Absent,
@@ -51,10 +61,12 @@ fn operands<C>(declared: &[Arg<C>], call: &C, args: &[Argument<'_>]) -> Option<V
                     name: buffer.name.into(),
                     of: (buffer.of)(call)?,
                     len: given.elements(),
+                    row_lens: measure::Buffer::likely_row_lens(given.elements(), key.iter().copied()),
                     access: buffer.access,
                     contents: measure::Contents::Generated(fill),
                     tolerance,
                     written,
+                    may_be_constant: false,
                     cold,
                 })
             }

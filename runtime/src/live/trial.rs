@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::Order;
+use super::finalists::HardChecks;
 use crate::driver::{Argument, RawStream};
 use crate::library::Settings;
 use crate::loaded::{self, Codes, Loaded};
@@ -24,7 +25,7 @@ const FEWEST_LAPS: usize = 3;
 /// The bounds on one key.
 pub struct Limits<'a> {
     started: Instant,
-    time: Duration,
+    pub time: Duration,
     memory_bytes: usize,
     halt: &'a AtomicBool,
 }
@@ -38,11 +39,11 @@ impl<'a> Limits<'a> {
         self.halt.load(Ordering::Relaxed)
     }
 
-    fn time_left(&self) -> Duration {
+    pub fn time_left(&self) -> Duration {
         self.time.saturating_sub(self.started.elapsed())
     }
 
-    fn heed(&self) -> Result<(), Rejection> {
+    pub fn heed(&self) -> Result<(), Rejection> {
         let is_over = self.is_halted() || self.time_left().is_zero();
         if is_over { Err(Rejection::new(Reason::Timeout, "the time for this key ran out")) } else { Ok(()) }
     }
@@ -159,9 +160,13 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Trials<O, D> {
         let (place, launch) = (self.table.plans.len() + reference, &self.table.references[reference].launch);
         let reference =
             self.enter(&bench, &backend, self.loaded.get(place, &self.driver, launch)?, launch, call);
-        let prepared =
-            reference.and_then(|it| limits.heed().and_then(|()| bench.prepare(&Reference::Run(&it), 0)));
-        let outcome = prepared.and_then(|()| self.compete(&bench, &backend, order, limits, verdict));
+        let outcome = reference.and_then(|reference| {
+            let reference = &Reference::Run(&reference);
+            limits.heed()?;
+            bench.prepare(reference, 0)?;
+            bench.require_evidence()?;
+            self.compete(&mut bench, &backend, reference, order, limits, verdict)
+        });
         verdict.memory_bytes = limits.memory_bytes - bench.memory_left();
         outcome
     }
@@ -205,14 +210,16 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Trials<O, D> {
             None => self.loaded.get(entrant.place, &self.driver, launch),
         };
         let contestant = self.enter(bench, backend, code?, launch, call)?;
-        bench.check(&contestant).map(|bits| (contestant, bits))
+        bench.check(&contestant)?;
+        Ok((contestant, bench.output_digest()?))
     }
 
-    /// Plans enter during the first half of the time. The second is for the final.
+    /// Plans enter during the first third of the time. The rest is for the finalists' hard checks and their race.
     fn compete(
         &self,
-        bench: &Bench<'_, D::Backend>,
+        bench: &mut Bench<'_, D::Backend>,
         backend: &D::Backend,
+        reference: &Reference<'_, D::Backend>,
         order: &Order<O>,
         limits: &Limits<'_>,
         verdict: &mut Verdict,
@@ -225,7 +232,7 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Trials<O, D> {
         let (method, mut field, mut times) = (Method::default(), Vec::new(), Vec::new());
         for (turn, entrant) in entrants.iter().enumerate() {
             limits.heed()?;
-            if turn > 1 && limits.time_left() < limits.time / 2 {
+            if turn > 1 && limits.time_left() < limits.time / 3 * 2 {
                 break;
             }
             match self.qualify(bench, backend, entrant, &order.call) {
@@ -246,6 +253,17 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Trials<O, D> {
         let is_standing = |it: &Entrant<D>| is_default(it) || it.id == entrants[0].id;
         let standing = Vec::from_iter(0..field.iter().filter(|(entrant, _)| is_standing(entrant)).count());
         let finalists = Vec::from_iter(race::finalists(&times, &standing).into_iter().map(|it| &field[it]));
+
+        let admits_the_call =
+            |it: &Entrant<D>| self.table.plans[it.place].admit(&order.call, usize::MAX).is_ok();
+        let plans = finalists.iter().map(|(it, contestant)| (contestant, admits_the_call(it))).collect();
+        let default = finalists.iter().position(|(entrant, _)| is_default(entrant));
+        let faults = HardChecks { bench, reference, plans, limits }.run(order, default)?;
+        verdict.wrong.extend(faults.iter().map(|&lane| finalists[lane].0.id.clone()));
+        let finalists =
+            Vec::from_iter((0..).zip(finalists).filter(|(lane, _)| !faults.contains(lane)).map(|it| it.1));
+        let standing =
+            Vec::from_iter(0..finalists.iter().filter(|(entrant, _)| is_standing(entrant)).count());
         let lanes = Vec::from_iter(finalists.iter().map(|(_, contestant)| contestant));
         let mut track = Limited { track: bench.track(&lanes), limits, lap_began: None };
         let heats = [race::final_round(&mut track, lanes.len(), method).map_err(|it| it.rejection)?];

@@ -5,7 +5,8 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Allowance, Distribution, Mismatches, Survey};
+use super::verify::written;
+use super::{Allowance, Distribution, Mismatches, Outliers, Survey};
 use crate::driver::{Driver, RawStream};
 use crate::{DriverError, Type};
 
@@ -40,7 +41,11 @@ pub trait Backend: Sized {
 
     /// Sets element `i` to [`Distribution::draw`] of `seed` and `i`.
     fn fill(&self, region: Region<'_, Self>, of: Type, values: Distribution, seed: u64) -> Result;
-    /// Sums up the magnitudes of the elements.
+    /// Sets the first and the last element of each row.
+    fn plant(&self, region: Region<'_, Self>, of: Type, outliers: Outliers) -> Result;
+    /// Fills with a byte the memory that the next kernel inherits from earlier ones, and must write before it reads.
+    fn leave_residue(&self, byte: u8, residue: Residue) -> Result;
+    /// Sums up the values of the elements.
     fn survey(&self, region: Region<'_, Self>, of: Type) -> Result<Survey>;
     /// Finds the elements that [`Allowance::admits`] does not.
     fn compare(
@@ -58,6 +63,19 @@ pub trait Backend: Sized {
         Ok(pairs.zip(marks?).position(|((got, initial), mark)| mark != 0 && got != initial))
     }
 
+    /// Takes a right output with a written region, what it held before, and its marks. Surveys what changed.
+    ///
+    /// An element that is marked 1, as outside the region, gets its old value back. One that is unchanged and
+    /// still holds the tracer in `trace` is marked 2. Any other mark becomes 0.
+    fn confine(
+        &self,
+        regions: [Region<'_, Self>; 3],
+        trace: Option<Region<'_, Self>>,
+        of: Type,
+    ) -> Result<Survey> {
+        written::confine(self, regions, trace, of)
+    }
+
     /// A checksum of the bytes. It reads them all, and so brings them into the cache.
     fn digest(&self, region: Region<'_, Self>) -> Result<u64>;
 
@@ -68,6 +86,15 @@ pub trait Backend: Sized {
     fn conditions(&self) -> Conditions {
         Conditions::default()
     }
+}
+
+/// Which of the memory that kernels inherit is to be filled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Residue {
+    /// Shared memory, which takes microseconds.
+    OnChip,
+    /// The threads' local memory as well, which can be hundreds of megabytes.
+    Everywhere,
 }
 
 /// A driver whose device can be measured on while the program uses it.

@@ -2,9 +2,10 @@
 
 use std::cell::{Cell, OnceCell};
 
-use super::guarded::Guarded;
 use super::track::Rotation;
-use super::{Allocation, Allowance, Backend, Buffer, Checker, Operand, Region, cold};
+use super::verify::guarded::Guarded;
+use super::verify::{Baseline, Profile, written};
+use super::{Allocation, Backend, Buffer, Checker, Data, Inputs, Operand, Region, cold};
 use crate::driver::{Argument, Kind};
 use crate::signature::Access;
 use crate::{DriverError, DriverErrorKind, Supplied, Type};
@@ -36,9 +37,12 @@ pub(super) struct Slot<B> {
     pub initial: Option<Allocation<B>>,
     /// What it should hold afterwards, if it is an output.
     pub expected: Option<Allocation<B>>,
-    /// For an output with a written region, a byte for each element, which is 1 if that must not change.
+    /// For an output with a written region, a byte for each element, which is not 0 if that must not change.
     pub kept: Option<Allocation<B>>,
-    pub allowance: Allowance,
+    /// The values of `expected`.
+    pub profile: Profile,
+    /// The same on the data that contestants are timed on.
+    pub baseline: Profile,
 }
 
 /// One problem, laid out on a device.
@@ -51,8 +55,12 @@ pub struct Bench<'b, B> {
     pub(super) checkers: Vec<(usize, Checker<'b>)>,
     pub(super) operands: Vec<Operand>,
     memory_left: Cell<usize>,
-    /// Which of two patterns fills outputs before a check. No value is right under both.
-    pub(super) poison: usize,
+    /// What was drawn last.
+    pub(super) inputs: Inputs,
+    /// Known once the bench was prepared.
+    pub(super) baseline: Option<Baseline>,
+    /// [`Bench::count_sensitive_outputs`] for the inputs at hand, once that was needed.
+    pub(super) sensitive: Option<usize>,
     /// A checksum of the initial and expected copies.
     pub(super) seal: u64,
 }
@@ -71,7 +79,9 @@ impl<'b, B: Backend> Bench<'b, B> {
             checkers: Vec::new(),
             operands: Vec::new(),
             memory_left: Cell::new(memory_bytes),
-            poison: 0,
+            inputs: Inputs { data: Data::Usual, seed: 0, jitter: false },
+            baseline: None,
+            sensitive: None,
             seal: 0,
         };
         for operand in &operands {
@@ -81,9 +91,10 @@ impl<'b, B: Backend> Bench<'b, B> {
             let initial = copy_if(buffer.access != Access::Write || buffer.written.is_some())?;
             let expected = copy_if(buffer.access.is_output())?;
             let kept = buffer.written.map(|_| bench.allocate(buffer.len)).transpose()?;
-            // Reading past an input yields NaN, which then shows in the output.
-            let pattern =
-                if buffer.access == Access::Read { 0xff } else { 0x41 + bench.slots.len() as u8 % 16 };
+            if let Some((kept, region)) = kept.as_ref().zip(buffer.written) {
+                written::mark_outside(backend, kept.all(), region)?;
+            }
+            let pattern = (buffer.access != Access::Read).then_some(0x41 + bench.slots.len() as u8 % 16);
             let working = bench.guard(bytes, pattern)?;
             bench.slots.push(Slot {
                 buffer: buffer.clone(),
@@ -91,7 +102,8 @@ impl<'b, B: Backend> Bench<'b, B> {
                 initial,
                 expected,
                 kept,
-                allowance: Allowance::EXACT,
+                profile: Profile::default(),
+                baseline: Profile::default(),
             });
         }
         bench.operands = operands;
@@ -119,7 +131,7 @@ impl<'b, B: Backend> Bench<'b, B> {
         Ok(allocation)
     }
 
-    fn guard(&self, bytes: usize, pattern: u8) -> Result<Guarded<B>, DriverError> {
+    fn guard(&self, bytes: usize, pattern: Option<u8>) -> Result<Guarded<B>, DriverError> {
         Ok(Guarded::new(self.allocate(Guarded::<B>::footprint(bytes))?, bytes, pattern))
     }
 
@@ -148,7 +160,7 @@ impl<'b, B: Backend> Bench<'b, B> {
                 Supplied::Scratch { of, len, zeroed } => (of, len, zeroed),
                 Supplied::Rest { most } => (Type::U8, most, false),
             };
-            let memory = self.guard(len.saturating_mul(of.size()), 0xc3)?;
+            let memory = self.guard(len.saturating_mul(of.size()), Some(0xc3))?;
             contestant.scratch.push(Scratch { place, zeroed, name, of, memory });
         }
         Ok(contestant)

@@ -4,7 +4,10 @@ use std::alloc::{self, Layout};
 use std::ptr::{self, NonNull};
 use std::time::{Duration, Instant};
 
-use super::{Allocation, Allowance, Backend, Distribution, Laboratory, Mismatches, Region, Survey, mix};
+use super::{
+    Allocation, Allowance, Backend, Distribution, Laboratory, Mismatches, Outliers, Region, Residue, Survey,
+    mix,
+};
 use crate::driver::RawStream;
 use crate::host::Host;
 use crate::{DriverError, DriverErrorKind, Type};
@@ -51,7 +54,7 @@ fn with_bytes<T>(region: Region<'_, HostBackend>, read: impl FnOnce(&[u8]) -> T)
 
 /// The bits of one element.
 #[inline]
-pub(super) fn bits(element: &[u8]) -> u64 {
+pub(crate) fn bits(element: &[u8]) -> u64 {
     match *element {
         [a] => a.into(),
         [a, b] => u16::from_le_bytes([a, b]).into(),
@@ -114,6 +117,24 @@ impl Backend for HostBackend {
             let bits = values.draw(of, seed, index as u64);
             self.write(region.part(index * of.size(), of.size()), &bits.to_le_bytes())
         })
+    }
+
+    fn plant(&self, region: Region<'_, Self>, of: Type, outliers: Outliers) -> Result {
+        let Outliers { row_len, first, last } = outliers;
+        let store = |index: usize, bits: u64| {
+            self.write(region.part(index * of.size(), of.size()), &bits.to_le_bytes())
+        };
+        (0..region.bytes() / of.size() / row_len).try_for_each(|row| {
+            let (first, last) = if row % 2 == 0 { (first, last) } else { (last, first) };
+            store(row * row_len, first).and_then(|()| store((row + 1) * row_len - 1, last))
+        })
+    }
+
+    /// A CPU's kernel keeps its locals on the stack, just below the frame that this has.
+    #[inline(never)]
+    fn leave_residue(&self, byte: u8, _: Residue) -> Result {
+        std::hint::black_box(&mut [byte; 32 << 10]);
+        Ok(())
     }
 
     fn survey(&self, region: Region<'_, Self>, of: Type) -> Result<Survey> {

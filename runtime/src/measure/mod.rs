@@ -1,15 +1,13 @@
 //! Verifying and racing candidates. The offline and the live tuner both stand on this.
 //!
 //! - [`Bench`] holds one problem's buffers on a [`Backend`], checks outputs and takes samples.
+//! - [`Data`] has the kinds of inputs that expose faults, and [`check_on_hostile_data`] goes through them.
 //! - [`race`] decides how many samples to take and who won. It sees only numbers.
 //! - [`cold`] decides how arguments are kept out of the cache.
 
 mod backend;
 mod bench;
-mod check;
-mod checker;
 pub mod cold;
-mod guarded;
 mod host;
 mod method;
 mod operand;
@@ -18,12 +16,10 @@ mod rejection;
 mod timing;
 mod track;
 mod values;
-mod written;
+mod verify;
 
-pub use backend::{Allocation, Backend, Conditions, Disturbance, Laboratory, Region};
+pub use backend::{Allocation, Backend, Conditions, Disturbance, Laboratory, Region, Residue};
 pub use bench::{Bench, Contestant};
-pub use check::Reference;
-pub use checker::Checker;
 pub use host::HostBackend;
 pub use method::{Load, Method, Sampling};
 pub use operand::{Buffer, Contents, Operand};
@@ -31,3 +27,8 @@ pub use rejection::{Reason, Rejection};
 pub use timing::Timing;
 pub use track::BenchTrack;
 pub use values::{Allowance, Distribution, Mismatches, Survey, mix};
+pub use verify::written::TRACER;
+pub use verify::{
+    Checker, Data, DataChecks, Deviation, Findings, Inputs, Outliers, REPEAT_TIME, REPEATS, Reference,
+    check_on_hostile_data,
+};

@@ -31,10 +31,14 @@ pub struct Buffer {
     pub name: String,
     pub of: Type,
     pub len: usize,
+    /// From [`Buffer::likely_row_lens`].
+    pub row_lens: Vec<usize>,
     pub access: Access,
     pub contents: Contents,
     pub tolerance: Tolerance,
     pub written: Option<Written>,
+    /// Whether the op may rightly give one value throughout this output, or mostly NaN and infinity.
+    pub may_be_constant: bool,
     pub cold: bool,
 }
 

@@ -53,12 +53,31 @@ impl Reason {
 pub struct Rejection {
     pub reason: Reason,
     pub detail: String,
+    /// Whether a wrong output misses the tolerance by so little that rounding may be the cause.
+    pub marginal: bool,
 }
 
 impl Rejection {
     /// A rejection for this reason.
     pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into() }
+        Self { reason, detail: detail.into(), marginal: false }
+    }
+
+    /// The same, with the circumstances put before its detail.
+    #[must_use]
+    pub fn under(self, circumstances: impl fmt::Display) -> Self {
+        Self { detail: format!("{circumstances}, {}", self.detail), ..self }
+    }
+
+    /// The same as a reason why some data is outside an op's domain. `who` is the reference or the default.
+    #[must_use]
+    pub fn blaming(self, who: &str) -> Self {
+        Self { detail: format!("{who} cannot take it: {}", self.detail), ..self }
+    }
+
+    /// Whether a call that it stands for would go wrong or hang. A plan that is refused does no harm.
+    pub fn is_fault(&self) -> bool {
+        self.reason.is_defect() || self.reason == Reason::Timeout
     }
 }
 

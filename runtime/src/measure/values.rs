@@ -21,8 +21,8 @@ pub fn mix(seed: u64, index: u64) -> u64 {
 pub enum Distribution {
     /// One of the `count` bit patterns from `low` upwards.
     Bits { low: u64, count: u64 },
-    /// A float from `low` to `low + width`.
-    Floats { low: f64, width: f64 },
+    /// A float from `low` to `low + width`, which then moves up to `jitter` of its way to the middle.
+    Floats { low: f64, width: f64, jitter: f64 },
 }
 
 impl Distribution {
@@ -31,18 +31,46 @@ impl Distribution {
         let (low, high) = match fill {
             Fill::Constant(value) => return Some(Self::Bits { low: of.encode(value)?, count: 1 }),
             Fill::Range(low, high) => (low, high),
-            Fill::Random if of.is_float() => (Number::Int(-1), Number::Int(1)),
-            Fill::Random if of.is_signed() => (Number::Int(-128), Number::Int(128)),
-            Fill::Random => (Number::Int(0), Number::Int(256)),
+            _ if of.is_float() => (Number::Int(-1), Number::Int(1)),
+            _ if of.is_signed() => (Number::Int(-128), Number::Int(128)),
+            _ => (Number::Int(0), Number::Int(256)),
         };
         of.encode(low).filter(|_| low < high)?;
         if of.is_float() {
             of.encode(high)?;
-            return Some(Self::Floats { low: low.to_f64(), width: high.to_f64() - low.to_f64() });
+            return Some(Self::Floats {
+                low: low.to_f64(),
+                width: high.to_f64() - low.to_f64(),
+                jitter: 0.0,
+            });
         }
         let (low, high) = (low.whole()?, high.whole()?);
         of.encode(Number::Int(high - 1))?;
         Some(Self::Bits { low: low as u64, count: high.abs_diff(low) })
+    }
+
+    pub(super) fn is_constant(self) -> bool {
+        matches!(self, Self::Bits { count: ..=1, .. })
+    }
+
+    /// The part of its range between two shares of it. It is never empty.
+    pub(super) fn part(self, from: f64, to: f64) -> Self {
+        match self {
+            Self::Bits { low, count } => {
+                let skipped = ((from * count as f64) as u64).min(count - 1);
+                let count = (((to - from) * count as f64) as u64).clamp(1, count - skipped);
+                Self::Bits { low: low.wrapping_add(skipped), count }
+            }
+            Self::Floats { low, width, jitter } => {
+                Self::Floats { low: low + from * width, width: (to - from) * width, jitter }
+            }
+        }
+    }
+
+    /// The same draws, with each float moved a little.
+    #[must_use]
+    pub fn jittered(self, jitter: f64) -> Self {
+        if let Self::Floats { low, width, .. } = self { Self::Floats { low, width, jitter } } else { self }
     }
 
     /// The bits of one element. Those beyond the type's size are to be dropped.
@@ -53,20 +81,29 @@ impl Distribution {
             Self::Bits { low, count } => {
                 low.wrapping_add(((u128::from(word) * u128::from(count)) >> 64) as u64)
             }
-            Self::Floats { low, width } => {
-                of.round(low + width * ((word >> 11) as f64 / (1_u64 << 53) as f64))
+            Self::Floats { low, width, jitter } => {
+                let share = (word >> 11) as f64 / (1_u64 << 53) as f64;
+                let moved = share + (0.5 - share) * (jitter * ((word & 0x7ff) as f64 / 2048.0));
+                of.round(low + width * moved)
             }
         }
     }
 }
 
-/// The magnitudes of a buffer's elements: how many of the nonzero ones have each `f64` exponent.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Survey(pub Box<[u64; Self::EXPONENTS]>);
+/// A summary of a buffer's elements.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Survey {
+    /// How many there are.
+    pub count: u64,
+    /// The least and the greatest of the finite ones.
+    pub range: Option<(f64, f64)>,
+    /// How many of the nonzero ones have each `f64` exponent.
+    pub exponents: Box<[u64; Self::EXPONENTS]>,
+}
 
 impl Default for Survey {
     fn default() -> Self {
-        Self(Box::new([0; Self::EXPONENTS]))
+        Self { count: 0, range: None, exponents: Box::new([0; Self::EXPONENTS]) }
     }
 }
 
@@ -79,12 +116,17 @@ impl Survey {
     /// Counts one more element.
     #[inline]
     pub fn add(&mut self, value: f64) {
-        self.0[(value.abs().to_bits() >> 52) as usize] += u64::from(value != 0.0);
+        self.count += 1;
+        self.exponents[(value.abs().to_bits() >> 52) as usize] += u64::from(value != 0.0);
+        if value.is_finite() {
+            self.range =
+                Some(self.range.map_or((value, value), |(least, most)| (least.min(value), most.max(value))));
+        }
     }
 
     /// How many are NaN or infinite.
     pub fn non_finite(&self) -> u64 {
-        self.0[Self::EXPONENTS - 1]
+        self.exponents[Self::EXPONENTS - 1]
     }
 
     /// The geometric mean of the ordinary magnitudes, roughly.
@@ -92,7 +134,7 @@ impl Survey {
     /// Values far above the rest, such as a mask's -1e9, are left out however many they are. A few
     /// far below the rest are sums that happened to cancel, and do not count as the rest.
     pub fn typical(&self) -> f64 {
-        let finite = &self.0[..Self::EXPONENTS - 1];
+        let finite = &self.exponents[..Self::EXPONENTS - 1];
         let enough = (finite.iter().sum::<u64>() / 200).max(3);
         let (mut count, mut exponents, mut unused) = (0, 0.0, 0);
         for (exponent, &elements) in finite.iter().enumerate() {

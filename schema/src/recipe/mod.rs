@@ -244,10 +244,9 @@ impl Recipe {
         self.chain.iter().try_for_each(|chain| chain.validate(&self.name, signature))?;
         let mut names = signature.names();
         self.validate_names(signature, &names)?;
-        let alignments: Vec<String> =
-            signature.buffers().map(|buffer| format!("alignment({})", buffer.name)).collect();
+        let alignments = Vec::from_iter(signature.buffers().map(crate::Buffer::alignment));
         for (condition, params) in &self.default_if {
-            check_names(condition, &[&names[..], &alignments].concat())?;
+            check_names(condition, &signature.guard_names())?;
             signature.require_numbers(condition, condition.root(), &())?;
             if !params.names().eq(self.default.names()) {
                 return mistake(

@@ -1,14 +1,14 @@
 //! An op's results as the runtime's [`Choices`]. Codegen writes these out, and `explain` selects from them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use pretune::Device;
 use pretune::choices::{self, Choices, Field, Model, Node, Owned, Rank};
 use pretune::ladder::{Explanation, IN_RANGE, Ladder, Listed};
 
-use super::{Build, Cell, Choice, DeviceResults, Entry, Prediction, Region, Rule, defaults};
-use crate::{Key, Signature, Text, Value, digest, plan_id};
+use super::{Build, Cell, Choice, DeviceResults, Entry, Prediction, Region, Restriction, Rule, defaults};
+use crate::{Guard, Key, Scope, Signature, Text, Value, digest, plan_id};
 
 /// The distinct plans of an op on all devices, and the choices among them.
 #[non_exhaustive]
@@ -19,6 +19,8 @@ pub struct Catalogue<'a> {
     pub signature: Signature,
     /// By their places.
     pub plans: Vec<Choice<'a>>,
+    /// The learned guards of each.
+    learned: Vec<Vec<Guard>>,
     /// The id of each.
     pub ids: Vec<String>,
     /// By their rows in the choices.
@@ -27,23 +29,33 @@ pub struct Catalogue<'a> {
     pub choices: Choices<Owned>,
 }
 
-/// Gives each distinct plan a place, in the order of first use.
+/// Gives each distinct plan a place, in the order of first use. Under other learned guards, a plan is another one.
 #[derive(Default)]
 struct Places<'a> {
     plans: Vec<Choice<'a>>,
+    learned: Vec<Vec<Guard>>,
     /// Devices of one architecture may share a plan.
     by_content: HashMap<String, usize>,
-    /// Spares the comparison for a build that a section has used before.
+    /// Spares the comparison for a build that a section's entries have used before.
     by_address: HashMap<(*const DeviceResults, *const Build), usize>,
 }
 
 impl<'a> Places<'a> {
-    fn of_choice(&mut self, choice: Choice<'a>) -> usize {
+    /// Those of `restrictions` that are about the plan become its guards.
+    fn of_choice<'r>(
+        &mut self,
+        choice: Choice<'a>,
+        restrictions: impl Iterator<Item = &'r Restriction>,
+    ) -> usize {
         let Choice { source, params, when, .. } = choice;
-        let content =
-            (&source.recipe, params, Vec::from_iter(choice.kernels().map(|it| (&it.file, &it.symbol))), when);
+        let own = restrictions.filter(|it| it.is_for(&source.recipe.name, params));
+        let learned =
+            BTreeMap::from_iter(own.flat_map(Restriction::guards).map(|it| (it.node.to_string(), it)));
+        let kernels = Vec::from_iter(choice.kernels().map(|it| (&it.file, &it.symbol)));
+        let content = (&source.recipe, params, kernels, when, Vec::from_iter(learned.keys()));
         *self.by_content.entry(ron::to_string(&content).unwrap_or_default()).or_insert_with(|| {
             self.plans.push(choice);
+            self.learned.push(learned.into_values().collect());
             self.plans.len() - 1
         })
     }
@@ -51,7 +63,7 @@ impl<'a> Places<'a> {
     fn of_build(&mut self, section: &'a DeviceResults, build: &'a Arc<Build>) -> Option<usize> {
         let address = (std::ptr::from_ref(section), Arc::as_ptr(build));
         if !self.by_address.contains_key(&address) {
-            let place = self.of_choice(section.choice(build)?);
+            let place = self.of_choice(section.choice(build)?, section.restrictions.iter());
             self.by_address.insert(address, place);
         }
         self.by_address.get(&address).copied()
@@ -83,8 +95,11 @@ impl<'a> Catalogue<'a> {
         let mut sections = Vec::from_iter(sections);
         sections.sort_by_key(|section| section.device);
         let (signature, mut places) = (joined_signature(&sections), Places::default());
+        // Any device may run a default or a prediction, so each is bound by what all devices found.
+        let on_record = Vec::from_iter(sections.iter().flat_map(|section| section.imported_failures()));
+        let restrictions = || sections.iter().flat_map(|section| &section.restrictions).chain(&on_record);
         let mut default_places = Vec::new();
-        for place in defaults(&sections).into_iter().map(|choice| places.of_choice(choice)) {
+        for place in defaults(&sections).into_iter().map(|choice| places.of_choice(choice, restrictions())) {
             if !default_places.contains(&place) {
                 default_places.push(place);
             }
@@ -115,7 +130,8 @@ impl<'a> Catalogue<'a> {
                 let runs_here = |place: &usize| places.plans[*place].runs_on(&section.device);
                 let mut columns = vec![Vec::from_iter(default_places.iter().copied().filter(runs_here))];
                 for build in &prediction.plans {
-                    columns.push(Vec::from_iter(places.of_build(section, build)));
+                    let place = |choice| places.of_choice(choice, restrictions().chain(&prediction.limits));
+                    columns.push(Vec::from_iter(section.choice(build).map(place)));
                 }
                 Translation { signature: &signature, section, prediction, columns }.regions()
             }));
@@ -152,10 +168,22 @@ impl<'a> Catalogue<'a> {
             },
             ids,
             plans: places.plans,
+            learned: places.learned,
             sections,
             signature,
             entries,
         }
+    }
+
+    /// What a call must meet for the plan at a place: the spec's conditions, and then those that were learned.
+    pub fn guards(&self, place: usize) -> impl Iterator<Item = Guard> {
+        self.plans[place].guards().chain(self.learned[place].iter().cloned())
+    }
+
+    /// As [`Choice::admit`], with the learned guards as well.
+    fn admit(&self, place: usize, signature: &Signature, call: &Scope) -> Result<(), String> {
+        self.plans[place].admit(signature, call)?;
+        self.learned[place].iter().find(|it| !it.holds(call)).map_or(Ok(()), |it| Err(it.node.to_string()))
     }
 
     /// A key as a table holds it.
@@ -185,7 +213,7 @@ impl<'a> Catalogue<'a> {
         let call = section.scope(&signature, key);
         let in_range = signature.is_in_range(&call).then_some(()).ok_or(IN_RANGE);
         ladder.explain(&self.fields(key), |place| {
-            in_range.map_err(Into::into).and_then(|()| self.plans[place].admit(&signature, &call))
+            in_range.map_err(Into::into).and_then(|()| self.admit(place, &signature, &call))
         })
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use pretune::Code;
 use pretune::cuda::Target;
 
-use super::{Build, DeviceResults, Format, Kernel, KernelNames, Source};
+use super::{Build, DeviceResults, Format, Kernel, KernelNames, Restriction, Source};
 use crate::{Expr, Guard, Launch, Params, Scope, Signature};
 
 /// A plan with all that it refers to.
@@ -40,7 +40,7 @@ impl<'a> Choice<'a> {
         launches.into_iter().map(with_kernel).collect()
     }
 
-    /// What a call must meet.
+    /// What the spec asks of a call. [`Catalogue::guards`](super::Catalogue::guards) adds what was learned.
     pub fn guards(&self) -> impl Iterator<Item = Guard> {
         let when = self.when.and_then(|when| Guard::new(when.root().specialise(&()), true));
         when.into_iter().chain(self.source.recipe.guards(self.params))
@@ -100,12 +100,11 @@ impl DeviceResults {
 
 /// What may run without tuning, in order of preference.
 ///
-/// A default that proved defective on any key of any device is left out.
+/// A default that proved defective on any key of any device is left out, unless a learned guard keeps it from there.
+/// So is a build that could not be verified.
 pub fn defaults<'a>(sections: &[&'a DeviceResults]) -> Vec<Choice<'a>> {
-    let entries = sections.iter().flat_map(|section| &section.entries);
-    let failures =
-        sections.iter().flat_map(|section| &section.failures).map(|failure| &failure.failed_defaults);
-    let failed: BTreeSet<_> = entries.map(|entry| &entry.failed_defaults).chain(failures).flatten().collect();
+    let failed =
+        BTreeSet::from_iter(sections.iter().flat_map(|section| section.unexplained_failed_defaults()));
     let mut choices = Vec::new();
     for section in sections {
         // Another source's default would give a row other bits.
@@ -125,7 +124,13 @@ pub fn defaults<'a>(sections: &[&'a DeviceResults]) -> Vec<Choice<'a>> {
     }
     let unsound = Vec::from_iter(sections.iter().flat_map(|section| &section.unsound));
     choices.retain(|(_, it)| {
-        unsound.iter().all(|plan| (&plan.source, &plan.params) != (&it.source.recipe.name, it.params))
+        let name = &it.source.recipe.name;
+        unsound.iter().all(|plan| (&plan.source, &plan.params) != (name, it.params))
+            && !sections
+                .iter()
+                .flat_map(|section| section.restrictions_on(name, it.params))
+                .any(Restriction::is_ban)
+            && !it.section.is_unverified(it)
     });
     choices.sort_by_cached_key(|(place, choice)| (*place, choice.precedence()));
     choices.into_iter().map(|(_, choice)| choice).collect()

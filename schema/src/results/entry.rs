@@ -27,13 +27,16 @@ pub struct Entry {
     /// The winner and its runners-up. The default is among them, unless it is illegal or failed.
     #[serde(serialize_with = "layout::lines")]
     pub plans: Vec<Plan>,
+    /// The version of the checks that those passed; see [`CHECKS`](super::CHECKS).
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checks: u32,
     /// The times of the default and of the [prediction](super::Prediction)'s plans. Empty until they are taken.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cover_us: Cells,
     /// The default's time in the same round.
     #[serde(default, skip_serializing_if = "is_default")]
     pub default_us: Option<f64>,
-    /// The sources whose default proved defective on this key. A table does not use those.
+    /// The sources whose default proved defective on this key. A table uses those only under a learned guard.
     #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::line")]
     pub failed_defaults: Vec<Text>,
     /// The limit on candidates, if there was one.

@@ -14,6 +14,7 @@ mod prediction;
 mod shard;
 mod source;
 mod validate;
+mod verification;
 
 use std::path::{Path, PathBuf};
 
@@ -24,9 +25,10 @@ pub use self::catalogue::Catalogue;
 pub use self::choice::{Choice, defaults};
 pub use self::entry::{Entry, Failure, Measured, Trace};
 pub use self::plan::{Build, KernelNames, Plan};
-pub use self::prediction::{Cell, Cells, Expected, Prediction, Region, Rule, Unsound};
+pub use self::prediction::{Cell, Cells, Expected, Prediction, Region, Rule};
 pub use self::shard::{Shard, Shards};
 pub use self::source::{DefaultBuild, Format, Kernel, Provenance, Reference, Source};
+pub use self::verification::{CHECKS, Probed, Restriction, Unsound};
 use crate::document::Document;
 use crate::library::LibraryOp;
 use crate::mirror::DeviceDef;
@@ -108,7 +110,16 @@ pub struct DeviceResults {
     /// What answers the keys that were not tuned.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prediction: Option<Prediction>,
-    /// The plans that must not. Each stays here until its source's code or conditions change.
+    /// The guards that were learned from failures. Each stays until its source's code changes.
+    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::lines")]
+    pub restrictions: Vec<Restriction>,
+    /// The kinds of data that no plan was held to, each with how the reference or the default failed on it.
+    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::keyed_lines")]
+    pub outside_domain: Map<String>,
+    /// Whether the plans were probed on other sizes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub probed: Option<Probed>,
+    /// The plans that must not be predicted. Each stays here until its source's code or conditions change.
     #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::lines")]
     pub unsound: Vec<Unsound>,
     /// The compiled kernels that sources, entries and the prediction name.
@@ -200,6 +211,9 @@ impl DeviceResults {
             failures: Vec::new(),
             outdated: Vec::new(),
             prediction: None,
+            restrictions: Vec::new(),
+            outside_domain: Map::default(),
+            probed: None,
             unsound: Vec::new(),
             kernels: Map::default(),
         }
@@ -302,6 +316,19 @@ impl DeviceResults {
     pub fn builds(&self) -> impl Iterator<Item = &std::sync::Arc<Build>> {
         let kept = self.entries.iter().flat_map(|entry| &entry.plans).map(|plan| &plan.build);
         kept.chain(self.prediction.iter().flat_map(|prediction| &prediction.plans))
+    }
+
+    /// Puts a key's entry or its failure in the place of whatever the key had.
+    pub fn settle(&mut self, outcome: Result<Entry, Failure>) {
+        let key = outcome.as_ref().map_or_else(|failure| &failure.key, |entry| &entry.key);
+        self.entries.retain(|entry| entry.key != *key);
+        self.failures.retain(|failure| failure.key != *key);
+        match outcome {
+            Ok(entry) => self.entries.insert(self.entries.partition_point(|it| it.key < entry.key), entry),
+            Err(failure) => {
+                self.failures.insert(self.failures.partition_point(|it| it.key < failure.key), failure)
+            }
+        }
     }
 
     /// The entry of a key.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use pretune::choices::{Nearest, Node, Rank};
 use serde::{Deserialize, Serialize};
 
-use super::{Build, DeviceResults, layout};
+use super::{Build, DeviceResults, Restriction, layout};
 use crate::mirror::is_default;
-use crate::{Key, Params, Text};
+use crate::{Key, Text};
 
 /// How the plans for a key that was not tuned are ranked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,7 +72,9 @@ pub struct Prediction {
     /// The plans that cover the op, besides the default.
     #[serde(serialize_with = "layout::lines")]
     pub plans: Vec<Arc<Build>>,
-
+    /// What keeps those from the keys on which a probe found them slower than the default, or none could be made.
+    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::lines")]
+    pub limits: Vec<Restriction>,
     /// One for each combination of kinds that was tuned.
     pub regions: Vec<Region>,
 }
@@ -85,8 +87,8 @@ impl Prediction {
 
     /// One with these settings that has yet to be fitted, and so predicts nothing.
     pub fn new(rule: Rule, cover: usize) -> Self {
-        let (plans, regions) = Default::default();
-        Self { rule, cover: cover.clamp(1, Self::MAX_COVER), plans, regions }
+        let (plans, limits, regions) = Default::default();
+        Self { rule, cover: cover.clamp(1, Self::MAX_COVER), plans, limits, regions }
     }
 }
 
@@ -96,29 +98,7 @@ impl Default for Prediction {
     }
 }
 
-/// A plan that failed on a key that its guards admit. It serves no key on which it was not verified.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[allow(missing_docs)]
-pub struct Unsound {
-    pub source: Text,
-    pub params: Params,
-    /// Such a key, and what happened there.
-    pub case: String,
-}
-
 impl DeviceResults {
-    /// Whether a build's plan is among the unsound ones.
-    pub fn is_unsound(&self, build: &Build) -> bool {
-        self.unsound.iter().any(|it| (&it.source, &it.params) == (&build.source, &build.params))
-    }
-
-    /// Records an unsound plan, unless it is on record.
-    pub fn confine(&mut self, plan: Unsound) {
-        if self.unsound.iter().all(|it| (&it.source, &it.params) != (&plan.source, &plan.params)) {
-            self.unsound.push(plan);
-        }
-    }
     /// Puts a prediction in place. The entries' times for the earlier one go.
     pub fn set_prediction(&mut self, prediction: Prediction) {
         self.entries.iter_mut().for_each(|entry| entry.cover_us = Cells::default());

@@ -8,6 +8,7 @@ use pretune::{Code, Device};
 
 use super::{Build, DeviceResults, Entry, Kernel, KernelNames, Prediction, Region, Results, Source};
 use crate::document::{Checked, mistake, require_distinct};
+use crate::signature::check_names;
 use crate::spec::Language;
 use crate::spec::kernel::parameter;
 use crate::spec::validate::checker_signature;
@@ -56,6 +57,11 @@ impl DeviceResults {
             .filter(|build| seen.insert(Arc::as_ptr(build)))
             .try_for_each(|it| self.validate_build(&signature, it))?;
         self.prediction.iter().try_for_each(|prediction| self.validate_prediction(&signature, prediction))?;
+        let limits = self.prediction.iter().flat_map(|prediction| &prediction.limits);
+        for condition in self.restrictions.iter().chain(limits).flat_map(|it| &it.require) {
+            check_names(condition, &signature.guard_names())?;
+            signature.require_numbers(condition, condition.root(), &())?;
+        }
         for (place, entry) in self.entries.iter().enumerate() {
             let at = entry.key.iter().next().map_or(&self.name, |(name, _)| name);
             require(signature.fits(&entry.key), at, || format!("the key {} does not fit the op", entry.key))?;
@@ -137,8 +143,10 @@ impl DeviceResults {
                 is_time(plan.time_us) && is_time(plan.interval_us.0) && is_time(plan.interval_us.1);
             require(is_timed, at, || format!("a time of {} is not a positive number", entry.key))?;
             let legal = call.as_ref().zip(self.source(&plan.source));
-            let legal =
-                legal.is_none_or(|(call, source)| source.recipe.admits(signature, &plan.params, call));
+            let legal = legal.is_none_or(|(call, source)| {
+                source.recipe.admits(signature, &plan.params, call)
+                    && self.restrictions_on(&plan.source, &plan.params).all(|it| it.admits(call))
+            });
             require(legal, at, || {
                 format!("the plan {} is not legal for its key, {}", plan.params, entry.key)
             })?;

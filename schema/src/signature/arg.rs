@@ -54,6 +54,9 @@ pub struct Buffer {
     /// For which keys an optional buffer is there while timing, if not for all.
     #[serde(default, skip_serializing_if = "is_default")]
     pub present: Option<Expr>,
+    /// For which keys the op rightly gives one value throughout this output, or mostly NaN and infinity.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub constant: Option<Expr>,
 }
 
 /// The part of an output that an op writes. The rest must keep what it held.
@@ -233,8 +236,20 @@ impl Arg {
 impl Buffer {
     /// One that is always passed, and is filled and judged in the usual way.
     pub(crate) fn new(name: &str, of: TypeSpec, len: Expr, access: Access) -> Self {
-        let (fill, tolerance, weights, written, optional, present) = Default::default();
-        Self { name: name.into(), of, len, access, fill, tolerance, weights, written, optional, present }
+        let (fill, tolerance, weights, written, optional, present, constant) = Default::default();
+        Self {
+            name: name.into(),
+            of,
+            len,
+            access,
+            fill,
+            tolerance,
+            weights,
+            written,
+            optional,
+            present,
+            constant,
+        }
     }
 
     /// A type's tolerance with this buffer's overrides.

@@ -155,12 +155,18 @@ impl Signature {
         let mut all = self.clone();
         for arg in &mut all.args {
             if let Arg::Buffer(buffer) = arg {
-                buffer.access = Access::Read;
+                (buffer.access, buffer.constant) = (Access::Read, None);
             }
         }
         if let Some(judged) = self.buffers().find(|buffer| buffer.name.as_str() == output) {
             let [expected, wrong] = Self::CHECKER_ARGS.map(Text::from);
-            let expected = Buffer { name: expected, access: Access::Read, optional: false, ..judged.clone() };
+            let expected = Buffer {
+                name: expected,
+                access: Access::Read,
+                optional: false,
+                constant: None,
+                ..judged.clone()
+            };
             let (of, len) = (TypeSpec::Fixed(Type::U32), Value::Int(1).into());
             let wrong = Buffer { name: wrong, of, len, access: Access::ReadWrite, ..expected.clone() };
             all.args.extend([expected, wrong].map(Arg::Buffer));

@@ -24,6 +24,11 @@ impl Buffer {
         format!("present({})", self.name)
     }
 
+    /// The name of the largest power of two, up to 256, that divides its address.
+    pub fn alignment(&self) -> String {
+        format!("alignment({})", self.name)
+    }
+
     /// Whether a call has it.
     pub fn is_present(&self, call: &Scope) -> bool {
         !self.optional || call.lookup(&self.presence()).is_some_and(|value| value.is_true())
@@ -39,7 +44,7 @@ impl Signature {
     /// The call that stands for a key while tuning: the caller's scalars have their samples.
     ///
     /// `given` has what does not follow from the key: the layout, the lengths of files, and any
-    /// buffer whose presence is to differ from the spec's.
+    /// presence, alignment or scalar that is to differ from the spec's.
     pub fn scope(&self, key: &Key, given: &Map<Value>, device: &Device) -> Scope {
         let facts = [device.arch(), device.multiprocessors(), device.cache_bytes()].map(Value::Int);
         let mut names =
@@ -52,7 +57,9 @@ impl Signature {
             // Guards see the value after rounding to the scalar's type, so the tuner must too.
             let rounded = || {
                 let of = scalar.of.resolve(&names).ok()?;
-                of.decode(of.encode(scalar.sample.as_ref()?.eval(&names).ok()?.number()?)?)
+                let value =
+                    given.get(&scalar.name).cloned().or_else(|| scalar.sample.as_ref()?.eval(&names).ok())?;
+                of.decode(of.encode(value.number()?)?)
             };
             if let Some(value) = rounded() {
                 names.set(scalar.name.clone(), value.into());
@@ -84,6 +91,11 @@ impl Signature {
         let passed = self.passed_scalars().map(|scalar| scalar.name.to_string());
         let presence = self.buffers().filter(|buffer| buffer.optional).map(Buffer::presence);
         self.key_names().into_iter().chain(passed).chain(presence).collect()
+    }
+
+    /// The names that a guard may use.
+    pub(crate) fn guard_names(&self) -> Vec<String> {
+        self.names().into_iter().chain(self.buffers().map(Buffer::alignment)).collect()
     }
 
     /// Whether a name is one that every expression may use.

@@ -151,6 +151,13 @@ impl Signature {
             Some(present) => check_names(present, &self.key_names())?,
             None => {}
         }
+        match &buffer.constant {
+            Some(_) if !buffer.access.is_output() => {
+                return refuse("is no output", "remove `constant`; an input takes `fill: Constant(…)`");
+            }
+            Some(constant) => check_names(constant, &self.key_names())?,
+            None => {}
+        }
         let most = pretune::signature::Written::MAX_AXES;
         match &buffer.written {
             Some(_) if !buffer.access.is_output() => refuse("is no output", "remove `written`"),

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use pretune_schema::results::DeviceResults;
 use pretune_schema::{Diagnostic, Results, shapes};
 
 use crate::Outcome;
 use crate::flags::Which;
-use crate::output::say;
+use crate::output::{count, say};
 
 #[derive(clap::Args)]
 #[command(
@@ -52,22 +53,33 @@ fn gaps(args: &Args, results: &Results, path: &Path) -> Result<Vec<Diagnostic>, 
     Ok(gaps)
 }
 
-fn problems(args: &Args, path: &Path) -> Vec<Diagnostic> {
-    let results = match Results::load(path) {
-        Ok(results) => results,
-        Err(invalid) => return vec![invalid],
+/// For each device whose plans have not had all of today's checks, what they lack.
+fn weaknesses(results: &Results, path: &Path) -> Vec<Diagnostic> {
+    let weakness = |section: &DeviceResults| {
+        let lack = match section.weakly_checked().count() {
+            0 if section.is_probed() || section.is_imported() || section.entries.is_empty() => return None,
+            0 => "its plans have not been probed on other sizes since they last changed".into(),
+            weak => format!("the plans of {} had weaker checks than the tuner has now", count(weak, "key")),
+        };
+        let help = format!("{}, which checks the saved plans without searching again", section.remedy(path));
+        Some(Diagnostic::new(path, format!("on {}, {lack}", section.name), help))
     };
+    results.devices.iter().filter_map(weakness).collect()
+}
+
+fn problems(args: &Args, results: &Results, path: &Path) -> Vec<Diagnostic> {
     let mut problems = results.staleness(path);
     for section in &results.devices {
         let help = || format!("mend the kernel; then {}", section.remedy(path));
-        let failed =
-            section.failures.first().map(|failure| format!("every candidate failed on {}", failure.key));
+        let failed = section.failures.first().map(|failure| {
+            format!("every candidate failed on {}, or could not be verified there", failure.key)
+        });
         problems.extend(failed.map(|message| Diagnostic::new(path, message, help())));
         problems
             .extend(section.kernels.values().filter_map(|kernel| section.read_kernel(path, kernel).err()));
     }
     if args.shapes.is_some() || args.device.is_given() {
-        problems.extend(gaps(args, &results, path).unwrap_or_else(|refusal| vec![refusal]));
+        problems.extend(gaps(args, results, path).unwrap_or_else(|refusal| vec![refusal]));
     }
     problems.dedup();
     problems
@@ -76,7 +88,15 @@ fn problems(args: &Args, path: &Path) -> Vec<Diagnostic> {
 pub fn run(args: &Args) -> Outcome {
     let mut status = ExitCode::SUCCESS;
     for path in &args.results {
-        let problems = problems(args, path);
+        let problems = match Results::load(path) {
+            Ok(results) => {
+                weaknesses(&results, path)
+                    .iter()
+                    .for_each(|weakness| say(format_args!("warning: {weakness}")));
+                problems(args, &results, path)
+            }
+            Err(invalid) => vec![invalid],
+        };
         if problems.is_empty() {
             let covers = if args.shapes.is_some() { ", and covers the shapes" } else { "" };
             say(format_args!("{} is valid and up to date{covers}", path.display()));

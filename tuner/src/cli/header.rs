@@ -139,7 +139,9 @@ pub fn run(args: &Args) -> Outcome {
         comment(&format!("Written by pretune for {} with {key}, on {}.", results.op, section.name)),
         comment(&format!("The plan is {} ({}).", plan_id(&source.recipe.name, params), origin.name())),
     ];
-    lines.extend(choice.guards().map(|guard| comment(&format!("It requires that {}.", guard.node))));
+    lines.extend(
+        catalogue.guards(answer.place).map(|guard| comment(&format!("It requires that {}.", guard.node))),
+    );
     let macros = macros(choice, &signature, &section.scope(&signature, &key))?;
     lines.extend(macros.iter().map(|(name, value)| format!("#define {}{name} {value}", args.prefix)));
     output::require_no_input(args.output.as_deref(), &results, &args.results)?;

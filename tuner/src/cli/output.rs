@@ -7,7 +7,9 @@ use std::path::Path;
 
 use atomic_write_file::AtomicWriteFile;
 use comfy_table::{CellAlignment, Table, presets};
-use pretune_schema::results::{Entry, Expected, Layout, Plan, Prediction, Region, Rule};
+use pretune_schema::results::{
+    DeviceResults, Entry, Expected, Layout, Plan, Prediction, Region, Restriction, Rule,
+};
 use pretune_schema::{Results, plan_id};
 
 /// Prints a message. A closed terminal is no reason to give up a run.
@@ -129,6 +131,30 @@ pub fn prediction(Prediction { rule, plans, regions, .. }: &Prediction) -> Vec<S
     };
     let exact = (*rule == Rule::Exact).then(|| "Untuned keys get the default, by the rule `exact`.".into());
     regions.iter().map(describe).chain(exact).collect()
+}
+
+/// A line for each plan that verification keeps from some calls that the spec admits, with the case that showed it.
+pub fn withheld(section: &DeviceResults) -> Vec<String> {
+    let line = |restriction: &Restriction, verb: &str| {
+        let calls = if restriction.is_ban() {
+            "for no key".into()
+        } else {
+            format!("only if {}", restriction.condition())
+        };
+        format!(
+            "{} is {verb} {calls}; {}",
+            plan_id(&restriction.source, &restriction.params),
+            restriction.case
+        )
+    };
+    let guards = section.restrictions.iter().filter(|_| !section.is_imported()).map(|it| line(it, "used"));
+    let unsound = section
+        .unsound
+        .iter()
+        .map(|it| format!("{} is unsound {}", plan_id(&it.source, &it.params), it.case));
+    let limits =
+        section.prediction.iter().flat_map(|prediction| &prediction.limits).map(|it| line(it, "predicted"));
+    guards.chain(unsound).chain(limits).collect()
 }
 
 /// The winners of some entries.

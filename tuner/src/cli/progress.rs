@@ -89,6 +89,16 @@ impl Progress {
                 let (plans, keys) = (output::count(plans, "plan"), output::count(keys, "key"));
                 say(format_args!("Fitting the predictor to {plans} and the default, on {keys}."));
             }
+            Event::Rechecking { keys } => {
+                self.bar.finish_and_clear();
+                say(format_args!("Checking the saved plans of {} again.", output::count(keys, "key")));
+            }
+            Event::Probing { plans } => {
+                self.bar.finish_and_clear();
+                let others =
+                    if plans == 0 { String::new() } else { format!(" and {}", output::count(plans, "plan")) };
+                say(format_args!("Probing the default{others} on other sizes."));
+            }
             Event::Started { key } => self.bar.set_prefix(key.to_string()),
             Event::Screened { key, plan, outcome } => {
                 tally.trials.0 += usize::from(tally.began.is_some());

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use pretune::cuda::Target;
 use pretune_schema::results::{Catalogue, DeviceResults, Entry, Format, Kernel};
-use pretune_schema::{Key, Params, Results, Text, plan_id};
+use pretune_schema::{Key, Params, Results, Text};
 
 use crate::{Outcome, output};
 
@@ -98,12 +98,14 @@ pub fn run(args: &Args) -> Outcome {
         } else {
             let title = format!("{op} on {} ({})", section.name, section.device);
             let table = output::winners(&section.entries, section.sources.len() > 1);
-            let unsound = section
-                .unsound
-                .iter()
-                .map(|it| format!("{} is unsound {}", plan_id(&it.source, &it.params), it.case));
             let untuned = section.prediction.iter().flat_map(output::prediction);
-            output::print([title, table].into_iter().chain(untuned).chain(unsound).chain(needs(section)))?;
+            output::print(
+                [title, table]
+                    .into_iter()
+                    .chain(untuned)
+                    .chain(output::withheld(section))
+                    .chain(needs(section)),
+            )?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -224,7 +224,11 @@ fn remark_on(summary: &Summary, assumed: Option<usize>) {
             summary.unlisted
         ));
     }
-    summary.examples.values().for_each(|example| say(format_args!("note: {example}")));
+    summary
+        .notes
+        .iter()
+        .chain(summary.examples.values())
+        .for_each(|example| say(format_args!("note: {example}")));
     if !summary.examples.is_empty() {
         say(format_args!("note: every candidate's outcome is in {}", summary.journal.display()));
     }

@@ -36,7 +36,8 @@ pub fn run(args: &Args) -> Outcome {
             ),
             Verdict::Rejected(rejection) => ("-".into(), rejection.to_string()),
         };
-        [finding.key.to_string(), finding.plan.clone(), output::time(finding.saved_us), now, verdict]
+        let saved = if finding.saved_us.is_nan() { "-".into() } else { output::time(finding.saved_us) };
+        [finding.key.to_string(), finding.plan.clone(), saved, now, verdict]
     };
     output::print([output::table(
         ["key", "plan", "saved", "now", "verdict"],

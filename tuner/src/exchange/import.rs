@@ -8,9 +8,10 @@ use std::sync::Arc;
 use pretune::Device;
 use pretune::measure::Timing;
 use pretune_schema::results::{
-    Build, Cell, DefaultBuild, DeviceResults, Entry, Failure, Plan, Prediction, Provenance, Reference, Source,
+    Build, Cell, DefaultBuild, DeviceResults, Entry, Failure, Plan, Prediction, Provenance, Reference,
+    Restriction, Source,
 };
-use pretune_schema::{Diagnostic, Key, Params, Recipe, Signature, Text, Value};
+use pretune_schema::{Diagnostic, Expr, Key, Params, Recipe, Signature, Text, Value};
 
 use super::{Row, Timings};
 use crate::error::Result;
@@ -102,6 +103,21 @@ fn predict(section: &mut DeviceResults, matrix: &Matrix<'_>, blank: Prediction) 
     section.prediction = Some(prediction);
 }
 
+/// Keeps each plan that a table would hold from the keys on which it failed.
+fn failures_of_embedded_plans(section: &DeviceResults, matrix: &Matrix<'_>) -> Vec<Restriction> {
+    let default = section.sources.iter().map(|source| &source.recipe.default);
+    let embedded = BTreeSet::from_iter(default.chain(section.builds().map(|build| &build.params)));
+    let mut failed = BTreeMap::<&Params, Vec<&Key>>::new();
+    for (&key, outcomes) in matrix {
+        let failures = outcomes.iter().filter(|(params, time)| time.is_err() && embedded.contains(*params));
+        failures.for_each(|(&params, _)| failed.entry(params).or_default().push(key));
+    }
+    failed
+        .into_iter()
+        .filter_map(|(params, keys)| Restriction::excluding(SOURCE.into(), params.clone(), keys))
+        .collect()
+}
+
 /// Drops the noise that a change of unit leaves in the last digits.
 fn tidy(time: f64) -> f64 {
     format!("{time:.9e}").parse().unwrap_or(time)
@@ -147,6 +163,7 @@ impl Timings {
             .failures
             .extend(failed.map(|(&key, _)| Failure { key: key.clone(), failed_defaults: Vec::new() }));
         predict(&mut section, &matrix, blank);
+        section.restrictions = failures_of_embedded_plans(&section, &matrix);
         Ok(section)
     }
 
@@ -183,6 +200,14 @@ impl Timings {
         }
         section.failures.extend(earlier.failures.iter().filter(|it| !ours.contains(&it.key)).cloned());
         section.failures.sort_by(|a, b| a.key.cmp(&b.key));
+        // A failure on another key still counts, though its row is gone.
+        let is_ours = |condition: &Expr| ours.iter().any(|key| !condition.holds(*key));
+        for mut restriction in earlier.restrictions.iter().cloned() {
+            restriction.require.retain(|condition| !is_ours(condition));
+            if !restriction.require.is_empty() {
+                section.restrict(restriction);
+            }
+        }
         Ok(section)
     }
 

@@ -90,6 +90,8 @@ pub fn join(sections: &[&DeviceResults], is_whole: bool) -> Option<DeviceResults
     for section in sections {
         section.entries.iter().for_each(|entry| by_key.entry(&entry.key).or_default().push(entry));
         section.unsound.iter().for_each(|plan| joined.confine(plan.clone()));
+        section.restrictions.iter().for_each(|restriction| joined.restrict(restriction.clone()));
+        joined.outside_domain = section.outside_domain.with(&joined.outside_domain);
         joined.kernels = section.kernels.with(&joined.kernels);
         joined.archs.retain(|arch| section.archs.contains(arch));
         for (name, words) in section.kinds.iter() {

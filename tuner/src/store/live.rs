@@ -28,6 +28,7 @@ fn section_for(device: Device, first: &DeviceResults) -> DeviceResults {
     (section.name, section.device, section.driver) = (device.to_string().into(), device, None);
     (section.entries, section.failures, section.outdated, section.prediction, section.unsound) =
         Default::default();
+    (section.outside_domain, section.probed) = Default::default();
     section
 }
 
@@ -120,7 +121,10 @@ pub fn absorb(results: &mut Results, mut findings: Vec<Finding>, merged: &mut Me
             merged.wrong.insert(id.clone(), key.to_string());
             let (source, case) =
                 (plan.source.recipe.name.clone(), format!("on {key}: the live tuner found it wrong"));
-            unsound.push((plan.section.device, Unsound { source, params: plan.params.clone(), case }));
+            unsound.push((
+                plan.section.device,
+                Unsound { source, params: plan.params.clone(), case, key: Some(key.clone()) },
+            ));
         }
         let blank = || {
             before

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pretune_schema::results::{DeviceResults, Entry, Failure, Kernel, Plan, Prediction, Reference, Source};
+use pretune_schema::results::{
+    Cells, DeviceResults, Entry, Failure, Kernel, Plan, Prediction, Reference, Restriction, Source,
+};
 use pretune_schema::{Key, Map, Scope, Text};
 
 /// How far the run is that saves.
@@ -41,14 +43,7 @@ pub fn merge(old: Option<DeviceResults>, mut update: DeviceResults, stage: Stage
     update.failures.sort_by(|a, b| a.key.cmp(&b.key));
 
     if let Some(old) = old {
-        let is_as_it_was = |name: &str| {
-            let sources = old.source(name).zip(update.source(name));
-            sources
-                .is_some_and(|(old, new)| is_same_code(old, new) && old.recipe.require == new.recipe.require)
-        };
-        let still =
-            old.unsound.iter().filter(|it| is_same_problem(&old, &update) && is_as_it_was(&it.source));
-        update.unsound = still.cloned().collect();
+        carry_findings(&old, &mut update);
         let holds =
             old.prediction.as_ref().is_some_and(|prediction| still_predicts(prediction, &old, &update));
         match old.prediction {
@@ -66,21 +61,67 @@ pub fn merge(old: Option<DeviceResults>, mut update: DeviceResults, stage: Stage
     update
 }
 
-/// Puts a new predictor in place, unless another tuner has changed the op. Entries that it changed stay.
-pub fn amend(now: &mut DeviceResults, before: &DeviceResults, after: &DeviceResults) {
-    let Some(prediction) = after.prediction.as_ref().filter(|it| still_predicts(it, before, now)) else {
+/// Gives a section what verification found under an earlier one, as far as the code is still the same.
+///
+/// A plan that is withheld for want of a condition gets another chance once its source's own conditions change.
+pub fn carry_findings(old: &DeviceResults, new: &mut DeviceResults) {
+    if !is_same_problem(old, new) {
         return;
+    }
+    let sources = new.sources.clone();
+    let unedited = |name: &str| {
+        old.source(name)
+            .zip(sources.iter().find(|it| *it.recipe.name == *name))
+            .filter(|(old, new)| is_same_code(old, new))
     };
-    let is_unchanged = |entry: &Entry| {
-        before.entry(&entry.key).cloned().is_some_and(|mut then| {
-            then.cover_us.clone_from(&entry.cover_us);
-            then == *entry
+    let is_as_it_was =
+        |name: &str| unedited(name).is_some_and(|(old, new)| old.recipe.require == new.recipe.require);
+    let holds = |it: &&Restriction| match it.is_ban() {
+        true => is_as_it_was(&it.source),
+        false => unedited(&it.source).is_some_and(|(_, new)| !it.is_implied_by(&new.recipe)),
+    };
+    let learned_since = std::mem::take(&mut new.restrictions);
+    old.restrictions.iter().filter(holds).cloned().chain(learned_since).for_each(|it| new.restrict(it));
+    old.unsound.iter().filter(|it| is_as_it_was(&it.source)).for_each(|it| new.confine(it.clone()));
+    new.probed = old.probed.clone();
+    new.probed
+        .iter_mut()
+        .for_each(|probed| probed.unverified.retain(|build| unedited(&build.source).is_some()));
+    if is_same_op(old, new) {
+        new.outside_domain = new.outside_domain.with(&old.outside_domain);
+    }
+}
+
+/// Makes the changes that turned `before` into `after`, unless another tuner has changed the op.
+/// Keys that the other has changed stay as they are.
+pub fn amend(now: &mut DeviceResults, before: &DeviceResults, after: &DeviceResults) {
+    if !is_same_op(before, now) {
+        return;
+    }
+    after.restrictions.iter().for_each(|restriction| now.restrict(restriction.clone()));
+    now.unsound.retain(|it| after.unsound.contains(it) || !before.unsound.contains(it));
+    after.unsound.iter().for_each(|unsound| now.confine(unsound.clone()));
+    (now.outside_domain, now.probed) = (after.outside_domain.with(&now.outside_domain), after.probed.clone());
+
+    let less_cells = |section: &DeviceResults, key: &Key| {
+        section.entry(key).cloned().map(|mut entry| {
+            entry.cover_us = Cells::default();
+            entry
         })
     };
-    now.set_prediction(prediction.clone());
-    after.unsound.iter().for_each(|unsound| now.confine(unsound.clone()));
-    for entry in now.entries.iter_mut().filter(|entry| is_unchanged(entry)) {
-        after.entry(&entry.key).inspect(|&amended| entry.clone_from(amended));
+    let mut unchanged = settled_keys(after);
+    unchanged.retain(|key| less_cells(now, key) == less_cells(before, key));
+    if let Some(prediction) = after.prediction.as_ref().filter(|it| still_predicts(it, before, now)) {
+        now.set_prediction(prediction.clone());
+    }
+    now.entries.retain(|entry| !unchanged.contains(&entry.key));
+    now.entries.extend(after.entries.iter().filter(|entry| unchanged.contains(&entry.key)).cloned());
+    now.entries.sort_by(|a, b| a.key.cmp(&b.key));
+    now.failures.retain(|failure| !unchanged.contains(&failure.key));
+    now.failures.extend(after.failures.iter().filter(|failure| unchanged.contains(&failure.key)).cloned());
+    now.failures.sort_by(|a, b| a.key.cmp(&b.key));
+    if now.prediction != after.prediction {
+        now.entries.iter_mut().for_each(|entry| entry.cover_us = Cells::default());
     }
 }
 
@@ -98,14 +139,17 @@ pub fn gather_kernels<'a>(section: &mut DeviceResults, staged: impl Fn(&str) -> 
 
 /// Whether a predictor that was made for one section holds for another: the code, the guards and its words are the same.
 fn still_predicts(prediction: &Prediction, old: &DeviceResults, new: &DeviceResults) -> bool {
+    let (signature, mut kinds) =
+        (new.signature(), prediction.regions.iter().flat_map(|region| region.kinds.iter()));
+    is_same_op(old, new) && kinds.all(|(name, word)| signature.may_hold(name, word))
+}
+
+/// Whether two sections have the same problem, and the same sources with the same conditions and defaults.
+pub fn is_same_op(a: &DeviceResults, b: &DeviceResults) -> bool {
     let code = |section: &'_ DeviceResults| {
         Vec::from_iter(section.sources.iter().map(|it| (it.recipe.clone(), it.built_from.hash.clone())))
     };
-    let (signature, mut kinds) =
-        (new.signature(), prediction.regions.iter().flat_map(|region| region.kinds.iter()));
-    is_same_problem(old, new)
-        && code(old) == code(new)
-        && kinds.all(|(name, word)| signature.may_hold(name, word))
+    is_same_problem(a, b) && code(a) == code(b)
 }
 
 /// The keys that have an entry or are known to have failed.

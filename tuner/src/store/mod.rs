@@ -34,7 +34,7 @@ pub use self::gather::{merge, shards_of};
 pub use self::imported::{op_name, save_imported};
 pub use self::join::HAND_MARK;
 pub use self::journal::{Journal, Outcome, Trial};
-pub use self::merge::Stage;
+pub use self::merge::{Stage, carry_findings, is_same_op};
 pub use self::merged::Merged;
 use crate::Error;
 use crate::error::{At, Result};
@@ -187,7 +187,7 @@ impl Store {
         rewritten.map(drop)
     }
 
-    /// Saves a predictor that was made for a section as it was `before`. Gives the section as it then is.
+    /// Saves what was done to a section as it was `before`. Gives the section as it then is.
     pub fn amend(&self, before: &DeviceResults, after: DeviceResults) -> Result<DeviceResults> {
         let mut results = self.rewrite(&before.device, |results| {
             let now = results.devices.iter_mut().find(|section| section.device == before.device);
@@ -196,7 +196,8 @@ impl Store {
         Ok(take_section(&mut results, &before.device).unwrap_or(after))
     }
 
-    /// Changes the file as it is now, under a lock. Each section keeps just the kernels that it names.
+    /// Changes the file as it is now, under a lock. Each section keeps just the plans that its restrictions
+    /// admit, and the kernels that it names.
     ///
     /// Kernels are written before the results name them, and removed only afterwards. So the file
     /// is whole and its kernels are there, whenever the process dies.
@@ -216,6 +217,7 @@ impl Store {
             (results::kernel_folder(&self.path), self.staged.lock().unwrap_or_else(PoisonError::into_inner));
         fs::create_dir_all(&folder).at(&folder)?;
         for section in &mut results.devices {
+            section.enforce_restrictions();
             merge::gather_kernels(section, |name| staged.get(name).map(|(kernel, _)| kernel));
             for (kernel, content) in section.kernels.names().filter_map(|name| staged.get(name)) {
                 if section.read_kernel(&self.path, kernel).is_err() {

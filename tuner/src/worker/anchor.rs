@@ -3,11 +3,11 @@
 //! The default sums a row in one order whatever the batch. A candidate that sums in another differs
 //! in few elements once they are rounded, so it is compared on many.
 
-use pretune::measure::{Contestant, Operand, Reason, Rejection};
+use pretune::measure::{Operand, Reason, Rejection};
 
 use super::Reply;
 use super::rig::Rig;
-use super::session::Session;
+use super::session::{Entered, Session};
 use crate::problem::Problem;
 
 const ELEMENTS: usize = 1 << 19;
@@ -21,25 +21,25 @@ pub fn data_sets(problem: &Problem) -> Option<usize> {
 
 impl<'a, R: Rig> Session<'a, R> {
     /// Compares contestants with the default on the data at hand, if the op asks for that.
-    pub(super) fn hold_to_anchor(&self, contestants: &[Contestant<'a, R::Backend>]) -> Result<(), Reply> {
+    pub(super) fn hold_to_anchor(&self, contestants: &[Entered<'a, R>]) -> Result<(), Reply> {
         let Some(anchor) = &self.setting.anchor else { return Ok(()) };
         let anchor = self.enter(0, anchor)?;
-        let bits = self.as_lane(0, || self.bench.check(&anchor))?;
+        let bits_of = |contestant: &Entered<'a, R>| {
+            self.bench.check_leniently(contestant, &[]).and_then(|_| Ok(self.bench.output_digest()?))
+        };
+        let bits = self.as_lane(0, || bits_of(&anchor))?;
         let differs =
             || Rejection::new(Reason::Policy, "its bits are not the default's, as batch-invariance asks");
         contestants.iter().enumerate().try_for_each(|(lane, contestant)| {
-            self.as_lane(lane, || if self.bench.check(contestant)? == bits { Ok(()) } else { Err(differs()) })
+            self.as_lane(lane, || if bits_of(contestant)? == bits { Ok(()) } else { Err(differs()) })
         })
     }
 
     /// The same on enough sets of data. It leaves none of the usual ones in place.
-    pub(super) fn hold_to_anchor_at_length(
-        &mut self,
-        contestants: &[Contestant<'a, R::Backend>],
-    ) -> Result<(), Reply> {
+    pub(super) fn hold_to_anchor_at_length(&mut self, contestants: &[Entered<'a, R>]) -> Result<(), Reply> {
         let count = self.setting.anchor.as_ref().and_then(|_| data_sets(&self.setting.problem));
         (0..count.unwrap_or(0) as u64).try_for_each(|number| {
-            self.draw(!(self.setting.seed << 8 | number))?;
+            self.prepare(!(self.setting.seed << 8 | number))?;
             self.hold_to_anchor(contestants)
         })
     }

@@ -5,6 +5,7 @@ mod compile;
 mod link;
 mod process;
 mod protocol;
+mod reference;
 mod rig;
 mod serve;
 mod session;

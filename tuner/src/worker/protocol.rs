@@ -1,6 +1,7 @@
 //! What the tuner and a worker say to each other, one JSON value a line.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use pretune::cuda::Target;
 use pretune::library::{Generator, Notes, Suggestion};
@@ -31,6 +32,13 @@ pub enum Request {
     Screen { program: Program, best_us: Option<f64> },
     /// Checks finalists on other data, and races them. The answer is [`Reply::Raced`].
     Race(Vec<Program>),
+    /// Draws the hostile data of this [number](pretune::measure::Data::number), or with none the data that
+    /// candidates are timed on. The answer is [`Reply::Drawn`] or [`Reply::Declined`].
+    Draw(Option<usize>),
+    /// Checks a plan on such data, with each buffer no better aligned than this. The answer is [`Reply::Passed`].
+    Check { program: Program, data: Option<usize>, alignments: Vec<usize> },
+    /// Checks many launches of a plan. The answer is [`Reply::Passed`].
+    Repeat(Program),
     /// Needs no device. The answer is [`Reply::Compiled`].
     Compile(CompileJob),
 }
@@ -46,6 +54,8 @@ pub struct Setting {
     pub checkers: Map<Program>,
     /// For a batch-invariant op, the plan whose bits every other must give.
     pub anchor: Option<Program>,
+    /// The number of the data to take in place of the usual, if a like problem has settled that.
+    pub baseline: Option<usize>,
     pub seed: u64,
     pub cold_copies: usize,
     pub cold_bytes: usize,
@@ -66,6 +76,7 @@ impl Setting {
             reference,
             checkers,
             anchor: None,
+            baseline: None,
             seed,
             cold_copies: cold_limits.copies,
             cold_bytes: cold_limits.bytes,
@@ -88,13 +99,18 @@ pub struct CompileJob {
     pub output: PathBuf,
 }
 
-/// The first three only say who is at work, so that a death has a culprit. Another reply follows.
+/// The first four only say who is at work, so that a death has a culprit. Another reply follows.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Running {
         lane: usize,
     },
     RunningReference,
+    /// The reference is on hostile data, which could keep it busy for ever.
+    RunningReferenceOnHostileData {
+        /// The time that it took on the usual data.
+        usually: Duration,
+    },
     Housekeeping,
 
     Gpus(usize),
@@ -105,6 +121,13 @@ pub enum Reply {
         time_us: f64,
     },
     Raced(Final),
+    /// With the number of the kind of data.
+    Drawn(usize),
+    /// The reference gives no finite outputs for that data.
+    Declined(#[serde(with = "with::RejectionDef")] Rejection),
+    Passed,
+    /// Why the right outputs prove nothing.
+    NoEvidence(String),
     Compiled {
         symbol: String,
         constants: Vec<String>,

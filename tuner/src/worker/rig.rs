@@ -2,7 +2,7 @@
 
 use pretune::cuda::{Kernel, Parameter};
 use pretune::driver::{Argument, with_passed};
-use pretune::measure::{Backend, HostBackend};
+use pretune::measure::{Backend, Bench, Contestant, HostBackend};
 use pretune::signature::MAX_ARGS;
 use pretune::{Cpu, Device, DriverError, DriverErrorKind, Geometry};
 use pretune_cuda::{Gpu, GpuBackend, Loaded, LoadedKernel, LoadedRoutine};
@@ -60,6 +60,21 @@ pub trait Rig {
             })
         };
         Ok((Box::new(run), most))
+    }
+
+    /// Loads a program, and gives it its own scalars and scratch on a bench.
+    fn enter(
+        &self,
+        bench: &Bench<'_, Self::Backend>,
+        problem: &Problem,
+        program: &Program,
+    ) -> Result<Contestant<'_, Self::Backend>> {
+        let launch = problem.launch(&program.recipe, &program.params).map_err(unloadable)?;
+        let (launcher, used) = self.load(program, problem, &bench.outline())?;
+        bench.enter(
+            &Vec::from_iter(launch.supplied.iter().map(|&(place, it)| (place, it.trimmed(used)))),
+            launcher,
+        )
     }
 }
 

@@ -1,29 +1,41 @@
 //! A worker's time with one key: it checks and times what it is sent.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use pretune::DriverError;
 use pretune::driver::Argument;
 use pretune::library::{Note, Suggestion};
 use pretune::measure::race::{self, Casualty};
 use pretune::measure::{
-    Backend, Bench, Checker, Contents, Contestant, Operand, Reason, Reference, Rejection, cold,
+    Backend, Bench, Checker, Contents, Contestant, Data, Operand, REPEAT_TIME, Reason, Rejection, cold,
 };
 use pretune_cuda::LoadedRoutine;
 use pretune_schema::Signature;
 
 use super::link::Link;
-use super::rig::{CpuRig, Rig, load_on_host, unloadable};
+use super::reference::LoadedReference;
+use super::rig::{Rig, load_on_host, unloadable};
 use super::{Final, Reply, Request, Setting};
 use crate::data;
-use crate::problem::{Problem, Program, buffers};
+use crate::digest::digest_of;
+use crate::problem::{Program, buffers};
 
-/// Candidates are screened on one set of data, and finalists must pass on another as well.
+/// During many launches of one plan, the tuner hears this often that they go on.
+const HEARTBEAT: Duration = Duration::from_millis(50);
+
+/// Candidates are screened on data from one seed, and finalists must pass on data from another as well.
 #[derive(Clone, Copy, PartialEq)]
-enum Data {
+enum Round {
     Screening,
     Final,
 }
+
+/// A program that is ready to run.
+pub(super) type Entered<'a, R> = Rc<Contestant<'a, <R as Rig>::Backend>>;
 
 pub(super) struct Session<'a, R: Rig> {
     link: &'a Link,
@@ -31,7 +43,16 @@ pub(super) struct Session<'a, R: Rig> {
     pub setting: &'a Setting,
     operands: Vec<Operand>,
     pub bench: Bench<'a, R::Backend>,
-    data: Option<Data>,
+    /// Loaded when it is first needed.
+    reference: Option<Rc<LoadedReference<'a, R::Backend>>>,
+    /// By their digests, the programs that were loaded since the last screening or race began.
+    entered: RefCell<HashMap<String, Entered<'a, R>>>,
+    /// The last round, whose seed the hard checks go on with.
+    round: Round,
+    /// What the bench holds: a round's own data, or a hostile kind from its seed.
+    drawn: Option<(Round, Option<Data>)>,
+    /// How long the bench last took to prepare. None until it has.
+    preparing: Option<Duration>,
 }
 
 /// Serves requests about one key, and gives back the first that is about something else.
@@ -55,6 +76,11 @@ pub fn run(link: &Link, rig: &impl Rig, setting: &Setting) -> Request {
             }
             Request::Screen { program, best_us } => session.screen(&program, best_us),
             Request::Race(programs) => session.race(&programs),
+            Request::Draw(data) => session.draw(data.map(Data::numbered)),
+            Request::Check { program, data, alignments } => {
+                session.check(&program, data.map(Data::numbered), &alignments)
+            }
+            Request::Repeat(program) => session.repeat(&program),
             other => return other,
         };
         link.send(&reply);
@@ -74,48 +100,94 @@ impl<'a, R: Rig> Session<'a, R> {
             .map_err(|error| format!("the buffers for {} do not fit: {error}", setting.problem.key))?;
         bench.limit_cold_copies(cold::Limits { copies: setting.cold_copies, bytes: setting.cold_bytes });
         appoint_checkers(rig, &mut bench, setting)?;
-        Ok(Self { link, rig, setting, operands, bench, data: None })
+        setting.baseline.inspect(|&data| bench.assume_baseline(Data::numbered(data)));
+        let (reference, entered, drawn, preparing) = Default::default();
+        Ok(Self {
+            link,
+            rig,
+            setting,
+            operands,
+            bench,
+            reference,
+            entered,
+            round: Round::Screening,
+            drawn,
+            preparing,
+        })
     }
 
-    fn switch_to(&mut self, data: Data) -> Result<(), Reply> {
-        if self.data != Some(data) {
-            self.draw(self.setting.seed << 1 | data as u64)?;
-            self.data = Some(data);
-        }
-        Ok(())
+    /// Says that the reference is about to run, and gives it.
+    fn start_reference(&mut self) -> Result<Rc<LoadedReference<'a, R::Backend>>, Reply> {
+        self.link.send(&Reply::RunningReference);
+        let reference = match self.reference.take() {
+            Some(reference) => reference,
+            None => {
+                Rc::new(LoadedReference::new(self.rig, &self.bench, self.setting, self.operands.clone())?)
+            }
+        };
+        Ok(self.reference.insert(reference).clone())
     }
 
     /// Fills the inputs from a seed, and works out the right outputs.
-    pub(super) fn draw(&mut self, seed: u64) -> Result<(), Reply> {
-        self.data = None;
-        self.link.send(&Reply::RunningReference);
-        let outputs = match &self.setting.reference {
-            None => self.outputs_in_files().map_err(|error| Reply::Failed(error.to_string()))?,
-            Some(program) if program.runs_on_host() && !R::Backend::IS_HOST => {
-                self.outputs_on_cpu(program, seed).map_err(Reply::ReferenceFailed)?
-            }
-            Some(program) => {
-                return prepare(self.rig, &mut self.bench, &self.setting.problem, program, seed)
-                    .map_err(Reply::ReferenceFailed);
-            }
+    pub(super) fn prepare(&mut self, seed: u64) -> Result<(), Reply> {
+        let (started, reference) = (Instant::now(), self.start_reference()?);
+        self.drawn = None;
+        self.bench.prepare(&reference.get(), seed).map_err(Reply::ReferenceFailed)?;
+        self.preparing = Some(started.elapsed());
+        Ok(())
+    }
+
+    /// Has the bench hold a round's own data, or a hostile kind.
+    fn switch_to(&mut self, round: Round, hostile: Option<Data>) -> Result<(), Reply> {
+        self.round = round;
+        if self.drawn == Some((round, hostile)) {
+            return Ok(());
+        }
+        if hostile.is_none() || self.preparing.is_none() {
+            self.prepare(self.setting.seed << 1 | round as u64)?;
+        }
+        if let Some(data) = hostile {
+            let (reference, usually) = (self.start_reference()?, self.preparing.unwrap_or_default());
+            self.drawn = None;
+            self.link.send(&Reply::RunningReferenceOnHostileData { usually });
+            self.bench.draw_hostile(&reference.get(), data).map_err(|why| match why.reason {
+                Reason::WrongOutput => Reply::Declined(why),
+                _ => Reply::ReferenceFailed(why),
+            })?;
+        }
+        self.drawn = Some((round, hostile));
+        Ok(())
+    }
+
+    fn require_evidence(&self) -> Result<(), Reply> {
+        self.bench.require_evidence().map_err(|why| Reply::NoEvidence(why.detail))
+    }
+
+    fn count_sensitive_outputs(&mut self) -> Result<usize, Reply> {
+        let reference = self.start_reference()?;
+        self.bench.count_sensitive_outputs(&reference.get()).map_err(Reply::ReferenceFailed)
+    }
+
+    /// Runs a check under the spec's own tolerance, and says of a wrong output whether rounding may be the cause.
+    fn strictly<T>(
+        &mut self,
+        lane: usize,
+        check: impl FnOnce(&Bench<'a, R::Backend>) -> Result<T, Rejection>,
+    ) -> Result<T, Reply> {
+        self.link.send(&Reply::Running { lane });
+        let mut rejection = match check(&self.bench) {
+            Ok(passed) => return Ok(passed),
+            Err(rejection) => rejection,
         };
-        self.bench.prepare(&Reference::Outputs(&outputs), seed).map_err(Reply::ReferenceFailed)
-    }
-
-    fn outputs_in_files(&mut self) -> crate::error::Result<Vec<Vec<u8>>> {
-        let files = &self.setting.files.outputs;
-        buffers(&mut self.operands)
-            .filter_map(|it| Some(data::read(files.get(&it.name)?, it.of, it.len)))
-            .collect()
-    }
-
-    /// Both devices draw the same inputs from a seed, so only the outputs have to travel.
-    fn outputs_on_cpu(&self, reference: &Program, seed: u64) -> Result<Vec<Vec<u8>>, Rejection> {
-        let cpu = CpuRig::default();
-        let mut bench = Bench::new(cpu.backend(), self.operands.clone(), usize::MAX)?;
-
-        prepare(&cpu, &mut bench, &self.setting.problem, reference, seed)?;
-        Ok(bench.expected_outputs()?)
+        if rejection.reason == Reason::WrongOutput {
+            rejection.marginal = match self.bench.judge_leniently() {
+                Ok(None) => true,
+                Ok(Some(deviation)) => deviation.judge(self.count_sensitive_outputs()?).is_ok(),
+                Err(_) => false,
+            };
+            self.link.send(&Reply::Running { lane });
+        }
+        Err(self.reject(Casualty { lane, rejection }))
     }
 
     fn reject(&self, Casualty { lane, rejection }: Casualty) -> Reply {
@@ -135,8 +207,14 @@ impl<'a, R: Rig> Session<'a, R> {
         work().map_err(|rejection| self.reject(Casualty { lane, rejection }))
     }
 
-    pub(super) fn enter(&self, lane: usize, program: &Program) -> Result<Contestant<'a, R::Backend>, Reply> {
-        self.as_lane(lane, || Ok(enter(self.rig, &self.bench, &self.setting.problem, program)?))
+    pub(super) fn enter(&self, lane: usize, program: &Program) -> Result<Entered<'a, R>, Reply> {
+        let digest = digest_of(program);
+        if let Some(entered) = self.entered.borrow().get(&digest) {
+            return Ok(entered.clone());
+        }
+        let contestant =
+            self.as_lane(lane, || Ok(self.rig.enter(&self.bench, &self.setting.problem, program)?))?;
+        Ok(self.entered.borrow_mut().entry(digest).or_insert(Rc::new(contestant)).clone())
     }
 
     /// Puts a question about this key to a library.
@@ -156,13 +234,15 @@ impl<'a, R: Rig> Session<'a, R> {
     }
 
     fn screen(&mut self, program: &Program, best_us: Option<f64>) -> Result<Reply, Reply> {
-        self.switch_to(Data::Screening)?;
+        self.entered.take();
+        self.switch_to(Round::Screening, None)?;
+        self.require_evidence()?;
         let contestant = self.enter(0, program)?;
-        self.as_lane(0, || self.bench.check(&contestant))?;
+        self.strictly(0, |bench| bench.check(&contestant))?;
         self.hold_to_anchor(std::slice::from_ref(&contestant))?;
 
         self.link.send(&Reply::Housekeeping);
-        let (lanes, announce) = ([&contestant], |lane| self.link.send(&Reply::Running { lane }));
+        let (lanes, announce) = ([&*contestant], |lane| self.link.send(&Reply::Running { lane }));
         let time_us = race::screen(
             &mut self.bench.track(&lanes).observed_by(&announce),
             0,
@@ -174,17 +254,25 @@ impl<'a, R: Rig> Session<'a, R> {
         })
     }
 
+    /// Checks each contestant, and gives the checksums of their outputs.
+    fn check_all(&mut self, contestants: &[Entered<'a, R>]) -> Result<Vec<u64>, Reply> {
+        let check = |(lane, contestant): (usize, &Entered<'a, R>)| {
+            self.strictly(lane, |bench| bench.check(contestant).and_then(|()| Ok(bench.output_digest()?)))
+        };
+        contestants.iter().enumerate().map(check).collect()
+    }
+
     fn race(&mut self, programs: &[Program]) -> Result<Reply, Reply> {
-        self.switch_to(Data::Final)?;
+        self.entered.take();
+        self.switch_to(Round::Final, None)?;
         let enter = |(lane, program)| self.enter(lane, program);
         let contestants: Vec<_> = programs.iter().enumerate().map(enter).collect::<Result<_, _>>()?;
-        let check = |(lane, contestant)| self.as_lane(lane, || self.bench.check(contestant));
-        let check_all = || contestants.iter().enumerate().map(check).collect::<Result<Vec<u64>, _>>();
-        let (first, second) = (check_all()?, check_all()?);
+        let (first, second) = (self.check_all(&contestants)?, self.check_all(&contestants)?);
 
         self.link.send(&Reply::Housekeeping);
-        let (lanes, announce) =
-            (Vec::from_iter(&contestants), |lane| self.link.send(&Reply::Running { lane }));
+        let (lanes, announce) = (Vec::from_iter(contestants.iter().map(Rc::as_ref)), |lane| {
+            self.link.send(&Reply::Running { lane })
+        });
         let heat = race::final_round(
             &mut self.bench.track(&lanes).observed_by(&announce),
             lanes.len(),
@@ -194,7 +282,7 @@ impl<'a, R: Rig> Session<'a, R> {
         let conditions = self.rig.backend().conditions();
 
         // This one also catches a candidate that is only right while it is fresh.
-        let third = check_all()?;
+        let third = self.check_all(&contestants)?;
         self.hold_to_anchor_at_length(&contestants)?;
         Ok(Reply::Raced(Final {
             samples: heat.samples,
@@ -207,6 +295,45 @@ impl<'a, R: Rig> Session<'a, R> {
             power_limit_watts: conditions.power_limit_watts,
         }))
     }
+
+    fn draw(&mut self, hostile: Option<Data>) -> Result<Reply, Reply> {
+        self.switch_to(self.round, hostile)?;
+        if hostile.is_none() && self.setting.baseline.is_some() && !self.bench.has_finite_outputs() {
+            return Err(Reply::Declined(Rejection::new(Reason::WrongOutput, "its output is not finite")));
+        }
+        Ok(Reply::Drawn(hostile.unwrap_or(self.bench.baseline_data()).number()))
+    }
+
+    fn check(
+        &mut self,
+        program: &Program,
+        hostile: Option<Data>,
+        alignments: &[usize],
+    ) -> Result<Reply, Reply> {
+        self.switch_to(self.round, hostile)?;
+        let contestant = self.enter(0, program)?;
+        if let Some(deviation) = self.as_lane(0, || self.bench.check_leniently(&contestant, alignments))? {
+            let sensitive_outputs = self.count_sensitive_outputs()?;
+            self.as_lane(0, || deviation.judge(sensitive_outputs))?;
+        }
+        if hostile.is_none() && alignments.is_empty() {
+            self.hold_to_anchor(&[contestant])?;
+        }
+        Ok(Reply::Passed)
+    }
+
+    fn repeat(&mut self, program: &Program) -> Result<Reply, Reply> {
+        self.switch_to(self.round, None)?;
+        self.require_evidence()?;
+        let (contestant, link, mut last_beat) = (self.enter(0, program)?, self.link, Instant::now());
+        let beat = || {
+            if last_beat.elapsed() >= HEARTBEAT {
+                link.send(&Reply::Running { lane: 0 });
+                last_beat = Instant::now();
+            }
+        };
+        self.strictly(0, |bench| bench.repeat(&contestant, REPEAT_TIME, beat)).map(|_| Reply::Passed)
+    }
 }
 
 fn allowing_narrow_sums(signature: &Signature) -> Signature {
@@ -215,20 +342,6 @@ fn allowing_narrow_sums(signature: &Signature) -> Signature {
         op.blocked = op.blocked.iter().filter(|&note| note != Note::ReducedPrecision).collect();
     }
     signature
-}
-
-fn enter<'a, R: Rig>(
-    rig: &'a R,
-    bench: &Bench<'_, R::Backend>,
-    problem: &Problem,
-    program: &Program,
-) -> Result<Contestant<'a, R::Backend>, DriverError> {
-    let launch = problem.launch(&program.recipe, &program.params).map_err(unloadable)?;
-    let (launcher, used) = rig.load(program, problem, &bench.outline())?;
-    bench.enter(
-        &Vec::from_iter(launch.supplied.iter().map(|&(place, it)| (place, it.trimmed(used)))),
-        launcher,
-    )
 }
 
 fn appoint_checkers<'a, R: Rig>(
@@ -246,15 +359,4 @@ fn appoint_checkers<'a, R: Rig>(
         bench.appoint(output, Checker::new(program.runs_on_host(), launcher));
     }
     Ok(())
-}
-
-fn prepare<R: Rig>(
-    rig: &R,
-    bench: &mut Bench<'_, R::Backend>,
-    problem: &Problem,
-    reference: &Program,
-    seed: u64,
-) -> Result<(), Rejection> {
-    let reference = enter(rig, bench, problem, reference)?;
-    bench.prepare(&Reference::Run(&reference), seed)
 }

@@ -89,7 +89,9 @@ impl Lab {
                 access,
                 contents,
                 tolerance,
+                row_lens: Vec::new(),
                 written: None,
+                may_be_constant: true,
                 cold,
             })
         };

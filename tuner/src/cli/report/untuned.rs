@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use pretune_schema::results::{DeviceResults, Expected, Region};
 
 use super::{bar, card, nothing};
-use crate::output::count;
+use crate::output::{count, withheld};
 
 fn region(section: &DeviceResults, Region { kinds, reach, keys, expected, .. }: &Region) -> Markup {
     let Expected { share, low_share, default_share, beats_default } = *expected;
@@ -28,6 +28,7 @@ pub fn untuned(section: &DeviceResults) -> Markup {
     let body = html! {
         @if regions.is_empty() { (nothing("There is no predictor, so untuned keys get the default.")) }
         @for it in regions { (region(section, it)) }
+        @for line in withheld(section) { p.aside { (line) } }
     };
     card(
         "Untuned keys",

@@ -126,6 +126,16 @@ impl<'a> Agenda<'a> {
         digest_of(&(outline, judges, Vec::from_iter(self.checkers.names()), &self.spec.data, data))
     }
 
+    /// A digest of all that a plan's outcome on a problem depends on, the plan apart.
+    pub fn id_of(&self, problem: &Problem) -> Result<String> {
+        Ok(self.identify(problem, &self.data.origins(problem)?))
+    }
+
+    /// The source of this name.
+    pub fn source(&self, name: &str) -> Option<&'a dyn Source> {
+        self.sources.iter().copied().find(|source| source.recipe().name.as_str() == name)
+    }
+
     fn context(&self, problem_id: &str) -> String {
         digest_of(&(
             problem_id,

@@ -1,9 +1,9 @@
 //! Outputs that code of the user's judges, since they have more than one right value.
 
-use super::backend::download;
-use super::bench::{Launcher, lend};
-use super::{Backend, Bench, HostBackend, Reason, Region, Rejection};
 use crate::driver::Argument;
+use crate::measure::backend::download;
+use crate::measure::bench::{Launcher, lend};
+use crate::measure::{Backend, Bench, HostBackend, Reason, Region, Rejection};
 use crate::{DriverError, Type};
 
 /// Judges one output.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pretune::library::Block;
-use pretune::measure::{Reason, Rejection};
+use pretune::measure::{Data, Reason, Rejection};
 use pretune_schema::{Map, Recipe};
 
 use super::{Run, Task};
@@ -103,7 +103,13 @@ impl<'r, 'a> Station<'r, 'a> {
 
     /// Tells the runner about a problem, its data and what judges it.
     pub fn lay_out(&mut self, problem: &Problem) -> Result {
-        let (agenda, digest, mut artifacts) = (self.run.agenda, digest_of(problem), Vec::new());
+        self.lay_out_on(problem, None)
+    }
+
+    /// As [`Station::lay_out`]. With a `baseline`, the worker takes that data and does not look for better.
+    pub fn lay_out_on(&mut self, problem: &Problem, baseline: Option<Data>) -> Result {
+        let baseline = baseline.map(Data::number);
+        let (agenda, digest, mut artifacts) = (self.run.agenda, digest_of(&(problem, baseline)), Vec::new());
         if digest == self.laid_out.0 {
             return Ok(());
         }
@@ -127,6 +133,7 @@ impl<'r, 'a> Station<'r, 'a> {
         let anchor = self.anchor(problem)?;
         self.runner.set(Setting {
             anchor,
+            baseline,
             ..Setting::new(problem.clone(), files, reference, checkers, agenda.options)
         });
         self.laid_out = (digest, artifacts);

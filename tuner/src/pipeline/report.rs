@@ -1,12 +1,13 @@
 //! What a run tells its caller, on the way and at the end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use pretune::measure::{Method, Reason, Rejection};
-use pretune_schema::results::{DeviceResults, Entry, Layout, Measured, Prediction, Unsound};
+use pretune_schema::results::{Build, DeviceResults, Entry, Layout, Measured, Prediction, Unsound};
 use pretune_schema::{Key, Params, plan_id};
 
+use super::verify::has_fixed_data;
 use super::{Run, Task};
 use crate::Hardware;
 use crate::error::Result;
@@ -27,6 +28,10 @@ pub enum Event<'a> {
     Screened { key: &'a Key, plan: &'a str, outcome: &'a Result<f64, Rejection> },
     /// A key's final round is over. There is no entry if every candidate failed.
     Confirmed { key: &'a Key, entry: Option<&'a Entry> },
+    /// The saved plans of so many keys are getting the checks that they have not had.
+    Rechecking { keys: usize },
+    /// The defaults and so many plans for the predictor are being checked on sizes that were not tuned.
+    Probing { plans: usize },
     /// The search is over, and so many plans besides the default are being timed for the predictor.
     Covering { plans: usize, keys: usize },
 }
@@ -52,33 +57,60 @@ pub struct Summary {
     pub failures: Vec<(Key, String)>,
     /// For each reason of rejection, the first case: a key, a candidate and what happened.
     pub examples: BTreeMap<Reason, String>,
-    /// Sources that were left out, and keys on which a default is not legal or was rejected, or whose mode of timing changed.
+    /// Sources that were left out, plans that go wrong where the spec admits them, and keys on which a default is not
+    /// legal or was rejected, or whose mode of timing changed.
     pub warnings: Vec<String>,
+    /// What the checks left out: data that the op cannot take, builds that no call reached, and sizes with no data.
+    pub notes: Vec<String>,
     /// The folder with every candidate's outcome.
     pub journal: PathBuf,
 }
 
 impl Summary {
-    /// Takes in the predictor, and the entries that its plans improved.
-    pub(super) fn update(&mut self, section: DeviceResults) {
-        for entry in &mut self.entries {
-            section.entry(&entry.key).inspect(|&now| entry.clone_from(now));
+    /// Says what verification found that bears on more than one key.
+    fn remark_on_verification(&mut self, section: &DeviceResults) {
+        let restrictions = section
+            .restrictions
+            .iter()
+            .filter_map(|it| Some(it.describe(&section.source(&it.source)?.recipe)));
+        let unsound = section.unsound.iter().map(|Unsound { source, params, case, .. }| {
+            format!(
+                "{} serves no untuned key, since it fails where `require` admits it\n{case}",
+                plan_id(source, params)
+            )
+        });
+        self.warnings.splice(0..0, restrictions.chain(unsound));
+
+        if let Some(case) = section.outside_domain.values().next() {
+            let kinds = Vec::from_iter(section.outside_domain.names()).join("; ");
+            self.notes.push(format!(
+                "no plan is held to data that the op cannot take: {kinds}\n  for example {case}"
+            ));
         }
-        self.warnings.extend(section.unsound.iter().map(|Unsound { source, params, case }| {
-            let plan = plan_id(source, params);
-            format!("{plan} serves no untuned key, since it fails where `require` admits it\n{case}")
-        }));
-        self.prediction = section.prediction;
+        let unverified =
+            BTreeSet::from_iter(section.probed.iter().flat_map(|it| &it.unverified).map(Build::id));
+        if !unverified.is_empty() {
+            let builds = Vec::from_iter(unverified).join("; ");
+            self.notes.push(format!(
+                "a table leaves out the builds of defaults that could not be verified here: {builds}"
+            ));
+        }
+        if has_fixed_data(section) && section.entries.len() > 1 {
+            self.notes.push(
+                "the data files exist only for the listed keys, so no plan is probed on other keys or predicted for them\n  \
+                help: a data program can write the data of any key".into(),
+            );
+        }
     }
 }
 
 impl Run<'_, '_> {
-    /// `postponed` has the places of the keys that were not begun.
-    pub(super) fn summarise(&self, chosen: &Params, postponed: &[usize]) -> Result<Summary> {
+    /// `postponed` has the places of the keys that were not begun, and `predicted` says that the run got to its end.
+    pub(super) fn summarise(&self, chosen: &Params, postponed: &[usize], predicted: bool) -> Result<Summary> {
         let (device, journal) = (&self.hardware.device, self.store.journal_folder());
         let results = self.store.load(device)?;
         let ((entries, failures, examples), warnings) = (Default::default(), self.absences.to_vec());
-        let listed = std::collections::BTreeSet::from_iter(&self.agenda.spec.keys);
+        let listed = BTreeSet::from_iter(&self.agenda.spec.keys);
         let kept =
             results.on(device).filter(|_| !self.agenda.options.prune).into_iter().flat_map(|it| &it.entries);
         let unlisted = kept.filter(|entry| !listed.contains(&entry.key)).count();
@@ -87,15 +119,19 @@ impl Run<'_, '_> {
             hardware: self.hardware.clone(),
             postponed: postponed.len(),
             entries,
-            prediction: None,
+            prediction: results
+                .on(device)
+                .filter(|_| predicted)
+                .and_then(|section| section.prediction.clone()),
             layout,
             unlisted,
             failures,
             examples,
             warnings,
+            notes: Vec::new(),
             journal,
         };
-        let postponed = std::collections::BTreeSet::from_iter(postponed);
+        let postponed = BTreeSet::from_iter(postponed);
         for (place, key) in self.agenda.spec.keys.iter().enumerate() {
             let task = self.task(place, chosen)?;
             let entry = results
@@ -110,9 +146,12 @@ impl Run<'_, '_> {
                     self.remark_on(&task, &mut summary);
                 }
                 _ if postponed.contains(&place) => {}
-                _ => summary.failures.push((key.clone(), task.why_no_plan())),
+                _ => summary
+                    .failures
+                    .push((key.clone(), self.learned.refusal(key).unwrap_or_else(|| task.why_no_plan()))),
             }
         }
+        results.on(device).into_iter().for_each(|section| summary.remark_on_verification(section));
         Ok(summary)
     }
 
@@ -142,7 +181,7 @@ impl Run<'_, '_> {
                 .is_some_and(|first| first.id != candidate.id && first.source.recipe().provider.is_some());
             if candidate.is_default && (rejection.reason.is_defect() || !is_spare) {
                 let effect = if rejection.reason.is_defect() {
-                    ", so the table will not use it on any key that misses"
+                    ", so the table uses it on a key that misses only under a learned guard"
                 } else {
                     ""
                 };
@@ -180,6 +219,12 @@ impl Task<'_> {
         }
         if self.tried.is_empty() {
             return "no candidate that meets the conditions was found".into();
+        }
+        if let Some((candidate, _)) = self.leaders().first() {
+            return format!(
+                "every candidate that passed there, such as {}, goes wrong on other keys",
+                candidate.name()
+            );
         }
         let mut by_reason = BTreeMap::new();
         for (candidate, rejection) in self.rejections() {

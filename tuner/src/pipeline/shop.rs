@@ -14,6 +14,7 @@ use super::crew::{first_cause, join};
 use super::hints::Hints;
 use super::roster::Roster;
 use super::run::{COVER_PARTS, Run};
+use super::verify::Learned;
 use super::{OnDrop, Tuner};
 use crate::Options;
 use crate::builds::{Builds, Cache};
@@ -77,9 +78,21 @@ impl<'a> Shop<'a> {
             let agenda = &Agenda::new(spec, kernels, tuner.filter, device, store.build_folder(), options)?;
             let known = store.load(&device)?;
             let (saved, hints) = (known.on(&device).cloned(), Mutex::new(Hints::new(&known, &device)));
-            let (observer, absences) = (tuner.observer, &roster.absences);
+            let (observer, absences, learned) = (tuner.observer, &roster.absences, Learned::default());
             work(
-                &Run { agenda, observer, hardware, saved, builds, store, journal, hints, absences, end },
+                &Run {
+                    agenda,
+                    observer,
+                    hardware,
+                    saved,
+                    builds,
+                    store,
+                    journal,
+                    hints,
+                    learned,
+                    absences,
+                    end,
+                },
                 &mut runners,
             )
         };

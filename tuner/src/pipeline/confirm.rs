@@ -7,16 +7,19 @@ use std::time::Duration;
 use pretune::measure::race::{self, Casualty, Heat};
 use pretune::measure::{Reason, Rejection};
 use pretune_schema::Text;
-use pretune_schema::results::{Build, Entry, Failure, Plan};
+use pretune_schema::results::{Build, CHECKS, Entry, Failure, Plan};
 
 use super::Task;
 use super::explore::Ending;
 use super::station::{Station, program};
+use super::verify::{Learned, check_key};
 use crate::builds::Artifact;
 use crate::candidate::Candidate;
 use crate::error::Result;
+use crate::problem::Program;
 use crate::store::KEPT;
 use crate::worker::Final;
+
 /// Saved plans change only if that many workers agree. Where code and buffers happen to lie in
 /// memory can favour one of two equal plans for the whole life of a process.
 const WITNESSES: usize = 3;
@@ -46,18 +49,17 @@ impl Field<'_> {
     }
 }
 
-/// The rounds that a field ran, and the builds that it ran them with.
-struct Rounds {
-    rounds: Vec<Final>,
-    artifacts: Vec<Arc<Artifact>>,
-}
-
 impl<'a> Task<'a> {
-    /// What to save of a key with no plan. A typo or the machine's own trouble costs no saved plan.
-    pub(super) fn failure(&self) -> Option<Failure> {
-        let is_proven =
-            self.rejections().any(|(_, it)| it.reason.is_defect() && it.reason != Reason::Compile);
-        is_proven.then(|| Failure { key: self.problem.key.clone(), failed_defaults: self.failed_defaults() })
+    /// Whether a key with no plan has the kernels to blame. A typo or the machine's own trouble costs no saved plan.
+    pub(super) fn has_only_faulty_plans(&self) -> bool {
+        // A candidate that passed here is withheld for what it did elsewhere.
+        self.times().next().is_some()
+            || self.rejections().any(|(_, it)| it.reason.is_defect() && it.reason != Reason::Compile)
+    }
+
+    /// What to save of a key with no plan.
+    pub(super) fn failure(&self) -> Failure {
+        Failure { key: self.problem.key.clone(), failed_defaults: self.failed_defaults() }
     }
 
     /// These plans, with what the search has to say of the key.
@@ -66,7 +68,7 @@ impl<'a> Task<'a> {
         (entry.data, entry.covers) = (self.data.clone(), self.covers.clone());
         entry.lens = self.problem.given.only(|name| self.problem.signature.layout.get(name).is_none());
         (entry.tried, entry.shared) = (self.tried.len(), self.shared());
-        entry.failed_defaults = self.failed_defaults();
+        (entry.failed_defaults, entry.checks) = (self.failed_defaults(), CHECKS);
         for (_, rejection) in self.rejections() {
             *entry.rejected.entry(rejection.reason.name().into()).or_default() += 1;
         }
@@ -84,26 +86,25 @@ impl<'a> Task<'a> {
     }
 
     /// The fastest plan of the leading chain among those with the least workspace. More must be paid for with speed.
-    fn frugal_route(&self) -> Option<&Candidate<'a>> {
-        let leaders = self.leaders();
-        let (leader, _) = leaders.first().filter(|(it, _)| it.source.recipe().chain.is_some())?;
-        let rivals = leaders
-            .iter()
-            .map(|&(it, _)| it)
-            .filter(|it| it.source.recipe().name == leader.source.recipe().name);
-        rivals.min_by_key(|it| {
+    fn frugal_route<'t>(&self, leaders: &[&'t Candidate<'a>]) -> Option<&'t Candidate<'a>> {
+        let leader = leaders.first().filter(|it| it.source.recipe().chain.is_some())?;
+        let rivals = leaders.iter().filter(|it| it.source.recipe().name == leader.source.recipe().name);
+        rivals.copied().min_by_key(|it| {
             self.problem.launch(it.source.recipe(), &it.params).map_or(usize::MAX, |it| it.workspace_bytes())
         })
     }
 
-    fn field(&self) -> Field<'a> {
-        let passed =
-            |it: &&Candidate<'_>| self.tried.get(&it.id).is_some_and(|(_, trial)| trial.time().is_some());
+    fn field(&self, learned: &Learned) -> Field<'a> {
+        let passed = |it: &&Candidate<'_>| {
+            self.tried.get(&it.id).is_some_and(|(_, trial)| trial.time().is_some())
+                && learned.admits(it, &self.call)
+        };
+        let leaders = Vec::from_iter(self.leaders().into_iter().map(|(it, _)| it).filter(passed));
         let default = self.defaults.iter().find(passed);
         let mut survivors = Vec::from_iter(self.incumbents.iter().filter(passed));
         survivors.extend(default.filter(|default| survivors.iter().all(|it| it.id != default.id)));
         survivors.extend(
-            self.frugal_route()
+            self.frugal_route(&leaders)
                 .filter(|it| self.incumbents.is_empty() && survivors.iter().all(|other| other.id != it.id)),
         );
         let standing = Vec::from_iter(0..survivors.len());
@@ -112,7 +113,7 @@ impl<'a> Task<'a> {
         let identity =
             |it: &Candidate<'_>| self.tried[&it.id].1.binary.clone().unwrap_or_else(|| it.id.clone());
         let mut seen = BTreeSet::from_iter(survivors.iter().map(|it| identity(it)));
-        survivors.extend(self.leaders().into_iter().map(|(it, _)| it).filter(|it| seen.insert(identity(it))));
+        survivors.extend(leaders.into_iter().filter(|it| seen.insert(identity(it))));
         let times = Vec::from_iter(survivors.iter().filter_map(|it| self.tried[&it.id].1.time()));
         let lanes = Vec::from_iter(
             race::finalists(&times, &standing).into_iter().map(|place| survivors[place].clone()),
@@ -127,7 +128,8 @@ impl<'a> Task<'a> {
 }
 
 impl<'a> Station<'_, 'a> {
-    /// Races the leaders, the default and the saved plans. Gives `None` if no candidate survives.
+    /// Races the leaders, the default and the saved plans, and gives those that it keeps the hard checks.
+    /// Gives `None` if no candidate survives.
     ///
     /// `allowed` is the time that the search had.
     pub(super) fn confirm(
@@ -136,90 +138,131 @@ impl<'a> Station<'_, 'a> {
         ending: Ending,
         allowed: Option<Duration>,
     ) -> Result<Option<Entry>> {
+        let (mut verified, mut has_seen_a_fault) = (BTreeSet::new(), false);
         loop {
-            let field = task.field();
+            let field = task.field(&self.run.learned);
             if field.lanes.is_empty() {
                 return Ok(None);
             }
-            match self.hold_rounds(task, &field)? {
-                Ok(rounds) => {
-                    let mut entry = self.entry(task, &field, &rounds)?;
+            match self.decide(task, &field, &mut verified, has_seen_a_fault)? {
+                Ok(mut entry) => {
                     entry.exhausted = ending == Ending::Exhausted;
                     entry.seconds = allowed
                         .filter(|_| ending == Ending::OutOfTime)
                         .map(|it| (it.as_secs_f64() * 100.0).ceil() / 100.0);
                     return Ok(Some(entry));
                 }
-                Err(Casualty { lane, rejection }) => {
-                    let binary = task.tried[&field.lanes[lane].id].1.binary.clone();
-                    let twins = task.tried.values().filter(|(it, trial)| {
-                        it.id == field.lanes[lane].id || (binary.is_some() && trial.binary == binary)
-                    });
-                    for twin in Vec::from_iter(twins.map(|(it, _)| it.clone())) {
-                        self.note(task, &twin, binary.clone(), Err(rejection.clone()))?;
-                    }
+                Err(casualties) => {
+                    has_seen_a_fault |= casualties.iter().any(|it| it.rejection.is_fault());
+                    casualties
+                        .into_iter()
+                        .try_for_each(|it| self.disqualify(task, &field.lanes[it.lane], it.rejection))?;
                 }
             }
         }
     }
 
-    /// Checks the finalists with each optional buffer the other way, since a caller may pass it so.
-    fn check_variants(&mut self, task: &Task<'_>, field: &Field<'a>) -> Result<Option<Casualty>> {
-        for (problem, how) in task.problem.variants().filter(|_| self.run.agenda.reference.is_some()) {
-            let call = problem.scope();
-            // A default that is specialised on the presence has another build for it, for which it answers.
-            let stand_in = |(lane, it): (usize, &Candidate<'a>)| match it.source.recipe().admits(
-                &problem.signature,
-                &it.params,
-                &call,
-            ) {
-                true => Some((lane, it.clone())),
-                false => Some((lane, Candidate::default_for(it.source, &call).filter(|_| it.is_default)?)),
-            };
-            let lanes = Vec::from_iter(field.lanes.iter().enumerate().filter_map(stand_in));
-            if !lanes.is_empty() {
-                self.lay_out(&problem)?;
-            }
-            for (lane, candidate) in lanes {
-                let outcome = match self.collect(&self.order(&problem, &candidate))? {
-                    Ok(artifact) => self.runner.screen(program(&candidate, &artifact), Some(0.0))?,
-                    Err(rejection) => Err(rejection),
-                };
-                if let Err(mut rejection) = outcome {
-                    rejection.detail = format!("{how}, {}", rejection.detail);
-                    return Ok(Some(Casualty { lane, rejection }));
-                }
-            }
-        }
-        Ok(None)
+    /// Rejects a finalist, and every candidate that runs the very same.
+    fn disqualify(&self, task: &mut Task<'a>, finalist: &Candidate<'a>, rejection: Rejection) -> Result {
+        let binary = task.tried[&finalist.id].1.binary.clone();
+        let twins = task
+            .tried
+            .values()
+            .filter(|(it, trial)| it.id == finalist.id || (binary.is_some() && trial.binary == binary));
+        let twins = Vec::from_iter(twins.map(|(it, _)| it.clone()));
+        twins.iter().try_for_each(|twin| self.note(task, twin, binary.clone(), Err(rejection.clone())))
     }
 
-    fn hold_rounds(&mut self, task: &Task<'_>, field: &Field<'a>) -> Result<Result<Rounds, Casualty>> {
+    /// One attempt at an entry from a field. `verified` has the ids of the candidates that passed the hard checks.
+    ///
+    /// Faults come in families, so after the first one all finalists are checked before they race, and not only
+    /// the best of them afterwards.
+    fn decide(
+        &mut self,
+        task: &Task<'a>,
+        field: &Field<'a>,
+        verified: &mut BTreeSet<String>,
+        has_seen_a_fault: bool,
+    ) -> Result<Result<Entry, Vec<Casualty>>> {
         let tickets =
             Vec::from_iter(field.lanes.iter().map(|candidate| self.order(&task.problem, candidate)));
-        if let Some(casualty) = self.check_variants(task, field)? {
-            return Ok(Err(casualty));
-        }
-        self.lay_out(&task.problem)?;
-        let mut artifacts = Vec::new();
+        let (mut artifacts, mut programs) = (Vec::new(), Vec::new());
         for (lane, ticket) in tickets.iter().enumerate() {
             match self.collect(ticket)? {
-                Ok(artifact) => artifacts.push(artifact),
-                Err(rejection) => return Ok(Err(Casualty { lane, rejection })),
+                Ok(artifact) => {
+                    programs.push(program(&field.lanes[lane], &artifact));
+                    artifacts.push(artifact);
+                }
+                Err(rejection) => return Ok(Err(vec![Casualty { lane, rejection }])),
             }
         }
-        let programs = Vec::from_iter(
-            field.lanes.iter().zip(&artifacts).map(|(candidate, artifact)| program(candidate, artifact)),
-        );
+        let early = Vec::from_iter((0..programs.len()).filter(|_| has_seen_a_fault));
+        if let Err(casualties) = self.verify(task, field, &programs, early, verified)? {
+            return Ok(Err(casualties));
+        }
+        let rounds = match self.hold_rounds(task, field, &programs)? {
+            Ok(rounds) => rounds,
+            Err(casualty) => return Ok(Err(vec![casualty])),
+        };
+        match self.verify(task, field, &programs, field.kept(&heats(&rounds)), verified)? {
+            Ok(()) => self.entry(task, field, &rounds, &artifacts).map(Ok),
+            Err(casualties) => Ok(Err(casualties)),
+        }
+    }
+
+    /// Gives some lanes the hard checks, unless they have had them.
+    fn verify(
+        &mut self,
+        task: &Task<'a>,
+        field: &Field<'a>,
+        programs: &[Program],
+        mut lanes: Vec<usize>,
+        verified: &mut BTreeSet<String>,
+    ) -> Result<Result<(), Vec<Casualty>>> {
+        let is_new = |lane: &usize| !verified.contains(&field.lanes[*lane].id);
+        if !lanes.iter().any(is_new) {
+            return Ok(Ok(()));
+        }
+        // The default always takes part, since it shows which data the op can take.
+        lanes.retain(|lane| is_new(lane) || Some(*lane) == field.default);
+        let (learned, default) =
+            (&self.run.learned, lanes.iter().position(|&lane| Some(lane) == field.default));
+        let mut subjects = Vec::from_iter(lanes.iter().map(|&lane| learned.subject(programs[lane].clone())));
+        let found = check_key(
+            &mut self.under(task.layout()),
+            &learned.domain,
+            &task.problem,
+            &mut subjects,
+            default,
+        )?;
+        learned.note_alignments(&found, &subjects, &task.problem.key);
+
+        let passed = lanes.iter().enumerate().filter(|(index, _)| !found.faults.contains_key(index));
+        verified.extend(passed.map(|(_, &lane)| field.lanes[lane].id.clone()));
+        let casualty = |(index, rejection): (usize, Rejection)| Casualty { lane: lanes[index], rejection };
+        Ok(if found.faults.is_empty() {
+            Ok(())
+        } else {
+            Err(found.faults.into_iter().map(casualty).collect())
+        })
+    }
+
+    fn hold_rounds(
+        &mut self,
+        task: &Task<'_>,
+        field: &Field<'a>,
+        programs: &[Program],
+    ) -> Result<Result<Vec<Final>, Casualty>> {
+        self.lay_out(&task.problem)?;
         let mut rounds = Vec::new();
         loop {
-            match self.runner.race(&programs)?.and_then(|round| require_repeatable(task, round)) {
+            match self.runner.race(programs)?.and_then(|round| require_repeatable(task, round)) {
                 Ok(round) => rounds.push(round),
                 Err(casualty) => return Ok(Err(casualty)),
             }
             let unchanged = field.kept(&heats(&rounds)).starts_with(&field.standing);
             if task.incumbents.is_empty() || unchanged || rounds.len() == WITNESSES {
-                return Ok(Ok(Rounds { rounds, artifacts }));
+                return Ok(Ok(rounds));
             }
             self.runner.restart();
         }
@@ -229,7 +272,8 @@ impl<'a> Station<'_, 'a> {
         &self,
         task: &Task<'_>,
         field: &Field<'_>,
-        Rounds { rounds, artifacts }: &Rounds,
+        rounds: &[Final],
+        artifacts: &[Arc<Artifact>],
     ) -> Result<Entry> {
         let heats = heats(rounds);
         let mut plans = Vec::new();

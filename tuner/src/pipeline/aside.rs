@@ -1,9 +1,7 @@
-//! Trials outside a key's search: those of the cover's plans, on tuned keys and on probes.
+//! Trials outside a key's search: those of the cover's plans on the tuned keys.
 
-use pretune::measure::{Reason, Rejection};
 use pretune_schema::results::Entry;
 
-use super::explore::Ending;
 use super::station::Station;
 use super::{Run, Task};
 use crate::candidate::Candidate;
@@ -11,11 +9,6 @@ use crate::error::Result;
 
 /// A plan that takes less than this share of a key's winner's time gets a final round there.
 const UPSET: f64 = 0.95;
-
-/// Whether a rejection on one key is a reason to keep a plan from all untuned ones.
-pub fn is_damning(rejection: &Rejection) -> bool {
-    rejection.reason.is_defect() || rejection.reason == Reason::Timeout
-}
 
 impl<'a> Run<'_, 'a> {
     /// A key's work for the cover. It has a journal of its own, so it spends nothing of the search's budget.
@@ -57,16 +50,6 @@ impl<'a> Station<'_, 'a> {
         if task.times().all(|(_, time)| time >= UPSET * winner_us) {
             return Ok(None);
         }
-        if task.filter.is_some() {
-            self.list(task)?;
-        }
-        let standing = [&task.defaults[..], &task.incumbents].concat();
-        self.screen_all(task, &standing, winner_us)?;
-        let confirmed = self.confirm(task, Ending::BudgetSpent, None)?;
-        Ok(confirmed.map(|Entry { plans, default_us, measured, .. }| {
-            let mut entry = entry.clone();
-            (entry.plans, entry.default_us, entry.measured) = (plans, default_us, measured);
-            entry
-        }))
+        self.reconfirm(task, entry)
     }
 }

@@ -1,5 +1,6 @@
 //! Shares keys and time out among the workers of one kind of device.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Instant;
@@ -23,6 +24,20 @@ pub fn join<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
 }
 
 impl<'a> Run<'_, 'a> {
+    /// Has the workers do some work on every item, however long that takes. The results are in the items' order.
+    pub(super) fn on_each<I: Sync, T: Send>(
+        &self,
+        runners: &mut [Runner<'a>],
+        items: &[I],
+        work: impl Fn(&mut Station<'_, 'a>, &I) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let indices = Vec::from_iter(0..items.len());
+        let numbered =
+            |station: &mut Station<'_, 'a>, &index: &usize, _| Ok((index, work(station, &items[index])?));
+        let results = self.share(runners, (&indices, 0, None), numbered, |it| Ok(BTreeMap::from_iter(it)))?;
+        Ok(results.into_values().collect())
+    }
+
     /// Has each worker take the next item whenever it is free, while `gather` gets what they make.
     ///
     /// `work` gets an item's deadline. `later` is the number of items that will share the time after these.

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path};
 
+use pretune_schema::Text;
 use pretune_schema::results::{self, DeviceResults, KernelNames, Layout, Provenance, Reference};
-use pretune_schema::{Params, Text};
 
 use super::Run;
 use super::defaults::Reach;
@@ -22,27 +22,37 @@ impl<'a> Run<'_, 'a> {
         sound.map(|(name, _)| name.clone()).collect()
     }
 
-    /// This device's section, with no entries. `sound` is from [`Run::sound_kernels`].
+    /// This device's section, with the defaults built and no entries. `sound` is from [`Run::sound_kernels`].
     pub(super) fn heading(&self, layout: Option<Layout>, sound: &BTreeSet<Text>) -> Result<DeviceResults> {
+        let (agenda, mut section) = (self.agenda, self.outline(layout)?);
+        let (sources, chosen) =
+            (agenda.sources.iter().map(|&source| (source, Reach::Fleet)), section.chosen_layout());
+        let reference = agenda.reference.map(|source| (source, Reach::WherePossible));
+        let checkers = agenda.checkers.values().map(|&source| (source, Reach::Here));
+        for (described, (source, reach)) in
+            section.all_sources_mut().zip(sources.chain(reference).chain(checkers))
+        {
+            described.defaults = self.build_defaults(source, reach, &chosen, sound)?;
+        }
+        Ok(section)
+    }
+
+    /// This device's section, with nothing built.
+    pub(super) fn outline(&self, layout: Option<Layout>) -> Result<DeviceResults> {
         let (agenda, hardware) = (self.agenda, self.hardware.clone());
-        let chosen = &layout.as_ref().map(|layout| layout.chosen.clone()).unwrap_or_default();
         let reference = match agenda.reference {
-            Some(source) => {
-                Reference::Kernel(Box::new(self.describe(source, Reach::WherePossible, chosen, sound)?))
-            }
+            Some(source) => Reference::Kernel(Box::new(self.describe(source)?)),
             None => super::agenda::outputs_in_files(agenda.spec).unwrap_or(Reference::Data),
         };
-        let checkers = agenda.checkers.iter().map(|(output, &source)| {
-            Ok((output.clone(), self.describe(source, Reach::Here, chosen, sound)?))
-        });
+        let checkers =
+            agenda.checkers.iter().map(|(output, &source)| Ok((output.clone(), self.describe(source)?)));
         let checkers = checkers.collect::<Result<_>>()?;
         let (spec, signature) = (self.store.relative(agenda.spec.path())?, agenda.spec.signature.clone());
         let mut section =
             DeviceResults::new(hardware.name.into(), hardware.device, spec, signature, reference);
         section.driver = hardware.cuda.map(|(major, minor)| format!("CUDA {major}.{minor}"));
-        for &source in agenda.sources {
-            section.sources.push(self.describe(source, Reach::Fleet, chosen, sound)?);
-        }
+        section.sources =
+            agenda.sources.iter().map(|&source| self.describe(source)).collect::<Result<_>>()?;
         (section.layout, section.checkers) = (layout, checkers);
         (section.data, section.archs) = (agenda.spec.data.clone(), agenda.spec.archs.clone());
         section.kernels = self.saved.as_ref().map(|saved| saved.kernels.clone()).unwrap_or_default();
@@ -74,21 +84,11 @@ impl<'a> Run<'_, 'a> {
         }
     }
 
-    fn describe(
-        &self,
-        source: &'a dyn Source,
-        reach: Reach,
-        layout: &Params,
-        sound: &BTreeSet<Text>,
-    ) -> Result<results::Source> {
+    fn describe(&self, source: &dyn Source) -> Result<results::Source> {
         let relative =
             |(path, hash): (&Text, &Text)| Ok((self.relative(Path::new(path.as_str()))?, hash.clone()));
         let files = source.provenance().files.iter().map(relative).collect::<Result<_>>()?;
         let built_from = Provenance { files, ..source.provenance().clone() };
-        Ok(results::Source {
-            recipe: source.recipe().clone(),
-            built_from,
-            defaults: self.build_defaults(source, reach, layout, sound)?,
-        })
+        Ok(results::Source { recipe: source.recipe().clone(), built_from, defaults: Vec::new() })
     }
 }

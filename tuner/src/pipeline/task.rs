@@ -72,6 +72,11 @@ impl<'a> Task<'a> {
         }
     }
 
+    /// The value of each layout parameter.
+    pub fn layout(&self) -> Params {
+        self.problem.given.only(|name| self.problem.signature.layout.get(name).is_some())
+    }
+
     /// The candidate of a source's name and some parameters, if the spec has it and it is legal here.
     ///
     /// Parameters that are specialised are worked out anew, so they may be those of another key.

@@ -1,0 +1,284 @@
+//! Runs a contestant in dirty surroundings, and judges all that it did.
+
+use std::time::{Duration, Instant};
+
+use super::written::TRACER;
+use crate::measure::bench::Slot;
+use crate::measure::{
+    Allowance, Backend, Bench, Buffer, Contestant, Mismatches, Reason, Region, Rejection, Residue,
+};
+use crate::signature::Access;
+use crate::{DriverError, Type};
+
+/// How many checked launches [`Bench::repeat`] makes.
+pub const REPEATS: usize = 256;
+/// The time after which the offline tuner settles for fewer.
+pub const REPEAT_TIME: Duration = Duration::from_secs(1);
+
+/// The bytes that fill what a kernel must not read. As floats they are NaN, a huge value and a huge negative
+/// one. NaN spoils any sum, but a maximum or a minimum passes over it.
+const DIRT: [u8; 3] = [0xff, 0x7b, 0xfb];
+
+/// What outputs hold when a run starts.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Start {
+    Usual,
+    OtherPoison,
+    /// As usual, but for the outputs whose region only the reference knows.
+    Traced,
+}
+
+/// Outputs that are finite but outside the tolerance. Rounding explains that if the op is ill-conditioned on the data.
+#[derive(Debug)]
+pub struct Deviation {
+    rejection: Rejection,
+    count: usize,
+}
+
+impl Deviation {
+    /// The verdict, given [`Bench::count_sensitive_outputs`].
+    ///
+    /// # Errors
+    /// If many more outputs deviate than rounding can move.
+    pub fn judge(self, sensitive_outputs: usize) -> Result<(), Rejection> {
+        if self.count <= 4 * sensitive_outputs { Ok(()) } else { Err(self.rejection) }
+    }
+}
+
+impl<B: Backend> Bench<'_, B> {
+    /// Runs a contestant once and holds it to the spec's tolerance.
+    ///
+    /// # Errors
+    /// If it fails, writes where it should not, or gives a wrong output.
+    pub fn check(&self, contestant: &Contestant<'_, B>) -> Result<(), Rejection> {
+        self.run_clean(contestant, Start::Usual)?;
+        self.judge_strictly()
+    }
+
+    /// A checksum of the outputs that the last [`Bench::check`] left.
+    ///
+    /// # Errors
+    /// The device's own.
+    pub fn output_digest(&self) -> Result<u64, DriverError> {
+        self.digest(self.outputs().map(|(slot, _)| slot.working.data()))
+    }
+
+    /// Runs a contestant once, and holds it to the wider tolerance for hostile data and untuned sizes.
+    ///
+    /// `alignments` has one for each buffer in order, in bytes. Any buffer past its end is well aligned.
+    /// The working buffers are unfit for timing until the next [`Bench::check`].
+    ///
+    /// # Errors
+    /// If it fails, writes where it should not, or gives an output that no rounding explains.
+    pub fn check_leniently(
+        &self,
+        contestant: &Contestant<'_, B>,
+        alignments: &[usize],
+    ) -> Result<Option<Deviation>, Rejection> {
+        for (index, (slot, &alignment)) in self.slots.iter().zip(alignments).enumerate() {
+            // Each buffer gets another odd multiple, since kernels may assume that all are off by the same.
+            slot.working.shift(alignment.max(slot.buffer.of.size()).saturating_mul(2 * index + 1));
+        }
+        let ran = self.run_clean(contestant, Start::Usual);
+        let outcome = ran.and_then(|()| self.judge_leniently());
+        self.slots.iter().for_each(|slot| slot.working.shift(0));
+        outcome
+    }
+
+    /// Holds the outputs that the last [`Bench::check`] or [`Bench::repeat`] left to that wider tolerance.
+    ///
+    /// # Errors
+    /// If no rounding explains them.
+    pub fn judge_leniently(&self) -> Result<Option<Deviation>, Rejection> {
+        self.judge(Slot::lenient_allowance, |_| true)
+    }
+
+    /// Checks [`REPEATS`] launches, so that a race shows, or as many as fit in `time`. Says how many there were.
+    ///
+    /// `on_launch` is called before each.
+    ///
+    /// # Errors
+    /// As for [`Bench::check`].
+    pub fn repeat(
+        &self,
+        contestant: &Contestant<'_, B>,
+        time: Duration,
+        mut on_launch: impl FnMut(),
+    ) -> Result<usize, Rejection> {
+        let (started, mut launches, mut right_bits) = (Instant::now(), 0, None);
+        for (round, dirt) in (1..).zip(DIRT) {
+            let (until, deadline) = (REPEATS * round / DIRT.len(), time / DIRT.len() as u32 * round as u32);
+            self.reset(contestant, Start::Usual, dirt, Residue::Everywhere)?;
+            loop {
+                on_launch();
+                launches += 1;
+                self.launch_in_place(contestant)?;
+                // A checksum reads half as much as a comparison, and most kernels repeat their bits.
+                let bits = Some(self.output_digest()?);
+                if bits != right_bits {
+                    self.judge_strictly().map_err(|it| it.under(format_args!("in launch {launches}")))?;
+                    right_bits = bits;
+                }
+                if launches >= until || started.elapsed() >= deadline {
+                    break;
+                }
+                self.reset(contestant, Start::Usual, dirt, Residue::OnChip)?;
+            }
+            self.require_no_stray_writes(contestant)?;
+        }
+        Ok(launches)
+    }
+
+    /// Which of two patterns fills outputs before a run. No value is right under both.
+    pub(super) fn poison(&self) -> usize {
+        (self.inputs.seed % 2) as usize
+    }
+
+    /// Runs a contestant on restored inputs and poisoned outputs, and looks for stray writes.
+    pub(super) fn run_clean(&self, contestant: &Contestant<'_, B>, start: Start) -> Result<(), Rejection> {
+        let dirt = DIRT[(self.poison() + self.inputs.data.number()) % DIRT.len()];
+        self.reset(contestant, start, dirt, Residue::Everywhere)?;
+        self.launch_in_place(contestant)?;
+        self.require_no_stray_writes(contestant)
+    }
+
+    fn launch_in_place(&self, contestant: &Contestant<'_, B>) -> Result<(), DriverError> {
+        self.launch(contestant, &self.arguments(contestant, |slot| self.slots[slot].working.data()))
+    }
+
+    /// Readies the buffers for a launch, and fills with `dirt` whatever a kernel may read without having written it.
+    ///
+    /// With [`Residue::OnChip`] it leaves alone what no launch should change: the red zones and the inputs.
+    fn reset(
+        &self,
+        contestant: &Contestant<'_, B>,
+        start: Start,
+        dirt: u8,
+        residue: Residue,
+    ) -> Result<(), DriverError> {
+        let (backend, poison) = (self.backend, self.poison() ^ usize::from(start == Start::OtherPoison));
+        let pattern = |of: Type| if of.is_float() { [0xff, 0x7b][poison] } else { [0xa5, 0x5a][poison] };
+        if residue == Residue::Everywhere {
+            let scratch = contestant.scratch.iter().map(|it| &it.memory);
+            self.slots
+                .iter()
+                .map(|slot| &slot.working)
+                .chain(scratch)
+                .try_for_each(|it| it.arm(backend, dirt))?;
+        }
+        for slot in &self.slots {
+            match &slot.initial {
+                _ if start == Start::Traced && slot.is_traceable() => {
+                    backend.set(slot.working.data(), TRACER)?
+                }
+                Some(_) if slot.buffer.access == Access::Read && residue == Residue::OnChip => {}
+                Some(initial) => backend.copy(slot.working.data(), initial.all())?,
+                None => backend.set(slot.working.data(), pattern(slot.buffer.of))?,
+            }
+        }
+        for scratch in &contestant.scratch {
+            backend
+                .set(scratch.memory.data(), if scratch.of.is_float() { dirt } else { pattern(scratch.of) })?;
+        }
+        backend.leave_residue(dirt, residue)
+    }
+
+    fn require_no_stray_writes(&self, contestant: &Contestant<'_, B>) -> Result<(), Rejection> {
+        let buffers = self.slots.iter().map(|slot| (&slot.working, &slot.buffer.name, slot.buffer.of));
+        let scratch = contestant.scratch.iter().map(|it| (&it.memory, &it.name, it.of));
+        buffers.chain(scratch).try_for_each(|(memory, name, of)| memory.inspect(self.backend, name, of))?;
+        self.slots.iter().try_for_each(|slot| self.require_unchanged(slot))
+    }
+
+    fn require_unchanged(&self, slot: &Slot<B>) -> Result<(), Rejection> {
+        let (Some(initial), Access::Read) = (&slot.initial, slot.buffer.access) else { return Ok(()) };
+        // As integers, so that another NaN or the other zero counts as a write.
+        let bits = [Type::U8, Type::U16, Type::U32, Type::U64][slot.buffer.of.size().ilog2() as usize];
+        match self.backend.compare(slot.working.data(), initial.all(), bits, Allowance::EXACT)? {
+            None => Ok(()),
+            Some(Mismatches { first, .. }) => {
+                let detail = format!("wrote `{}[{first}]`, but that buffer is `Read`", slot.buffer.name);
+                Err(Rejection::new(Reason::StrayWrite, detail))
+            }
+        }
+    }
+
+    fn judge_strictly(&self) -> Result<(), Rejection> {
+        self.judge(Slot::allowance, |_| true)?.map_or(Ok(()), |it| Err(it.rejection))
+    }
+
+    /// A reference may write past an output's `written` region, and a candidate may not.
+    pub(super) fn judge_the_reference(&self) -> Result<(), Rejection> {
+        self.judge(Slot::allowance, |buffer| buffer.written.is_none())?.map_or(Ok(()), |it| Err(it.rejection))
+    }
+
+    /// Compares the outputs that are `wanted` with the right ones.
+    fn judge(
+        &self,
+        allowance: fn(&Slot<B>) -> Allowance,
+        wanted: fn(&Buffer) -> bool,
+    ) -> Result<Option<Deviation>, Rejection> {
+        let mut deviation = None;
+        for (index, slot) in self.slots.iter().enumerate().filter(|(_, slot)| wanted(&slot.buffer)) {
+            let (Some(expected), Buffer { name, of, .. }) = (&slot.expected, &slot.buffer) else { continue };
+            let (got, allowance) = (slot.working.data(), allowance(slot));
+            if let Some((initial, kept)) = slot.initial.as_ref().zip(slot.kept.as_ref())
+                && let Some(first) = self.backend.first_change([got, initial.all(), kept.all()], *of)?
+            {
+                let detail = format!("wrote `{name}[{first}]`, outside its `written` region");
+                return Err(Rejection::new(Reason::StrayWrite, detail));
+            }
+            if let Some(verdict) = self.consult_checker(index) {
+                verdict?;
+            } else if let Some(wrong) = self.backend.compare(got, expected.all(), *of, allowance)? {
+                let detail = self.describe(slot, expected.all(), wrong, allowance)?;
+                let rejection = Rejection::new(Reason::WrongOutput, detail);
+                if self.is_beyond_rounding(slot)? {
+                    return Err(rejection);
+                }
+                deviation.get_or_insert(Deviation { rejection, count: 0 }).count += wrong.count;
+            }
+        }
+        Ok(deviation)
+    }
+
+    /// Whether an output has NaN, infinity or poison that the right one lacks.
+    fn is_beyond_rounding(&self, slot: &Slot<B>) -> Result<bool, DriverError> {
+        let got = super::Profile::of(&self.backend.survey(slot.working.data(), slot.buffer.of)?);
+        let due = if slot.buffer.tolerance.sampled { 0 } else { slot.profile.non_finite };
+        let plausible = Allowance::PLAUSIBLE * slot.profile.largest().max(1.0);
+        Ok(got.non_finite > due || (slot.kept.is_none() && got.largest() > plausible))
+    }
+
+    fn describe(
+        &self,
+        slot: &Slot<B>,
+        expected: Region<'_, B>,
+        wrong: Mismatches,
+        allowance: Allowance,
+    ) -> Result<String, DriverError> {
+        let (Buffer { name, of, len, .. }, Mismatches { first, count }) = (&slot.buffer, wrong);
+        let element = |region: Region<'_, B>| {
+            let mut bytes = [0; 8];
+            self.backend.read(&mut bytes, region.part(first * of.size(), of.size()))?;
+            let bits = u64::from_le_bytes(bytes);
+            let text = match of {
+                Type::F64 => format!("{:?}", of.to_f64(bits)),
+                _ if of.is_float() => format!("{:?}", of.to_f64(bits) as f32),
+                _ => of.to_integer(bits).to_string(),
+            };
+            Ok::<_, DriverError>((of.to_f64(bits), text))
+        };
+        let ((got, got_text), (expected, expected_text)) =
+            (element(slot.working.data())?, element(expected)?);
+        let distance = match (got - expected).abs() {
+            error if error.is_nan() && got.is_nan() => "perhaps never written".into(),
+            error => format!("off by {error:.3e}"),
+        };
+        Ok(format!(
+            "`{name}[{first}]` is {got_text} and should be {expected_text}: {distance}, \
+             with a tolerance of {:.3e}; {count} of {len} elements differ",
+            allowance.around(expected)
+        ))
+    }
+}

@@ -1,0 +1,188 @@
+//! Draws a bench's inputs, and gets the right outputs for them.
+
+use super::check::Start;
+use super::{Data, Profile};
+use crate::DriverError;
+use crate::measure::backend::download;
+use crate::measure::bench::Slot;
+use crate::measure::{
+    Allocation, Backend, Bench, Buffer, Contents, Contestant, Distribution, Reason, Region, Rejection, mix,
+};
+use crate::signature::{Access, Tolerance, Written};
+
+/// All that decides a bench's inputs. Every device draws the same from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Inputs {
+    /// Their kind.
+    pub data: Data,
+    /// The seed of their random values.
+    pub seed: u64,
+    /// Whether each float is moved by about a rounding error, to see how much the outputs depend on that.
+    pub jitter: bool,
+}
+
+/// The bytes of each output in order.
+type Outputs = Vec<Vec<u8>>;
+
+/// Where the right outputs come from.
+pub enum Reference<'a, B> {
+    /// A run of this contestant.
+    Run(&'a Contestant<'a, B>),
+    /// A run on another device, which draws the inputs for itself.
+    Elsewhere(&'a dyn Fn(Inputs) -> Result<Outputs, Rejection>),
+    /// These bytes, which hold only for the usual inputs.
+    Fixed(&'a Outputs),
+}
+
+impl<B> Slot<B> {
+    /// Whether only a run of the reference shows which of its elements are written.
+    pub(super) fn is_traceable(&self) -> bool {
+        self.buffer.access == Access::Write && self.buffer.written == Some(Written::AsReference)
+    }
+}
+
+impl<B: Backend> Bench<'_, B> {
+    /// Draws inputs, and gets the right outputs for them.
+    ///
+    /// # Errors
+    /// If the reference fails.
+    pub fn draw(&mut self, reference: &Reference<'_, B>, inputs: Inputs) -> Result<(), Rejection> {
+        (self.inputs, self.sensitive) = (inputs, None);
+        self.run_reference(reference, inputs)?;
+        self.outputs().try_for_each(|(slot, expected)| self.backend.copy(expected, slot.working.data()))?;
+
+        let traced = match reference {
+            Reference::Run(reference) if self.slots.iter().any(Slot::is_traceable) => {
+                self.run_clean(reference, Start::Traced).map(|()| true)?
+            }
+            _ => false,
+        };
+        for slot in &mut self.slots {
+            let Some(expected) = &slot.expected else { continue };
+            let survey = match slot.initial.as_ref().zip(slot.kept.as_ref()) {
+                Some((initial, kept)) => {
+                    let trace = (traced && slot.is_traceable()).then(|| slot.working.data());
+                    self.backend.confine(
+                        [expected.all(), initial.all(), kept.all()],
+                        trace,
+                        slot.buffer.of,
+                    )?
+                }
+                None => self.backend.survey(expected.all(), slot.buffer.of)?,
+            };
+            slot.profile = Profile::of(&survey);
+        }
+        self.require_checkers_to_pass_the_reference()?;
+        self.seal = self.current_seal()?;
+        Ok(())
+    }
+
+    /// Fails if the reference leaves some of an output unwritten, or does not repeat itself.
+    pub(super) fn require_a_steady_reference(&self, reference: &Reference<'_, B>) -> Result<(), Rejection> {
+        // A float output that is finite throughout has no NaN poison left in it.
+        let may_hold_poison = self.poison() != 0
+            || self.outputs().any(|(slot, _)| slot.profile.non_finite > 0 || !slot.buffer.of.is_float());
+        let (Reference::Run(reference), true) = (reference, may_hold_poison) else { return Ok(()) };
+        self.run_clean(reference, Start::OtherPoison)?;
+        self.judge_the_reference().map_err(|rejection| {
+            let advice = "a `Write` buffer must be written in full and never read, or else have `written` or be \
+                `ReadWrite`; an output with several right values needs a checker";
+            let detail = format!("two runs on the same inputs differ: {}; {advice}", rejection.detail);
+            Rejection { detail, ..rejection }
+        })
+    }
+
+    /// How many of the right outputs leave their tolerance when the inputs move by about a rounding error.
+    ///
+    /// Two right kernels may differ in as many, since they round in other places.
+    ///
+    /// # Errors
+    /// If the reference fails.
+    pub fn count_sensitive_outputs(&mut self, reference: &Reference<'_, B>) -> Result<usize, Rejection> {
+        if let Some(count) = self.sensitive {
+            return Ok(count);
+        }
+        self.run_reference(reference, Inputs { jitter: true, ..self.inputs })?;
+        let mut count = 0;
+        for (slot, expected) in self.outputs() {
+            let moved = self.backend.compare(
+                slot.working.data(),
+                expected,
+                slot.buffer.of,
+                slot.lenient_allowance(),
+            )?;
+            count += moved.map_or(0, |moved| moved.count);
+        }
+        self.fill(self.inputs)?;
+        Ok(*self.sensitive.insert(count))
+    }
+
+    /// Leaves the right outputs for some inputs in the working buffers.
+    fn run_reference(&self, reference: &Reference<'_, B>, inputs: Inputs) -> Result<(), Rejection> {
+        self.fill(inputs)?;
+        let upload = |outputs: &Outputs| {
+            let mut pairs = self.outputs().zip(outputs);
+            Ok(pairs.try_for_each(|((slot, _), bytes)| self.backend.write(slot.working.data(), bytes))?)
+        };
+        match reference {
+            Reference::Run(reference) => self.run_clean(reference, Start::Usual),
+            Reference::Elsewhere(run) => upload(&run(inputs)?),
+            Reference::Fixed(outputs) => upload(outputs),
+        }
+    }
+
+    fn fill(&self, Inputs { data, seed, jitter }: Inputs) -> Result<(), Rejection> {
+        let loosest = self.outputs().map(|(slot, _)| slot.buffer.tolerance.relative).fold(0.0, f64::max);
+        for (index, Slot { initial, buffer, .. }) in self.slots.iter().enumerate() {
+            let (Some(initial), Buffer { name, of, .. }) = (initial, buffer) else { continue };
+            let fill = match &buffer.contents {
+                Contents::Given(bytes) => {
+                    self.backend.write(initial.all(), bytes)?;
+                    continue;
+                }
+                Contents::Generated(fill) => *fill,
+            };
+            let unfit = || Rejection::new(Reason::Launch, format!("`{name}` cannot be filled with {fill:?}"));
+            let usual = Distribution::new(fill, *of).ok_or_else(unfit)?;
+            let (mut values, outliers) = data.draw_for(buffer).unwrap_or((usual, None));
+            if jitter && buffer.is_input() {
+                values = values.jittered(Tolerance::of(*of).relative.max(loosest).min(0.25) / 2.0);
+            }
+            self.backend.fill(initial.all(), *of, values, mix(seed, index as u64))?;
+            outliers.into_iter().try_for_each(|it| self.backend.plant(initial.all(), *of, it))?;
+        }
+        Ok(())
+    }
+
+    /// The right outputs, as [`Reference::Elsewhere`] gives them to a bench on another device.
+    ///
+    /// # Errors
+    /// The device's own.
+    pub fn expected_outputs(&self) -> Result<Outputs, DriverError> {
+        self.outputs().map(|(_, expected)| download(self.backend, expected)).collect()
+    }
+
+    /// Whether the copies that judge contestants are still what [`Bench::draw`] left.
+    ///
+    /// A wild write that misses the red zones could hit them, and get innocent contestants blamed.
+    pub fn is_intact(&self) -> bool {
+        self.current_seal() == Ok(self.seal)
+    }
+
+    fn current_seal(&self) -> Result<u64, DriverError> {
+        let copies = self.slots.iter().flat_map(|slot| [&slot.initial, &slot.expected, &slot.kept]);
+        self.digest(copies.flatten().map(Allocation::all))
+    }
+
+    pub(super) fn digest<'a>(
+        &'a self,
+        mut regions: impl Iterator<Item = Region<'a, B>>,
+    ) -> Result<u64, DriverError> {
+        regions.try_fold(0, |sum, region| Ok(mix(sum, self.backend.digest(region)?)))
+    }
+
+    /// Each output's slot, with what it should hold.
+    pub(super) fn outputs(&self) -> impl Iterator<Item = (&Slot<B>, Region<'_, B>)> {
+        self.slots.iter().filter_map(|slot| Some((slot, slot.expected.as_ref()?.all())))
+    }
+}

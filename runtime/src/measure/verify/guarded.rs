@@ -1,0 +1,69 @@
+//! A buffer between two red zones.
+
+use std::cell::Cell;
+
+use crate::measure::{Allocation, Allowance, Backend, Reason, Region, Rejection};
+use crate::{DriverError, Type};
+
+/// The size of each zone. A multiple of the alignment, so that the buffer keeps it.
+const ZONE: usize = 16 << 10;
+/// The alignment of an allocation.
+const ALIGNMENT: usize = 256;
+
+/// One allocation: a pristine zone to compare with, the zone before, the buffer, and the zone after.
+pub struct Guarded<B> {
+    memory: Allocation<B>,
+    bytes: usize,
+    pattern: Option<u8>,
+    /// How far the buffer lies past an aligned address.
+    offset: Cell<usize>,
+}
+
+impl<B: Backend> Guarded<B> {
+    /// What a buffer of this size takes in all.
+    pub fn footprint(bytes: usize) -> usize {
+        bytes.saturating_add(3 * ZONE + ALIGNMENT)
+    }
+
+    /// Zones of different outputs should differ in `pattern`: a copy that overruns both its source
+    /// and its target would otherwise write what was already there. An input has none, and gets dirt.
+    pub fn new(memory: Allocation<B>, bytes: usize, pattern: Option<u8>) -> Self {
+        Self { memory, bytes, pattern, offset: Cell::new(0) }
+    }
+
+    fn start(&self) -> usize {
+        2 * ZONE + self.offset.get()
+    }
+
+    pub fn data(&self) -> Region<'_, B> {
+        self.memory.all().part(self.start(), self.bytes)
+    }
+
+    /// Puts the buffer this far past an aligned address. Its contents do not move along.
+    pub fn shift(&self, offset: usize) {
+        self.offset.set(offset % ALIGNMENT);
+    }
+
+    /// Restores the zones.
+    pub fn arm(&self, backend: &B, dirt: u8) -> Result<(), DriverError> {
+        let (all, byte) = (self.memory.all(), self.pattern.unwrap_or(dirt));
+        backend.set(all.part(0, self.start()), byte)?;
+        backend.set(all.part(self.start() + self.bytes, ZONE), byte)
+    }
+
+    /// Checks that nothing wrote to the zones.
+    pub fn inspect(&self, backend: &B, name: &str, of: Type) -> Result<(), Rejection> {
+        let zone = |offset| self.memory.all().part(offset, ZONE);
+        for (offset, side) in
+            [(self.start() + self.bytes, "past the end"), (self.start() - ZONE, "before the start")]
+        {
+            if let Some(written) = backend.compare(zone(offset), zone(0), Type::U8, Allowance::EXACT)? {
+                let byte = (offset + written.first) as isize - self.start() as isize;
+                let (element, len) = (byte.div_euclid(of.size() as isize), self.bytes / of.size());
+                let detail = format!("wrote `{name}[{element}]`, {side} of its {len} elements");
+                return Err(Rejection::new(Reason::StrayWrite, detail));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! Outputs of which only a region is written. Each has a mark for each element, which is not zero if that must be kept.
+
+use crate::measure::backend::download;
+use crate::measure::host::bits;
+use crate::measure::{Backend, Region, Survey};
+use crate::signature::Written;
+use crate::{DriverError, Type};
+
+/// How many marks visit the host at a time.
+const CHUNK: usize = 16 << 20;
+
+/// Fills an output for a second run of the reference, which then shows what that leaves alone.
+pub const TRACER: u8 = 0x6d;
+/// The mark of an element outside the box. It holds for any data.
+const OUTSIDE: u8 = 1;
+/// The mark of an element that the reference left alone on the data at hand.
+const UNTOUCHED: u8 = 2;
+
+/// Marks the elements outside a region.
+pub fn mark_outside<B: Backend>(
+    backend: &B,
+    marks: Region<'_, B>,
+    region: Written,
+) -> Result<(), DriverError> {
+    if region == Written::AsReference {
+        return backend.set(marks, 0);
+    }
+    let mut cursor = Cursor::new(region);
+    (0..marks.bytes()).step_by(CHUNK).try_for_each(|start| {
+        let indices = start..marks.bytes().min(start + CHUNK);
+        let chunk = Vec::from_iter(indices.map(|index| if cursor.holds(index) { 0 } else { OUTSIDE }));
+        backend.write(marks.part(start, CHUNK), &chunk)
+    })
+}
+
+/// [`Backend::confine`], worked out on the host.
+pub fn confine<B: Backend>(
+    backend: &B,
+    regions: [Region<'_, B>; 3],
+    trace: Option<Region<'_, B>>,
+    of: Type,
+) -> Result<Survey, DriverError> {
+    let [after, before, marks] = regions.map(|region| download(backend, region));
+    let (mut after, before, mut marks) = (after?, before?, marks?);
+    let trace = trace.map(|trace| download(backend, trace)).transpose()?.unwrap_or_default();
+    let (mut survey, mut trace) = (Survey::default(), trace.chunks_exact(of.size()));
+    let elements = after.chunks_exact_mut(of.size()).zip(before.chunks_exact(of.size()));
+    for ((after, before), mark) in elements.zip(&mut marks) {
+        let is_untouched = trace.next().is_some_and(|element| element.iter().all(|&byte| byte == TRACER));
+        if *mark == OUTSIDE {
+            after.copy_from_slice(before);
+        } else if after == before {
+            *mark = if is_untouched { UNTOUCHED } else { 0 };
+        } else {
+            *mark = 0;
+            survey.add(of.to_f64(bits(after)));
+        }
+    }
+    backend.write(regions[0], &after)?;
+    backend.write(regions[2], &marks).map(|()| survey)
+}
+
+/// Answers [`Written::may_hold`] for rising indices, with its divisions done once a row.
+struct Cursor {
+    region: Written,
+    row_end: usize,
+    inside: std::ops::Range<usize>,
+}
+
+impl Cursor {
+    fn new(region: Written) -> Self {
+        Self { region, row_end: 0, inside: 0..0 }
+    }
+
+    fn holds(&mut self, index: usize) -> bool {
+        let Written::Box([.., row]) = self.region else { return true };
+        if index >= self.row_end {
+            let start = index - index % row.size.max(1);
+            self.row_end = start + row.size;
+            let is_crossed = self.region.may_hold(start + row.from);
+            self.inside = if is_crossed { start + row.from..start + row.to } else { 0..0 };
+        }
+        self.inside.contains(&index)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_box_holds_the_elements_within_every_axis() {
+        let region = Written::within(&[[3, 1, 3], [4, 1, 3], [5, 0, 2]]).unwrap();
+        let (inside, mut cursor) = ([25, 26, 30, 31, 45, 46, 50, 51], Cursor::new(region));
+        assert_eq!(Vec::from_iter((0..200).filter(|&index| region.may_hold(index))), inside);
+        assert_eq!(Vec::from_iter((7..200).filter(|&index| cursor.holds(index))), inside);
+        assert_eq!(Written::within(&[[3, 1, 4]]), None);
+    }
+}

@@ -1,0 +1,272 @@
+//! What verification found beyond each key's own plans: where a plan must not run, and what was probed.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Build, Cell, Choice, DeviceResults, Entry, Failure, layout};
+use crate::expr::{Node, Unary};
+use crate::mirror::is_default;
+use crate::{Expr, Guard, Key, Params, Recipe, Scope, Text, Value, digest, plan_id};
+
+/// The version of the checks that the tuner applies to a key's plans. Entries of the first release have 0.
+pub const CHECKS: u32 = 1;
+
+/// Conditions that the tuner learned for a plan. A table tests them like the spec's own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Restriction {
+    /// The name of the plan's source.
+    pub source: Text,
+    /// The plan's parameters.
+    pub params: Params,
+    /// What a call must meet. It is `False` if no condition explains the failure.
+    pub require: Vec<Expr>,
+    /// A call that does not, and what happened there.
+    pub case: String,
+}
+
+/// A plan whose failure has not been explained, or may be mere rounding. It serves only the keys that it passed on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct Unsound {
+    pub source: Text,
+    pub params: Params,
+    /// A key that its guards admit, and what happened there.
+    pub case: String,
+    /// That key, if a live tuner found the failure. The next run of the tuner looks for a condition.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<Key>,
+}
+
+/// The record that a device's plans were probed on sizes that were not tuned.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Probed {
+    /// A digest of the sources and the entries as they were. Under another, there may be more to probe.
+    pub covers: String,
+    /// The builds of defaults that no call could verify. A table leaves them out. With no kernel, all builds are meant.
+    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::lines")]
+    pub unverified: Vec<Build>,
+}
+
+impl Restriction {
+    /// Keeps a plan to the calls that meet some conditions.
+    pub fn new(source: Text, params: Params, require: Vec<Expr>, case: String) -> Self {
+        Self { source, params, require, case }
+    }
+
+    /// Keeps a plan from every call.
+    pub fn ban(source: Text, params: Params, case: String) -> Self {
+        Self::new(source, params, vec![Value::Bool(false).into()], case)
+    }
+
+    /// Whether no call meets it.
+    pub fn is_ban(&self) -> bool {
+        self.require.iter().any(|it| *it.root() == Node::Value(Value::Bool(false)))
+    }
+
+    /// Keeps a plan from just these keys, on which it failed.
+    pub fn excluding<'a>(
+        source: Text,
+        params: Params,
+        keys: impl IntoIterator<Item = &'a Key>,
+    ) -> Option<Self> {
+        let other_than = |key: &Key| {
+            let fields = key.iter().map(|(name, value)| Node::Name(name.to_string()).equals(value));
+            let all = fields.reduce(|a, b| Node::And(a.into(), b.into()))?;
+            Some(Expr::from(Node::Unary(Unary::Not, all.into())))
+        };
+        let mut keys = keys.into_iter().peekable();
+        let case = format!("on {}: it failed in the imported timings", keys.peek()?);
+        Some(Self::new(source, params, keys.filter_map(other_than).collect(), case))
+    }
+
+    /// Whether it is about this plan.
+    pub fn is_for(&self, source: &str, params: &Params) -> bool {
+        *self.source == *source && self.params == *params
+    }
+
+    /// Whether a call meets it.
+    pub fn admits(&self, call: &Scope) -> bool {
+        self.require.iter().all(|condition| condition.holds(call))
+    }
+
+    /// Its conditions as guards.
+    pub fn guards(&self) -> impl Iterator<Item = Guard> {
+        self.require.iter().filter_map(|condition| Guard::new(condition.root().specialise(&()), false))
+    }
+
+    /// Whether a source's own conditions say all that it does.
+    pub fn is_implied_by(&self, recipe: &Recipe) -> bool {
+        let mut own = Vec::from_iter(recipe.guards(&self.params).map(|guard| guard.node));
+        while let Some(index) = own.iter().position(|node| matches!(node, Node::And(..))) {
+            if let Node::And(a, b) = own.swap_remove(index) {
+                own.extend([*a, *b]);
+            }
+        }
+        self.guards().all(|guard| own.contains(&guard.node))
+    }
+
+    /// Its conditions as one.
+    pub fn condition(&self) -> String {
+        Vec::from_iter(self.require.iter().map(Expr::to_string)).join(" and ")
+    }
+
+    /// What it does and why, for a person. A guard comes with the line that says the same in the spec.
+    pub fn describe(&self, recipe: &Recipe) -> String {
+        let (plan, case, condition) = (plan_id(&self.source, &self.params), &self.case, self.condition());
+        if self.is_ban() {
+            return format!(
+                "{plan} serves no key, since no simple condition explains where it goes wrong\n{case}"
+            );
+        }
+        // The parameters of a chain's steps are not in scope of its own conditions.
+        let searched = recipe.searched(&self.params).only(|_| recipe.chain.is_none());
+        let is = |(name, value): (&Text, &Value)| Node::Name(name.to_string()).equals(value).to_string();
+        let line = match Vec::from_iter(searched.iter().map(is)).join(" and ") {
+            this_plan if this_plan.is_empty() => condition.clone(),
+            this_plan => format!("not ({this_plan}) or {condition}"),
+        };
+        format!(
+            "{plan} goes wrong unless {condition}, which is now one of its guards\n{case}\n  \
+            help: mend the kernel, or say so in the source `{}`:\n    require: [{line:?}],",
+            self.source
+        )
+    }
+}
+
+impl DeviceResults {
+    /// The restrictions on a plan.
+    pub fn restrictions_on<'a>(
+        &'a self,
+        source: &'a str,
+        params: &'a Params,
+    ) -> impl Iterator<Item = &'a Restriction> {
+        self.restrictions.iter().filter(move |it| it.is_for(source, params))
+    }
+
+    /// Records a restriction, unless it is on record.
+    pub fn restrict(&mut self, restriction: Restriction) {
+        let is_the_same = |it: &Restriction| {
+            it.is_for(&restriction.source, &restriction.params) && it.require == restriction.require
+        };
+        if !self.restrictions.iter().any(is_the_same) {
+            self.restrictions.push(restriction);
+        }
+    }
+
+    /// Takes each plan out of the entries whose keys its restrictions exclude. Gives those that lost their winner.
+    ///
+    /// A key that is left with no plan becomes a failure.
+    pub fn enforce_restrictions(&mut self) -> Vec<Entry> {
+        let (signature, mut without_a_winner) = (self.signature(), Vec::new());
+        for entry in self.entries.iter_mut().filter(|_| !self.restrictions.is_empty()) {
+            let call = signature.scope(&entry.key, &entry.lens, &self.device);
+            let is_excluded = |plan: &Build| {
+                self.restrictions.iter().any(|it| it.is_for(&plan.source, &plan.params) && !it.admits(&call))
+            };
+            without_a_winner
+                .extend(entry.plans.first().filter(|winner| is_excluded(winner)).map(|_| entry.clone()));
+            let is_the_default = |plan: &Build| {
+                let source = self.sources.iter().find(|source| source.recipe.name == plan.source);
+                source.and_then(|source| source.recipe.default_for(&call)).as_ref() == Some(&plan.params)
+            };
+            if entry
+                .plans
+                .extract_if(.., |plan| is_excluded(plan))
+                .filter(|plan| is_the_default(plan))
+                .count()
+                > 0
+            {
+                entry.default_us = None;
+            }
+        }
+        let emptied = self.entries.extract_if(.., |entry| entry.plans.is_empty());
+        self.failures.extend(emptied.map(|it| Failure { key: it.key, failed_defaults: it.failed_defaults }));
+        self.failures.sort_by(|a, b| a.key.cmp(&b.key));
+        without_a_winner
+    }
+
+    /// Whether a build's plan is among the unsound ones.
+    pub fn is_unsound(&self, build: &Build) -> bool {
+        self.unsound.iter().any(|it| (&it.source, &it.params) == (&build.source, &build.params))
+    }
+
+    /// Records an unsound plan, unless it is on record.
+    pub fn confine(&mut self, plan: Unsound) {
+        if self.unsound.iter().all(|it| (&it.source, &it.params) != (&plan.source, &plan.params)) {
+            self.unsound.push(plan);
+        }
+    }
+
+    /// The sources whose default failed on a key from which no restriction keeps it.
+    pub(super) fn unexplained_failed_defaults(&self) -> impl Iterator<Item = &Text> {
+        let of_entries = self.entries.iter().map(|it| (&it.key, &it.failed_defaults));
+        let all = of_entries.chain(self.failures.iter().map(|it| (&it.key, &it.failed_defaults)));
+        let is_explained = |key: &Key, name: &Text| {
+            let call = self.scope(&self.signature(), key);
+            let defaults =
+                self.source(name).map(|source| source.recipe.defaults_for(&call)).unwrap_or_default();
+            defaults.iter().any(|params| self.restrictions_on(name, params).any(|it| !it.admits(&call)))
+        };
+        all.flat_map(move |(key, names)| names.iter().filter(move |name| !is_explained(key, name)))
+    }
+
+    /// For imported timings, what keeps the default and the predicted plans from the keys on which they failed.
+    pub(super) fn imported_failures(&self) -> Vec<Restriction> {
+        let Some(source) = self.sources.first().filter(|_| self.is_imported()) else { return Vec::new() };
+        let predicted =
+            self.prediction.iter().flat_map(|prediction| &prediction.plans).map(|build| &build.params);
+        let cells =
+            Vec::from_iter(self.entries.iter().map(|entry| entry.cover_us.read().unwrap_or_default()));
+        let restriction = |(column, params): (usize, &Params)| {
+            // With no cells to go by, a default that has no time on a key with failures may be among those.
+            let failed = |(entry, cells): &(&Entry, &Vec<Cell>)| match cells.get(column) {
+                Some(&cell) => cell == Cell::Failed,
+                None => column == 0 && entry.default_us.is_none() && !entry.rejected.is_empty(),
+            };
+            let keys = self.entries.iter().zip(&cells).filter(failed).map(|(entry, _)| &entry.key);
+            let keys = keys.chain(self.failures.iter().map(|failure| &failure.key));
+            Restriction::excluding(source.recipe.name.clone(), params.clone(), keys)
+        };
+        [&source.recipe.default].into_iter().chain(predicted).enumerate().filter_map(restriction).collect()
+    }
+
+    /// Whether probing could not verify a build of a default, or no key could verify anything.
+    pub(super) fn is_unverified(&self, default: &Choice<'_>) -> bool {
+        (self.entries.is_empty() && !self.failures.is_empty())
+            || self.probed.iter().flat_map(|probed| &probed.unverified).any(|build| {
+                (&build.source, &build.params) == (&default.source.recipe.name, default.params)
+                    && build.kernel.as_ref().is_none_or(|kernel| Some(kernel) == default.compiled)
+            })
+    }
+
+    fn digest_for_probing(&self) -> String {
+        let sources =
+            self.sources.iter().map(|it| ron::to_string(&(&it.recipe, &it.built_from.hash, &it.defaults)));
+        let entry = |it: &Entry| {
+            let plans = std::collections::BTreeSet::from_iter(it.plans.iter().map(|plan| plan.id()));
+            format!("{} {plans:?} {:?}", it.key, it.rejected)
+        };
+        let failures = self.failures.iter().map(|it| it.key.to_string());
+        let unsound = self.unsound.iter().map(|it| plan_id(&it.source, &it.params));
+        digest(sources.flatten().chain(self.entries.iter().map(entry)).chain(failures).chain(unsound))
+    }
+
+    /// Records that the plans were probed as they are now.
+    pub fn set_probed(&mut self, unverified: Vec<Build>) {
+        self.probed = Some(Probed { covers: self.digest_for_probing(), unverified });
+    }
+
+    /// Whether the plans were probed as they are now.
+    pub fn is_probed(&self) -> bool {
+        self.probed.as_ref().is_some_and(|probed| probed.covers == self.digest_for_probing())
+    }
+
+    /// The entries whose plans have had weaker checks than the tuner's, as in the first release or in a live tuner.
+    pub fn weakly_checked(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.checks < CHECKS && !self.is_imported())
+    }
+}

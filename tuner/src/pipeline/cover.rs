@@ -1,0 +1,390 @@
+//! After the search: choose the plans that cover the op, time each on every key, probe them, and fit the predictor.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Instant;
+
+use pretune::measure::{Reason, Rejection};
+use pretune_predict::{Column, Row};
+use pretune_schema::results::{Build, Cell, DeviceResults, Prediction, Restriction, Rule, Source};
+use pretune_schema::{Key, Params};
+
+use super::station::Station;
+use super::verify::{
+    KnownFailure, Predicted, SizeFindings, SizesToVerify, failures_on_record, has_fixed_data,
+};
+use super::{Event, Run, Task};
+use crate::Error;
+use crate::builds::Platform;
+use crate::candidate::Candidate;
+use crate::error::Result;
+use crate::prediction::Times;
+use crate::runner::Runner;
+
+/// The search leaves gaps in the times, so this many times the cover's size is timed before it is chosen.
+const SHORTLIST: usize = 2;
+/// The least share of the default's speed that a library op's predicted plans have on any tuned key.
+const SAFE: f64 = 0.95;
+
+/// A plan that still fails within its learned guards after this many rounds of probes gets no further guard.
+const ROUNDS: usize = 4;
+
+/// The work on a device's predictor.
+struct Covering<'r, 'a> {
+    run: &'r Run<'r, 'a>,
+    layout: Params,
+    section: DeviceResults,
+    times: Times,
+    /// The rows that may be timed: the spec's keys that were tuned as the op is now, and those tuned live.
+    listed: BTreeSet<usize>,
+    /// By a column and a key, how that plan failed there.
+    failures: BTreeMap<(usize, Key), Rejection>,
+    /// Where probes found the predicted plans slow, or could not be made.
+    limits: Vec<Restriction>,
+}
+
+fn cell(outcome: Result<f64, &Rejection>) -> Cell {
+    match outcome {
+        Ok(time) => Cell::Time(time),
+        // A table passes over a plan that the device refuses, as if a guard had.
+        Err(Rejection { reason: Reason::Launch, .. }) => Cell::Illegal,
+        Err(_) => Cell::Failed,
+    }
+}
+
+impl<'a> Run<'_, 'a> {
+    /// Verifies what serves untuned keys on this device, and brings the predictor up to date.
+    ///
+    /// A new guard can cost a key its winner and change the cover, so each is followed by another round.
+    pub(super) fn predict(
+        &self,
+        runners: &mut [Runner<'a>],
+        mut before: DeviceResults,
+        end: Option<Instant>,
+    ) -> Result {
+        let blank = self.agenda.options.predicting.blank(before.prediction.as_ref());
+        for round in 1.. {
+            let mut covering = Covering::new(self, before.clone())?;
+            if covering.listed.is_empty() || (covering.is_current(&blank) && before.is_probed()) {
+                break;
+            }
+            covering.recall()?;
+            let cover = if covering.predicts(&blank) {
+                covering.choose(runners, blank.cover, end)?
+            } else {
+                Vec::new()
+            };
+            let builds = covering.builds(&cover)?;
+            let mut findings = covering.verify(runners, &builds)?;
+            for restriction in findings.restrictions.iter_mut().filter(|_| round > ROUNDS) {
+                *restriction = Restriction::ban(
+                    restriction.source.clone(),
+                    restriction.params.clone(),
+                    restriction.case.clone(),
+                );
+            }
+            if findings.record(&mut covering.section) {
+                before = self.enforce(runners, &before, covering.section)?;
+                continue;
+            }
+            covering.limits = findings.limits;
+            covering.fit(blank, &builds);
+            covering.section.set_probed(findings.unverified);
+            return self.save_changes(&before, covering.section).map(drop);
+        }
+        Ok(())
+    }
+}
+
+impl<'r, 'a> Covering<'r, 'a> {
+    fn new(run: &'r Run<'r, 'a>, section: DeviceResults) -> Result<Self> {
+        let layout = section.chosen_layout();
+        let mut listed = BTreeSet::new();
+        for key in &run.agenda.spec.keys {
+            if let Ok(row) = section.entries.binary_search_by(|entry| entry.key.cmp(key)) {
+                let context = run.agenda.task(key, &layout, Some(&section))?.context;
+                listed.extend(section.entries[row].covers.starts_with(&context).then_some(row));
+            }
+        }
+        if !listed.is_empty() {
+            let fits = |key| run.agenda.task(key, &layout, None).is_ok();
+            listed.extend(
+                (0..).zip(&section.entries).filter(|(_, it)| it.live && fits(&it.key)).map(|(row, _)| row),
+            );
+        }
+        let (failures, limits) = Default::default();
+        Ok(Self { run, layout, times: Times::new(&section), section, listed, failures, limits })
+    }
+
+    /// Whether there is anything to choose for untuned keys, and a way to verify it.
+    fn predicts(&self, blank: &Prediction) -> bool {
+        blank.rule != Rule::Exact && self.section.entries.len() > 1 && !has_fixed_data(&self.section)
+    }
+
+    /// A candidate by its name, if the spec still has it and it may serve untuned keys.
+    ///
+    /// A library's kernel may not: it suits one shape, and the library's own pick for another is mostly better.
+    /// Nor may any plan of a batch-invariant op, whose bits are known only on its own key.
+    fn candidate(&self, source: &str, params: &Params) -> Option<Candidate<'a>> {
+        let source = self.run.agenda.source(source)?;
+        let (recipe, searched) = (source.recipe(), source.recipe().searched(params));
+        let is_known = recipe.is_among(source.params(), params)
+            || recipe.defaults().any(|(_, default)| *default == searched);
+        let is_invariant = self.run.agenda.spec.signature.is_batch_invariant();
+        (recipe.takes(params) && is_known && recipe.provider.is_none() && !is_invariant)
+            .then(|| Candidate::new(source, params.clone()))
+    }
+
+    fn of_column(&self, column: usize) -> Option<Candidate<'a>> {
+        self.candidate(&self.times.columns[column].source, &self.times.columns[column].params)
+    }
+
+    /// Whether the files of a build are beside the results.
+    fn is_saved(&self, build: &Build) -> bool {
+        let is_there = |name| {
+            let kernel = self.section.kernels.get(name);
+            kernel.is_some_and(|it| self.section.read_kernel(self.run.store.path(), it).is_ok())
+        };
+        build.kernel.as_ref().is_some_and(|names| names.iter().all(is_there))
+    }
+
+    fn is_current(&self, blank: &Prediction) -> bool {
+        let DeviceResults { entries, prediction, .. } = &self.section;
+        let Some(saved) = prediction else { return !self.predicts(blank) && *blank == Prediction::default() };
+        let is_timed = |&row: &usize| {
+            entries[row].cover_us.read().is_some_and(|it| !it.is_empty() && !it.contains(&Cell::Unknown))
+        };
+        let holds = |build: &Arc<Build>| {
+            self.candidate(&build.source, &build.params).is_some()
+                && !self.section.is_unsound(build)
+                && self.is_saved(build)
+        };
+        (saved.rule, saved.cover) == (blank.rule, blank.cover)
+            && if !self.predicts(blank) {
+                saved.regions.is_empty()
+            } else {
+                saved.regions.iter().map(|region| region.keys).sum::<usize>() == entries.len()
+                    && self.listed.iter().all(is_timed)
+                    && saved.plans.iter().all(holds)
+            }
+    }
+
+    /// Which of some columns' guards hold on a key.
+    fn admits(&self, key: &Key, columns: &[usize]) -> Vec<bool> {
+        let signature = &self.run.agenda.spec.signature;
+        let call = self.section.scope(&self.section.signature(), key);
+        let meets = |restrictions: &[Restriction], source: &str, params: &Params| {
+            restrictions.iter().filter(|it| it.is_for(source, params)).all(|it| it.admits(&call))
+        };
+        let DeviceResults { sources, restrictions, .. } = &self.section;
+        let admits = |&column: &usize| match Some(&self.times.columns[column]).filter(|_| column != 0) {
+            Some(Column { source, params, .. }) => {
+                self.section.source(source).is_some_and(|it| it.recipe.admits(signature, params, &call))
+                    && meets(restrictions, source, params)
+                    && meets(&self.limits, source, params)
+            }
+            None => sources.iter().any(|Source { recipe, .. }| {
+                recipe.default_for(&call).is_some_and(|params| meets(restrictions, &recipe.name, &params))
+            }),
+        };
+        columns.iter().map(admits).collect()
+    }
+
+    fn note(&mut self, row: usize, candidate: &Candidate<'_>, outcome: Result<f64, &Rejection>) {
+        let column = self.times.column(&candidate.source.recipe().name, &candidate.params);
+        let key = &self.times.rows[row].key;
+        if let Some(rejection) = outcome.err().filter(|it| it.is_fault() && it.reason != Reason::Compile) {
+            self.failures.entry((column, key.clone())).or_insert_with(|| rejection.clone());
+        }
+        let is_restricted = self.is_restricted(column) && !self.admits(key, &[column])[0];
+        self.times.note(row, column, if is_restricted { Cell::Illegal } else { cell(outcome) });
+    }
+
+    /// Whether a column has learned guards.
+    fn is_restricted(&self, column: usize) -> bool {
+        let Column { source, params, .. } = &self.times.columns[column];
+        self.section.restrictions_on(source, params).next().is_some()
+    }
+
+    /// Whether a column has failed in a way that no guard can be learned from.
+    fn is_unsound(&self, column: usize) -> bool {
+        let Column { source, params, .. } = &self.times.columns[column];
+        let mut failures = self.failures.range((column, Key::default())..(column + 1, Key::default()));
+        self.section.unsound.iter().any(|it| (&it.source, &it.params) == (source, params))
+            || failures.any(|(_, why)| why.marginal || why.reason == Reason::Timeout)
+    }
+
+    /// A row's key with all that the search found on it.
+    fn task(&self, row: usize) -> Result<Task<'a>> {
+        let mut task =
+            self.run.agenda.task(&self.section.entries[row].key, &self.layout, Some(&self.section))?;
+        self.run.recall(&mut task);
+        Ok(task)
+    }
+
+    /// Takes in all that is known: first the journal, whose times were all taken alike, then the results.
+    fn recall(&mut self) -> Result {
+        for row in self.listed.clone() {
+            let searched = self.task(row)?;
+            let default = searched.defaults.iter().find_map(|it| searched.tried.get(&it.id)?.1.time());
+            self.times.note(row, 0, default.map_or(Cell::Unknown, Cell::Time));
+            for (candidate, trial) in self.run.side_task(searched).tried.values() {
+                self.note(row, candidate, trial.result());
+            }
+        }
+        let saved = self.section.prediction.clone().unwrap_or_default();
+        let incumbents =
+            Vec::from_iter(saved.plans.iter().map(|it| self.times.column(&it.source, &it.params)));
+        let mut kept = BTreeSet::from_iter(incumbents.iter().copied());
+        for (row, entry) in self.section.entries.iter().enumerate() {
+            let cells = entry.cover_us.read().unwrap_or_default();
+            [&0].into_iter()
+                .chain(&incumbents)
+                .zip(cells)
+                .for_each(|(&column, cell)| self.times.note(row, column, cell));
+            self.times.note(row, 0, entry.default_us.map_or(Cell::Illegal, Cell::Time));
+            for plan in &entry.plans {
+                let column = self.times.column(&plan.source, &plan.params);
+                self.times.note(row, column, Cell::Time(plan.time_us));
+                kept.insert(column);
+            }
+        }
+        // Only a plan that has been through a final round is eligible, and only if it serves more than one key.
+        for column in kept {
+            let serves =
+                self.times.rows.iter().filter(|row| self.admits(&row.key, &[column])[0]).take(2).count() == 2;
+            let is_eligible = serves && !self.is_unsound(column) && self.of_column(column).is_some();
+            let is_guarded =
+                |it: Candidate<'_>| it.source.recipe().guards(&it.params).any(|guard| !guard.selects);
+            self.times.columns[column].is_guarded =
+                self.is_restricted(column) || self.of_column(column).is_some_and(is_guarded);
+            self.times.columns[column].is_eligible = is_eligible;
+            self.times.columns[column].is_incumbent = incumbents.contains(&column);
+        }
+        Ok(())
+    }
+
+    /// Times the most promising columns on every key, and gives those that cover the op best, less the default's.
+    fn choose(
+        &mut self,
+        runners: &mut [Runner<'a>],
+        most: usize,
+        end: Option<Instant>,
+    ) -> Result<Vec<usize>> {
+        let shortlist =
+            pretune_predict::cover(&self.times.columns, &self.times.rows, SHORTLIST * most).split_off(1);
+        (self.run.observer)(Event::Covering { plans: shortlist.len(), keys: self.listed.len() });
+        self.time(runners, &shortlist, end)?;
+        for column in 0..self.times.columns.len() {
+            self.times.columns[column].is_eligible =
+                shortlist.contains(&column) && !self.is_unsound(column) && !self.is_too_risky(column);
+        }
+        Ok(pretune_predict::cover(&self.times.columns, &self.times.rows, most).split_off(1))
+    }
+
+    /// Fills the shortlist's cells on every listed key.
+    fn time(&mut self, runners: &mut [Runner<'a>], shortlist: &[usize], end: Option<Instant>) -> Result {
+        let mut open = Vec::new();
+        for row in 0..self.times.rows.len() {
+            for (&column, is_legal) in shortlist.iter().zip(self.admits(&self.times.rows[row].key, shortlist))
+            {
+                self.times.note(row, column, if is_legal { Cell::Unknown } else { Cell::Illegal });
+            }
+            let unknown =
+                shortlist.iter().filter(|&&column| self.times.rows[row].cell(column) == Cell::Unknown);
+            let candidates = Vec::from_iter(unknown.filter_map(|&column| self.of_column(column)));
+            open.extend((self.listed.contains(&row) && !candidates.is_empty()).then_some((row, candidates)));
+        }
+        let run = self.run;
+        let work = |station: &mut Station<'_, 'a>, (row, candidates): &(usize, Vec<_>), _| {
+            let mut task = run.side_task(self.task(*row)?);
+            let upset = station.challenge(&mut task, candidates, &self.section.entries[*row])?;
+            Ok((*row, task, upset))
+        };
+        for (row, task, upset) in run.share(runners, (&open, 0, end), work, |it| Ok(Vec::from_iter(it)))? {
+            task.tried.values().for_each(|(candidate, trial)| self.note(row, candidate, trial.result()));
+            upset.into_iter().for_each(|entry| self.section.entries[row] = entry);
+        }
+        Ok(())
+    }
+
+    /// A library op stands in for the library's own guess, so it predicts no plan that is known to lose to that.
+    fn is_too_risky(&self, column: usize) -> bool {
+        let loses = |row: &Row| matches!((row.cell(column), row.cell(0)), (Cell::Time(time), Cell::Time(default)) if SAFE * time > default);
+        self.section.library.is_some() && self.times.rows.iter().any(loses)
+    }
+
+    /// The build of each of some columns: the one that had the hard checks, or a new one if its files are gone.
+    fn builds(&self, columns: &[usize]) -> Result<BTreeMap<usize, Arc<Build>>> {
+        let build = |column: usize| -> Result<Arc<Build>> {
+            let candidate = self.of_column(column).ok_or(Error::Interrupted)?;
+            let source = candidate.source.recipe().name.clone();
+            let mut saved =
+                self.section.builds().filter(|it| (&it.source, &it.params) == (&source, &candidate.params));
+            if let Some(saved) = saved.find(|it| self.is_saved(it)) {
+                return Ok(saved.clone());
+            }
+            let built = self
+                .run
+                .builds
+                .wait(&self.run.builds.order(&candidate, Platform::Native(self.section.device)))?;
+            let artifact =
+                built.map_err(|why| Error::Setup(format!("{} no longer builds: {why}", candidate.name())))?;
+            let kernel = self.run.stage(&artifact, candidate.source)?;
+            Ok(Arc::new(Build { source, params: candidate.params, kernel }))
+        };
+        columns.iter().map(|&column| Ok((column, build(column)?))).collect()
+    }
+
+    /// Probes the cover, the defaults and the plans that have failed somewhere.
+    fn verify(
+        &self,
+        runners: &mut [Runner<'a>],
+        cover: &BTreeMap<usize, Arc<Build>>,
+    ) -> Result<SizeFindings> {
+        let predicted = |(&column, build): (&usize, &'_ Arc<Build>)| {
+            let is_fast = |row: &&Row| {
+                row.cell(column).time().is_some_and(|time| row.cell(0).time().is_none_or(|it| time <= it))
+            };
+            Predicted {
+                build: build.clone(),
+                fast_on: self.times.rows.iter().filter(is_fast).map(|row| row.key.clone()).collect(),
+            }
+        };
+        let mut failures = BTreeMap::new();
+        let seen = self.failures.iter().map(|((column, key), rejection)| {
+            let Column { source, params, .. } = self.times.columns[*column].clone();
+            KnownFailure { source, params, key: key.clone(), rejection: rejection.clone() }
+        });
+        for failure in seen.chain(failures_on_record(&self.section)) {
+            failures
+                .entry((failure.source.clone(), failure.params.clone(), failure.key.clone()))
+                .or_insert(failure);
+        }
+        let (predicted, failures) = (cover.iter().map(predicted).collect(), failures.into_values().collect());
+        self.run.verify_sizes(runners, SizesToVerify { section: &self.section, predicted, failures })
+    }
+
+    /// Gives the section a predictor that chooses among those of some columns that the probes left any key.
+    fn fit(&mut self, blank: Prediction, cover: &BTreeMap<usize, Arc<Build>>) {
+        if !self.predicts(&blank) {
+            if self.section.prediction.is_some() || blank != Prediction::default() {
+                self.section.set_prediction(blank);
+            }
+            return;
+        }
+        for (index, column) in self.times.columns.iter_mut().enumerate() {
+            let limits =
+                Vec::from_iter(self.limits.iter().filter(|it| it.is_for(&column.source, &column.params)));
+            column.is_eligible = cover.contains_key(&index) && !limits.iter().any(|it| it.is_ban());
+            column.is_guarded |= !limits.is_empty();
+        }
+        let (mut entries, build) =
+            (self.section.entries.clone(), |column| Ok::<_, Infallible>(cover[&column].clone()));
+        let Ok(mut prediction) =
+            self.times.fit(blank, &mut entries, &|key, columns| self.admits(key, columns), build);
+        prediction.limits = std::mem::take(&mut self.limits);
+        (self.section.entries, self.section.prediction) = (entries, Some(prediction));
+    }
+}

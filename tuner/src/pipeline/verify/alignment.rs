@@ -1,0 +1,159 @@
+//! Runs a plan on buffers as badly aligned as its guards admit, and learns the alignments that it needs.
+
+use pretune::measure::{Data, Operand, Rejection};
+use pretune_schema::expr::{Comparison, Node};
+use pretune_schema::results::Restriction;
+use pretune_schema::{Expr, Key, Map, Value};
+
+use super::Subject;
+use crate::error::Result;
+use crate::problem::{Problem, Program};
+use crate::runner::Runner;
+
+/// The alignment of the tuner's own buffers, and the most that a guard can ask for.
+const FULL: usize = 256;
+
+/// An alignment in bytes for each buffer that is passed.
+type Alignments = Vec<usize>;
+
+/// The alignments without which a plan goes wrong.
+#[derive(Clone)]
+pub struct Need {
+    /// By the name that guards know it by.
+    least: Map<usize>,
+    /// What happened with less.
+    pub failure: Rejection,
+}
+
+impl Need {
+    pub fn include(&mut self, other: &Self) {
+        self.least = self.least.with(&other.least);
+    }
+
+    fn guards(&self) -> Vec<Expr> {
+        let guard = |(name, &bytes): (&pretune_schema::Text, &usize)| {
+            let bound = (Comparison::GreaterOrEqual, Node::Value(Value::Int(bytes as i64)));
+            Node::Compare(Node::Name(name.to_string()).into(), vec![bound]).into()
+        };
+        self.least.iter().map(guard).collect()
+    }
+
+    pub fn restriction(&self, Program { recipe, params, .. }: &Program, key: &Key) -> Restriction {
+        Restriction::new(
+            recipe.name.clone(),
+            params.clone(),
+            self.guards(),
+            format!("on {key}: {}", self.failure),
+        )
+    }
+}
+
+struct Trials<'r, 'a> {
+    runner: &'r mut Runner<'a>,
+    problem: &'r Problem,
+    data: Option<Data>,
+    /// The name of each buffer that is passed, with the size of its elements.
+    buffers: Vec<(String, usize)>,
+}
+
+/// Checks a plan that is right on aligned buffers. Whatever it turns out to need joins its learned guards.
+///
+/// With hostile `data`, only the worst case is tried. The error is a failure that alignment does not explain.
+pub fn check(
+    runner: &mut Runner<'_>,
+    problem: &Problem,
+    subject: &mut Subject,
+    data: Option<Data>,
+) -> Result<Result<Option<Need>, Rejection>> {
+    let buffer =
+        |operand| if let Operand::Buffer(it) = operand { Some((it.name, it.of.size())) } else { None };
+    let buffers = problem.operands().unwrap_or_default().into_iter().filter_map(buffer).collect();
+    let (mut trials, mut need) = (Trials { runner, problem, data, buffers }, None::<Need>);
+    while let Some((failing, failure)) = trials.first_failure(subject)? {
+        let is_explained = trials.run(subject, &failing)?.is_some() && trials.run(subject, &[])?.is_none();
+        if !is_explained {
+            return Ok(Err(failure));
+        }
+        let more = Need { least: trials.least_that_passes(subject, &failing)?, failure };
+        subject.learned.extend(more.guards());
+        need.get_or_insert_with(|| more.clone()).include(&more);
+    }
+    Ok(Ok(need))
+}
+
+impl Trials<'_, '_> {
+    fn name(&self, buffer: usize) -> String {
+        format!("alignment({})", self.buffers[buffer].0)
+    }
+
+    fn admits(&self, subject: &Subject, alignments: &[usize]) -> bool {
+        let mut problem = self.problem.clone();
+        for (buffer, &bytes) in alignments.iter().enumerate() {
+            problem.given.set(self.name(buffer), Value::Int(bytes as i64));
+        }
+        subject.admits(&problem)
+    }
+
+    /// A plan that the device or a library refuses does no harm, since the table then tries the next.
+    fn run(&mut self, subject: &Subject, alignments: &[usize]) -> Result<Option<Rejection>> {
+        Ok(self.runner.check(&subject.program, self.data, alignments)?.err().filter(Rejection::is_fault))
+    }
+
+    fn alone(&self, buffer: usize, bytes: usize) -> Alignments {
+        (0..self.buffers.len()).map(|other| if other == buffer { bytes } else { FULL }).collect()
+    }
+
+    /// All buffers at their worst, each one alone, and all at each better alignment.
+    fn cases(&self, subject: &Subject) -> Vec<Alignments> {
+        let mut worst = vec![FULL; self.buffers.len()];
+        for (buffer, &(_, element)) in self.buffers.iter().enumerate() {
+            worst[buffer] = element;
+            while worst[buffer] < FULL && !self.admits(subject, &worst) {
+                worst[buffer] *= 2;
+            }
+        }
+        let mut cases = vec![worst.clone()];
+        if self.data.is_none() {
+            cases.extend(worst.iter().enumerate().map(|(buffer, &bytes)| self.alone(buffer, bytes)));
+            cases.extend(
+                [2, 4, 8, 16, 32, 64].map(|least| Vec::from_iter(worst.iter().map(|&it| it.max(least)))),
+            );
+        }
+        let mut seen = std::collections::BTreeSet::from([vec![FULL; worst.len()]]);
+        cases.retain(|case| seen.insert(case.clone()) && self.admits(subject, case));
+        cases
+    }
+
+    fn first_failure(&mut self, subject: &Subject) -> Result<Option<(Alignments, Rejection)>> {
+        for case in self.cases(subject) {
+            if let Some(failure) = self.run(subject, &case)? {
+                let misaligned = self.buffers.iter().zip(&case).filter(|(_, bytes)| **bytes < FULL);
+                let listed = Vec::from_iter(
+                    misaligned.map(|((name, _), bytes)| format!("`{name}` aligned to {bytes}")),
+                );
+                return Ok(Some((case, failure.under(format_args!("with {} bytes", listed.join(" and "))))));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Lowers each buffer by itself from the top, so that it costs at most one crash. The result excludes `failing`.
+    fn least_that_passes(&mut self, subject: &Subject, failing: &[usize]) -> Result<Map<usize>> {
+        let mut least = Map::default();
+        for (buffer, &worst) in failing.iter().enumerate() {
+            let mut bytes = FULL;
+            while bytes > worst && self.run(subject, &self.alone(buffer, bytes / 2))?.is_none() {
+                bytes /= 2;
+            }
+            if bytes > worst {
+                least.set(self.name(buffer), bytes);
+            }
+        }
+        if least.is_empty() {
+            // It goes wrong only when several are misaligned together.
+            let misaligned = failing.iter().enumerate().filter(|(_, bytes)| **bytes < FULL);
+            least = misaligned.map(|(buffer, bytes)| (self.name(buffer), 2 * bytes)).collect();
+        }
+        Ok(least)
+    }
+}

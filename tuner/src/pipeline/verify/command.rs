@@ -1,0 +1,293 @@
+//! Checks and times saved plans again on this machine, as `pretune verify` does. It changes no results.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use pretune::Device;
+use pretune::measure::race::{self, Casualty};
+use pretune::measure::{Data, Reason, Rejection, Timing};
+use pretune_schema::results::{self, Choice, DeviceResults, Entry, Reference, Results, Source};
+use pretune_schema::{Diagnostic, Key, Launch, Params, plan_id};
+
+use super::defaults::{defaults_to_verify, is_kept, is_portable};
+use super::probing::{Outcome, Probed, Prober};
+use super::{Domain, KeyFindings, Subject, Workbench, check_key, saved};
+use crate::data::DataSets;
+use crate::digest::digest_of;
+use crate::error::{At, Result};
+use crate::problem::{Problem, Program};
+use crate::runner::Runner;
+use crate::source::Built;
+use crate::source::rust::{RustFile, Rustc};
+use crate::worker::Setting;
+use crate::{Error, Options};
+
+/// A slowdown counts only if this many fresh workers all see it.
+const WITNESSES: usize = 3;
+
+/// What became of a saved plan.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct Finding {
+    pub key: Key,
+    pub plan: String,
+    /// NaN for a key that was not tuned.
+    pub saved_us: f64,
+    pub verdict: Verdict,
+}
+
+/// Whether a saved plan still holds. Times are in microseconds.
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    /// It is right, and not slower than the threshold allows.
+    Holds(Timing),
+    /// It is right, but a winner that has slowed down past the threshold.
+    Slower(Timing),
+    /// It failed.
+    Rejected(Rejection),
+}
+
+/// Gives this machine's saved plans the tuner's hard checks, and times them under the method that they were timed with.
+/// Then it probes the default and the predicted plans on other keys, and adds a finding for each that fails there.
+///
+/// It runs the saved kernels, so it needs neither the spec nor NVRTC. A winner is
+/// [`Verdict::Slower`] if its whole interval lies over `1 + threshold` times its saved time.
+///
+/// # Errors
+/// If the results are invalid or have nothing for this machine, or the reference fails.
+pub fn verify(path: &Path, threshold: f64, options: &Options) -> Result<Vec<Finding>> {
+    let results = Results::load(path)?;
+    if results.devices.iter().any(DeviceResults::is_imported) {
+        return Err(Diagnostic::new(path, "holds imported timings, and no kernels to run", "").into());
+    }
+    let on_gpu = results.devices.iter().any(|section| matches!(section.device, Device::Cuda(_)));
+    let mut runner = Runner::new(on_gpu.then(|| options.gpus.first().copied().unwrap_or(0)), options)?;
+    runner.hardware.note_library(results.devices.iter().find_map(|section| section.library.as_ref()));
+    let Some(section) = results.on(&runner.hardware.device).filter(|section| !section.entries.is_empty())
+    else {
+        let message = format!("has no results for {} ({})", runner.hardware.name, runner.hardware.device);
+        return Err(Diagnostic::new(path, message, "run `pretune tune` on this machine").into());
+    };
+    let folder = tempfile::tempdir().at(&std::env::temp_dir())?;
+    let (home, outputs) = (section.spec_path(path).with_file_name(""), Some(section.reference.clone()));
+    let data = DataSets::new(home, section.data.clone(), outputs, folder.path().into(), &options.stop);
+    section.kernels.values().try_for_each(|kernel| section.read_kernel(path, kernel).map(drop))?;
+    let (domain, folder, (built, set_up)) = (&Domain::default(), folder.path(), Default::default());
+    let mut verifier =
+        Verifier { path, section, data, domain, threshold, options, runner, folder, built, set_up };
+    let findings = section.entries.iter().map(|entry| verifier.entry(entry));
+    let tuned = findings.collect::<Result<Vec<_>>>()?.concat();
+    Ok([tuned, verifier.untuned_keys()?].concat())
+}
+
+struct Verifier<'a> {
+    path: &'a Path,
+    section: &'a DeviceResults,
+    data: DataSets,
+    domain: &'a Domain,
+    threshold: f64,
+    options: &'a Options,
+    runner: Runner<'a>,
+    folder: &'a Path,
+    /// The Rust kernels, by their files and their plans' names.
+    built: HashMap<(String, String), Built>,
+    /// A digest of the problem that the runner has.
+    set_up: String,
+}
+
+impl<'a> Workbench<'a> for Verifier<'a> {
+    fn problem(&self, key: &Key, given: &Params) -> Result<Problem> {
+        let (section, entry) = (self.section, self.section.entry(key));
+        let measured = entry.or(section.entries.first()).map(|it| it.measured.clone()).unwrap_or_default();
+        let mut problem = Problem {
+            signature: section.signature(),
+            key: key.clone(),
+            given: given.clone(),
+            device: section.device,
+            cold: measured.cold,
+            method: measured.method,
+        };
+        let lens = entry.map_or_else(|| self.data.lens(&problem), |entry| Ok(entry.lens.clone()))?;
+        problem.given = problem.given.with(&lens);
+        Ok(problem)
+    }
+
+    fn set_up(&mut self, problem: &Problem, baseline: Option<Data>) -> Result {
+        let (section, digest) = (self.section, digest_of(&(problem, baseline.map(Data::number))));
+        if digest == self.set_up {
+            return Ok(());
+        }
+        let reference = match &section.reference {
+            Reference::Kernel(source) => Some(self.judge(problem, source)?),
+            _ => None,
+        };
+        let checker = |(output, source): (&pretune_schema::Text, _)| {
+            Ok((output.clone(), self.judge(&problem.for_checker(output), source)?))
+        };
+        let (checkers, files) =
+            (section.checkers.iter().map(checker).collect::<Result<_>>()?, self.data.files(problem)?);
+        let setting = Setting::new(problem.clone(), files, reference, checkers, self.options);
+        self.runner.set(Setting { baseline: baseline.map(Data::number), ..setting });
+        self.set_up = digest;
+        Ok(())
+    }
+
+    fn runner(&mut self) -> &mut Runner<'a> {
+        &mut self.runner
+    }
+
+    fn saved_program(&mut self, problem: &Problem, plan: Choice<'_>) -> Result<Result<Program, Rejection>> {
+        self.program(problem, plan).map(Ok)
+    }
+
+    fn default_program(
+        &mut self,
+        problem: &Problem,
+        source: &str,
+    ) -> Result<Option<Result<Program, Rejection>>> {
+        let default = self.section.source(source).and_then(|source| self.default_of(problem, source));
+        default.map(|default| self.saved_program(problem, default)).transpose()
+    }
+}
+
+impl<'a> Verifier<'a> {
+    fn entry(&mut self, entry: &Entry) -> Result<Vec<Finding>> {
+        let (section, problem) = (self.section, self.problem(&entry.key, &Params::default())?);
+        let (mut subjects, call) = (Vec::new(), problem.scope());
+        for choice in entry.plans.iter().filter_map(|plan| section.choice(plan)) {
+            let restrictions = section.restrictions_on(&choice.source.recipe.name, choice.params);
+            let learned = restrictions.flat_map(|it| it.require.clone()).collect();
+            subjects.push(Subject { program: self.program(&problem, choice)?, learned });
+        }
+        let default =
+            section.sources.iter().find_map(|it| Some((&it.recipe.name, it.recipe.default_for(&call)?)));
+        let default = default.and_then(|(source, params)| {
+            entry.plans.iter().position(|it| (&it.source, &it.params) == (source, &params))
+        });
+        let mut found = match check_key(self, self.domain, &problem, &mut subjects, default) {
+            Err(Error::NoEvidence { why, .. }) => {
+                let faults = (0..subjects.len())
+                    .map(|rank| (rank, Rejection::new(Reason::WrongOutput, &why)))
+                    .collect();
+                KeyFindings { faults, ..KeyFindings::default() }
+            }
+            found => found?,
+        };
+        found.faults.extend(found.alignments.into_iter().map(|(rank, need)| (rank, need.failure)));
+        self.set_up(&problem, None)?;
+
+        let finding = |rank: usize, verdict| {
+            let plan = &entry.plans[rank];
+            Finding {
+                key: entry.key.clone(),
+                plan: plan_id(&plan.source, &plan.params),
+                saved_us: plan.time_us,
+                verdict,
+            }
+        };
+        let mut ranks = Vec::from_iter((0..subjects.len()).filter(|rank| !found.faults.contains_key(rank)));
+        let mut programs = Vec::from_iter(ranks.iter().map(|&rank| subjects[rank].program.clone()));
+        let rejected = found.faults.into_iter().map(|(rank, why)| finding(rank, Verdict::Rejected(why)));
+        let (mut findings, mut slow_rounds) = (Vec::from_iter(rejected), 0);
+        while !ranks.is_empty() {
+            let heats = match self.runner.race(&programs)? {
+                Ok(round) => [round.heat()],
+                Err(Casualty { lane, rejection }) => {
+                    programs.remove(lane);
+                    findings.push(finding(ranks.remove(lane), Verdict::Rejected(rejection)));
+                    continue;
+                }
+            };
+            let is_slow = |lane: usize| {
+                ranks[lane] == 0
+                    && race::timing(&heats, lane).low > entry.plans[0].time_us * (1.0 + self.threshold)
+            };
+            slow_rounds += 1;
+            if is_slow(0) && slow_rounds < WITNESSES {
+                self.runner.restart();
+                continue;
+            }
+            let verdict = |lane| if is_slow(lane) { Verdict::Slower } else { Verdict::Holds }(race::timing(&heats, lane));
+            findings.extend(ranks.iter().enumerate().map(|(lane, &rank)| finding(rank, verdict(lane))));
+            break;
+        }
+        Ok(findings)
+    }
+
+    /// The first failure of each plan that a table gives to keys that were not tuned.
+    fn untuned_keys(&mut self) -> Result<Vec<Finding>> {
+        let (section, domain) = (self.section, self.domain);
+        let (prober, served) = (Prober::new(section, domain), results::defaults(&[section]));
+        let predicted =
+            section.prediction.iter().flat_map(|it| &it.plans).filter(|it| !section.is_unsound(it));
+        let mut plans =
+            Vec::from_iter(predicted.filter_map(|build| Some(prober.plan(section.choice(build)?))));
+        for build in defaults_to_verify(section) {
+            let mut plan = prober.plan(build);
+            let is_served = served.iter().any(|&it| super::probing::is_same_build(it, build));
+            let Some(key) = prober.find_call(&mut plan).filter(|_| is_served) else { continue };
+            if !is_kept(section, build)
+                && let Some(Err(why)) = prober.check_build(self, domain, &plan, &key)?
+            {
+                plan.outcomes.extend(why.is_fault().then_some((key, Outcome::Failed(why))));
+            }
+            plans.push(plan);
+        }
+        let mut native = Vec::from_iter(plans.iter_mut().filter(|plan| !is_portable(plan.choice)));
+        prober
+            .probe_all(&mut native, |probes| probes.iter().map(|probe| prober.run(self, probe)).collect())?;
+        let finding = |Probed { choice, outcomes, .. }: Probed<'_>| {
+            outcomes.into_iter().find_map(|(key, outcome)| {
+                let Outcome::Failed(why) = outcome else { return None };
+                let plan = plan_id(&choice.source.recipe.name, choice.params);
+                Some(Finding { key, plan, saved_us: f64::NAN, verdict: Verdict::Rejected(why) })
+            })
+        };
+        Ok(plans.into_iter().filter_map(finding).collect())
+    }
+
+    fn default_of(&self, problem: &Problem, source: &'a Source) -> Option<Choice<'a>> {
+        let (section, call) = (self.section, problem.scope());
+        let serves =
+            |it: &Choice<'_>| it.runs_on(&section.device) && it.admit(&problem.signature, &call).is_ok();
+        section.default_choices(source).find(serves)
+    }
+
+    /// The build of a reference or a checker for a problem.
+    fn judge(&mut self, problem: &Problem, source: &'a Source) -> Result<Program> {
+        let missing = || {
+            let message = format!("has no `{}` for {}", source.recipe.name, problem.key);
+            Diagnostic::new(self.path, message, self.section.remedy(self.path))
+        };
+        self.program(problem, self.default_of(problem, source).ok_or_else(missing)?)
+    }
+
+    fn program(&mut self, problem: &Problem, choice: Choice<'_>) -> Result<Program> {
+        saved::program(self.path, &problem.signature, choice, |launch, kernel| {
+            let plan =
+                format!("{} {}", choice.source.recipe.name, plan_id(&launch.recipe.name, &launch.params));
+            let name = (kernel.file.to_string(), plan);
+            if !self.built.contains_key(&name) {
+                self.built.insert(name.clone(), self.build_rust(choice.source, launch, kernel)?);
+            }
+            Ok(self.built[&name].clone())
+        })
+    }
+
+    fn build_rust(&self, source: &Source, launch: &Launch<'_>, kernel: &results::Kernel) -> Result<Built> {
+        let Launch { part, recipe, signature, params, .. } = launch;
+        let content = self.section.read_kernel(self.path, kernel)?;
+        let shipped = results::kernel_folder(self.path).join(kernel.file.as_str());
+        let file = RustFile {
+            name: shipped.display().to_string(),
+            text: String::from_utf8_lossy(&content).into(),
+            options: part.map_or(&source.built_from.options, |(_, part)| &part.options).clone(),
+            signature: signature.clone().into_owned(),
+            invocation: recipe.invocation.clone(),
+        };
+        let folder = tempfile::tempdir_in(self.folder).at(self.folder)?.keep();
+        let built = Rustc::find(self.options)?.build(&file, kernel.symbol.clone(), params, &folder)?;
+        built.map_err(|rejection| Error::Setup(format!("{}: {rejection}", plan_id(&recipe.name, params))))
+    }
+}

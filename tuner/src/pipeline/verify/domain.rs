@@ -1,0 +1,109 @@
+//! Runs plans on hostile data, and remembers which data the op cannot take.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, MutexGuard};
+
+use pretune::measure::{Data, DataChecks, Findings, Reason, Rejection, check_on_hostile_data};
+use pretune_schema::Map;
+
+use super::learned::lock;
+use crate::Error;
+use crate::error::Result;
+use crate::problem::{Problem, Program};
+use crate::runner::Runner;
+
+/// The data that lies outside an op's domain, as far as that has been seen. All workers share it.
+#[derive(Default)]
+pub struct Domain(Mutex<Outside>);
+
+#[derive(Default)]
+struct Outside {
+    /// By a description of the data, the first case.
+    cases: Map<String>,
+    /// The kinds that took a worker down. They are not drawn again.
+    fatal: BTreeSet<Data>,
+}
+
+struct OnWorker<'r, 'a> {
+    runner: &'r mut Runner<'a>,
+    programs: &'r [&'r Program],
+    data: Data,
+    has_time_for: &'r dyn Fn(Data) -> bool,
+}
+
+impl DataChecks for OnWorker<'_, '_> {
+    type Error = Error;
+
+    fn draw(&mut self, data: Data) -> Result<Result<(), Rejection>> {
+        self.data = data;
+        Ok(self.runner.draw(Some(data))?.map(drop))
+    }
+
+    fn check(&mut self, plan: usize) -> Result<Result<(), Rejection>> {
+        self.runner.check(self.programs[plan], Some(self.data), &[])
+    }
+
+    fn has_time_for(&self, data: Data) -> bool {
+        (self.has_time_for)(data)
+    }
+}
+
+impl Domain {
+    fn lock(&self) -> MutexGuard<'_, Outside> {
+        lock(&self.0)
+    }
+
+    /// Takes in cases that results have on record.
+    pub(super) fn include(&self, cases: &Map<String>) {
+        let known = &mut self.lock().cases;
+        *known = known.with(cases);
+    }
+
+    /// Whether a kind of data has taken a worker down.
+    pub(super) fn is_fatal(&self, data: Data) -> bool {
+        self.lock().fatal.contains(&data)
+    }
+
+    /// By a description of each kind of data that is outside, the first case.
+    pub fn outside(&self) -> Map<String> {
+        self.lock().cases.clone()
+    }
+
+    /// Whether the reference or the default failed on a kind of data, for any key.
+    pub(super) fn excludes(&self, data: Data) -> bool {
+        self.lock().cases.get(&data.to_string()).is_some()
+    }
+
+    pub(super) fn exclude(&self, what: String, problem: &Problem, why: &Rejection) {
+        let cases = &mut self.lock().cases;
+        if cases.get(&what).is_none() {
+            cases.set(what, format!("on {}, {}", problem.key, why.detail.lines().next().unwrap_or_default()));
+        }
+    }
+
+    /// Checks some programs on each kind of hostile data that is `wanted`. The runner must have the problem.
+    pub(super) fn check(
+        &self,
+        runner: &mut Runner<'_>,
+        problem: &Problem,
+        (programs, default): (&[&Program], Option<usize>),
+        wanted: &dyn Fn(Data) -> bool,
+    ) -> Result<Findings> {
+        let mut kinds = problem.operands().map(|operands| Data::hostile_for(&operands)).unwrap_or_default();
+        kinds.retain(|data| runner.has_reference_kernel() && !self.is_fatal(*data));
+        let mut checks = OnWorker { runner, programs, data: Data::Usual, has_time_for: wanted };
+        let findings = check_on_hostile_data(&mut checks, &kinds, programs.len(), default)?;
+        for (data, why) in &findings.outside_domain {
+            let along =
+                [*data].into_iter().chain((*data == Data::WideIntegers).then_some(Data::LargeIntegers));
+            if why.is_fault() && why.reason != Reason::WrongOutput {
+                for data in along {
+                    self.exclude(data.to_string(), problem, why);
+                    self.lock().fatal.insert(data);
+                }
+            }
+            self.exclude(data.to_string(), problem, why);
+        }
+        Ok(findings)
+    }
+}

@@ -1,0 +1,153 @@
+//! Looks for conditions that separate a plan's passes from its failures, and confirms them on fresh probes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use pretune_schema::Key;
+
+use super::conditions::{Condition, Term, resized, separate, size};
+use super::probe_keys::{Family, Filter};
+use crate::error::Result;
+
+/// After this many probes, bounds are tightened no further.
+const ENOUGH_PROBES: usize = 64;
+/// After this many, the failure counts as unexplained.
+const MOST_PROBES: usize = 192;
+
+/// Where a plan may be probed.
+pub struct Ground<'g> {
+    pub families: &'g [Family],
+    /// Whether the plan's present guards admit a key.
+    pub admits: Filter<'g>,
+    /// Whether a key is small enough to be probed.
+    pub fits: Filter<'g>,
+}
+
+/// By key, whether a plan was right. None stands for a probe that showed nothing.
+pub type Outcomes = BTreeMap<Key, Option<bool>>;
+
+fn keys_with(outcomes: &Outcomes, outcome: bool) -> Vec<&Key> {
+    outcomes.iter().filter(|(_, it)| **it == Some(outcome)).map(|(key, _)| key).collect()
+}
+
+impl Ground<'_> {
+    /// Conditions that hold wherever the plan passed and nowhere that it failed, after `probe` has tested them.
+    pub fn learn(
+        &self,
+        mut outcomes: Outcomes,
+        mut probe: impl FnMut(&Key) -> Result<Option<bool>>,
+    ) -> Result<Option<Vec<Condition>>> {
+        let is_tuned = |key: &Key| self.families.iter().any(|family| family.tuned.contains(key));
+        for probes in 0..MOST_PROBES {
+            let (passes, failures) = (keys_with(&outcomes, true), keys_with(&outcomes, false));
+            let Some(conditions) = separate(&passes, is_tuned, &failures) else { break };
+            let is_new = |key: &Key| !outcomes.contains_key(key) && (self.fits)(key);
+            let edges =
+                conditions.iter().filter_map(|it| self.just_outside(it, &conditions, &passes, &failures));
+            let edge = edges.filter(|_| probes < ENOUGH_PROBES).find(is_new);
+            let Some(key) = edge.or_else(|| self.inside(&conditions, &passes).into_iter().find(is_new))
+            else {
+                return Ok(Some(conditions));
+            };
+            outcomes.insert(key.clone(), probe(&key)?);
+        }
+        Ok(None)
+    }
+
+    fn family_of(&self, key: &Key) -> Option<&Family> {
+        let is_kin =
+            |tuned: &Key| tuned.iter().zip(key.values()).all(|((_, a), b)| a == b || a.number().is_some());
+        self.families.iter().find(|family| family.tuned.first().is_some_and(is_kin))
+    }
+
+    /// The usual probes, within some conditions. The plan must pass on all of them.
+    fn inside(&self, conditions: &[Condition], passes: &[&Key]) -> BTreeSet<Key> {
+        let admits = |key: &Key| conditions.iter().all(|it| it.holds(key)) && (self.admits)(key);
+        let mut keys = BTreeSet::new();
+        for family in self.families {
+            let is_here = |key: &&Key| self.family_of(key).is_some_and(|it| std::ptr::eq(it, family));
+            let mut bases = family.tuned.iter().chain(passes.iter().copied().filter(is_here));
+            if let Some(base) = bases.find(|key| admits(key)) {
+                keys.extend(family.tails(base, &admits));
+                keys.extend(family.corners(base, &admits, self.fits));
+            }
+        }
+        keys
+    }
+
+    /// A key that breaks just one condition. If the plan passes there, that condition is wrong or too strict.
+    fn just_outside(
+        &self,
+        one: &Condition,
+        all: &[Condition],
+        passes: &[&Key],
+        failures: &[&Key],
+    ) -> Option<Key> {
+        let meets_the_others = |key: &Key| all.iter().all(|it| it == one || it.holds(key));
+        let admits = |key: &Key| meets_the_others(key) && !one.holds(key) && (self.admits)(key);
+        let nearest_failure = |term: &Term, bound: usize| {
+            let explained = failures.iter().filter(|key| meets_the_others(key) && !one.holds(key));
+            explained.min_by_key(|key| term.of(key).abs_diff(bound)).copied()
+        };
+        match one {
+            Condition::AtMost(term, bound) | Condition::AtLeast(term, bound) => {
+                let failure = nearest_failure(term, *bound)?;
+                let (field, value) = (term.0.iter().max_by_key(|it| size(failure, it))?, term.of(failure));
+                let (low, high) = (value.min(*bound), value.max(*bound));
+                let halfway = (low.midpoint(high) as u128 * size(failure, field) as u128
+                    / value.max(1) as u128) as usize;
+                let is_between = |key: &Key| (low + 1..high).contains(&term.of(key)) && admits(key);
+                let family = self.family_of(failure).filter(|_| high - low > low / 256)?;
+                let exact = Some(resized(failure, field, halfway)).filter(is_between);
+                exact.or_else(|| family.at_least(failure, field, halfway, &is_between))
+            }
+            Condition::Multiple(Term(fields), unit) => {
+                let (pass, field) = (passes.iter().find(|key| one.holds(key))?, fields.last()?);
+                let part = (1..*unit).rev().find(|part| unit.is_multiple_of(*part))?;
+                Some(resized(pass, field, size(pass, field) + part)).filter(admits)
+            }
+            Condition::PowerOfTwo(_) | Condition::Equal(..) => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::conditions::tests::{key, text};
+    use super::*;
+
+    /// What is learned of a plan that is right where `is_right` says, starting from the usual probes.
+    fn learned(is_right: fn(usize, usize) -> bool) -> Option<String> {
+        let families = [Family::new([[96, 96], [192, 192], [384, 384]].map(key).into())];
+        let (base, any) = (&families[0].tuned[0], &|_: &Key| true);
+        let outcome = |key: &Key| Some(is_right(size(key, "m"), size(key, "n")));
+        let probes = families[0].tails(base, any).into_iter().chain(families[0].corners(base, any, any));
+        let outcomes =
+            probes.chain(families[0].tuned.clone()).map(|key| (key.clone(), outcome(&key))).collect();
+        text(
+            Ground { families: &families, admits: any, fits: any }
+                .learn(outcomes, |key| Ok(outcome(key)))
+                .unwrap(),
+        )
+    }
+
+    #[test]
+    fn the_condition_that_a_kernel_assumes_is_found() {
+        assert_eq!(learned(|_, n| n % 32 == 0).unwrap(), "n % 32 == 0");
+        assert_eq!(learned(|_, n| n % 24 == 0 || n < 24).unwrap(), "n % 24 == 0");
+        assert_eq!(learned(|m, n| m % 4 == 0 && n % 16 == 0).unwrap(), "n % 16 == 0 and m % 4 == 0");
+        assert_eq!(learned(|m, n| m * n % 64 == 0).unwrap(), "m * n % 64 == 0");
+        assert_eq!(learned(|m, _| m <= 200).unwrap(), "m <= 200");
+        assert_eq!(learned(|_, n| n >= 64).unwrap(), "n >= 64");
+        assert_eq!(learned(|m, n| m == n).unwrap(), "m == n");
+        let bound: usize =
+            learned(|m, n| m * n < 1 << 18).unwrap().strip_prefix("m * n <= ").unwrap().parse().unwrap();
+        assert!((260_000..1 << 18).contains(&bound), "{bound}");
+    }
+
+    #[test]
+    fn failures_that_follow_no_simple_rule_stay_unexplained() {
+        assert_eq!(learned(|_, n| n != 97), None);
+        assert_eq!(learned(|_, n| n % 7 != 2), None);
+        assert_eq!(learned(|_, _| false), None);
+    }
+}

@@ -1,0 +1,74 @@
+//! What the checks of a tuning run have found that bears on more than one key. All workers share it.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pretune_schema::results::{DeviceResults, Restriction};
+use pretune_schema::{Expr, Key, Params, Scope};
+
+use super::{Domain, KeyFindings, Subject};
+use crate::candidate::Candidate;
+use crate::problem::Program;
+
+#[derive(Default)]
+pub struct Learned {
+    pub domain: Domain,
+    restrictions: Mutex<Vec<Restriction>>,
+    /// For each key whose right outputs prove nothing, what is wrong with them.
+    refusals: Mutex<BTreeMap<Key, String>>,
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Learned {
+    /// Takes in what some results have on record.
+    pub fn read(&self, section: &DeviceResults) {
+        self.domain.include(&section.outside_domain);
+        let mut restrictions = lock(&self.restrictions);
+        let new =
+            Vec::from_iter(section.restrictions.iter().filter(|it| !restrictions.contains(it)).cloned());
+        restrictions.extend(new);
+    }
+
+    /// Puts it all on record.
+    pub fn write(&self, section: &mut DeviceResults) {
+        section.outside_domain = self.domain.outside().with(&section.outside_domain);
+        lock(&self.restrictions).iter().for_each(|restriction| section.restrict(restriction.clone()));
+    }
+
+    fn guards(&self, source: &str, params: &Params) -> Vec<Expr> {
+        lock(&self.restrictions)
+            .iter()
+            .filter(|it| it.is_for(source, params))
+            .flat_map(|it| it.require.clone())
+            .collect()
+    }
+
+    /// Whether a candidate's learned guards let it serve a call.
+    pub fn admits(&self, candidate: &Candidate<'_>, call: &Scope) -> bool {
+        self.guards(&candidate.source.recipe().name, &candidate.params).iter().all(|guard| guard.holds(call))
+    }
+
+    /// A plan with its learned guards.
+    pub fn subject(&self, program: Program) -> Subject {
+        Subject { learned: self.guards(&program.recipe.name, &program.params), program }
+    }
+
+    /// Makes guards of the alignments that some plans were found to need on a key.
+    pub fn note_alignments(&self, found: &KeyFindings, subjects: &[Subject], key: &Key) {
+        let restrictions =
+            found.alignments.iter().map(|(&index, need)| need.restriction(&subjects[index].program, key));
+        lock(&self.restrictions).extend(restrictions);
+    }
+
+    pub fn refuse(&self, key: Key, why: String) {
+        lock(&self.refusals).insert(key, why);
+    }
+
+    /// Why a key was refused, if it was.
+    pub fn refusal(&self, key: &Key) -> Option<String> {
+        lock(&self.refusals).get(key).cloned()
+    }
+}

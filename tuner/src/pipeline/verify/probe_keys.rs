@@ -1,0 +1,175 @@
+//! Chooses the untuned keys on which a plan is probed.
+//!
+//! Tuned sizes are mostly round, and kernels go wrong on the others: they drop a tail, or an index overflows once all
+//! sizes are large. Each size here is as awkward as the plan's guards admit.
+
+use std::collections::BTreeSet;
+
+use pretune_predict::reach;
+use pretune_schema::{Key, Text};
+
+use super::conditions::{resized, size, sizes, volume};
+
+/// The tuned keys of one combination of kinds, and the sizes around them that the predictor reaches.
+pub struct Family {
+    /// The least work first.
+    pub tuned: Vec<Key>,
+    /// For each size, the least and the most that was tuned.
+    spans: Vec<(Text, usize, usize)>,
+}
+
+/// Tells keys that may be probed from others.
+pub type Filter<'f> = &'f dyn Fn(&Key) -> bool;
+
+/// The sizes at or above a target, the least round first. `unit` is a size that is known to be admitted.
+fn upwards(target: usize, unit: usize) -> impl Iterator<Item = usize> {
+    let odd_multiples =
+        (0..24).map(move |power| (target.div_ceil(1 << power) | 1).saturating_mul(1 << power));
+    odd_multiples.chain(target..target.saturating_add(64)).chain(target.checked_next_multiple_of(unit))
+}
+
+/// The same at or below a target. The last ones go all the way down, for a guard that is a bound.
+fn downwards(target: usize, unit: usize) -> impl Iterator<Item = usize> {
+    let odd_multiples =
+        (0..24).filter_map(move |power| Some(((target >> power).checked_sub(1)? | 1) << power));
+    let units = target / unit.max(1);
+    let multiples = (1..=units).rev().step_by(units.div_ceil(64).max(1)).map(move |count| count * unit);
+    odd_multiples
+        .take_while(move |&size| size > target / 2)
+        .chain((target.saturating_sub(64)..=target).rev())
+        .chain(multiples)
+}
+
+impl Family {
+    pub fn new(mut tuned: Vec<Key>) -> Self {
+        tuned.sort_by_key(volume);
+        let span = |(field, first): (&Text, usize)| {
+            let all = tuned.iter().map(|key| size(key, field));
+            (field.clone(), all.clone().fold(first, usize::min), all.fold(first, usize::max))
+        };
+        Self { spans: tuned.iter().take(1).flat_map(sizes).map(span).collect(), tuned }
+    }
+
+    /// The least and the most that the predictor serves of each size.
+    fn reaches(&self) -> impl Iterator<Item = (&Text, (usize, usize))> {
+        self.spans.iter().map(|(field, least, most)| (field, reach(*least, *most)))
+    }
+
+    /// Whether the predictor serves a key of these kinds.
+    pub fn reaches_to(&self, key: &Key) -> bool {
+        self.reaches().all(|(field, (least, most))| (least..=most).contains(&size(key, field)))
+    }
+
+    /// The first of some sizes that is admitted for one field of a key, up to the most that the predictor serves.
+    fn first(
+        &self,
+        key: &Key,
+        field: &str,
+        sizes: impl Iterator<Item = usize>,
+        admits: Filter<'_>,
+    ) -> Option<Key> {
+        let most = self.reaches().find(|(name, _)| ***name == *field).map_or(0, |(_, (_, most))| most);
+        sizes.filter(|size| (1..=most).contains(size)).map(|size| resized(key, field, size)).find(admits)
+    }
+
+    /// The nearest admitted key whose field is at or above a target.
+    pub fn at_least(&self, key: &Key, field: &str, target: usize, admits: Filter<'_>) -> Option<Key> {
+        self.first(key, field, upwards(target, size(key, field)), admits)
+    }
+
+    /// The nearest admitted key whose field is at or below a target.
+    pub fn at_most(&self, key: &Key, field: &str, target: usize, admits: Filter<'_>) -> Option<Key> {
+        self.first(key, field, downwards(target, size(key, field)), admits)
+    }
+
+    /// Moves all sizes of an admitted key at once, or else each as near its target as is admitted.
+    fn moved(&self, key: &Key, target: impl Fn(&str, usize) -> usize, admits: Filter<'_>) -> Key {
+        let targets = Vec::from_iter(
+            sizes(key).filter(|(_, size)| *size > 0).map(|(field, size)| (field, target(field, size))),
+        );
+        let whole = targets.iter().fold(key.clone(), |key, (field, target)| resized(&key, field, *target));
+        if admits(&whole) {
+            return whole;
+        }
+        targets.into_iter().fold(key.clone(), |key, (field, target)| {
+            let exact = Some(resized(&key, field, target)).filter(admits);
+            let near = || match target <= 2 * size(&key, field) {
+                true => self.at_least(&key, field, target, admits),
+                false => self.at_most(&key, field, target, admits),
+            };
+            exact.or_else(near).unwrap_or(key)
+        })
+    }
+
+    /// Small keys with tails of every sort, around the least of the tuned keys that is admitted.
+    pub fn tails(&self, base: &Key, admits: Filter<'_>) -> BTreeSet<Key> {
+        let mut keys = BTreeSet::new();
+        for (field, _, most) in &self.spans {
+            for size in [size(base, field), *most] {
+                keys.extend(self.at_least(base, field, size + 1, admits));
+                keys.extend(self.at_most(base, field, size.saturating_mul(2).saturating_sub(1), admits));
+            }
+        }
+        // A kernel may take its vectorised path only on these, and drop a tail only there.
+        keys.extend([4, 16].map(|more| self.moved(base, |_, size| size + more, admits)));
+        let least = |field: &str| {
+            self.reaches().find(|(name, _)| ***name == *field).map_or(1, |(_, (least, _))| least)
+        };
+        keys.insert(self.moved(base, |field, _| least(field) | 1, admits));
+        // The default serves sizes below the predictor's reach too.
+        keys.insert(self.moved(base, |_, _| 3, admits));
+        keys
+    }
+
+    /// The key with every size as large as the predictor serves.
+    pub fn far_corner(&self, base: &Key) -> Key {
+        self.reaches().fold(base.clone(), |key, (field, (_, most))| resized(&key, field, most))
+    }
+
+    /// Keys with each size in turn at its largest and with all large at once, as far as they `fit` in time and memory.
+    pub fn corners(&self, base: &Key, admits: Filter<'_>, fits: Filter<'_>) -> BTreeSet<Key> {
+        let corner = |spared: Option<&Text>| {
+            let mut key = self.far_corner(base);
+            while !fits(&key) {
+                let excess =
+                    |(field, now): &(&Text, usize)| (Some(*field) != spared, now / size(base, field).max(1));
+                let (field, now) = sizes(&key)
+                    .filter(|&(field, now)| now / 2 >= size(base, field).max(1))
+                    .max_by_key(excess)?;
+                key = resized(&key, &field.clone(), now / 2);
+            }
+            Some(self.moved(base, |field, _| size(&key, field), admits)).filter(fits)
+        };
+        self.spans.iter().map(|(field, ..)| Some(field)).chain([None]).filter_map(corner).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::conditions::tests::key;
+    use super::*;
+
+    fn family() -> Family {
+        Family::new(vec![key([512, 3000]), key([64, 1000])])
+    }
+
+    #[test]
+    fn tails_are_as_awkward_as_the_guards_allow() {
+        let tails = |unit: usize| {
+            let keys = family().tails(&key([64, 1000]), &|key| size(key, "n").is_multiple_of(unit));
+            Vec::from_iter(keys.iter().filter(|key| size(key, "m") == 64).map(|key| size(key, "n")))
+        };
+        assert_eq!(tails(1), [1001, 1999, 3001, 5999]);
+        assert_eq!(tails(8), [1016, 1992, 3016, 5992]);
+        assert_eq!(tails(1000), [1000, 2000, 4000, 5000]);
+    }
+
+    #[test]
+    fn corners_have_all_sizes_large_as_far_as_they_fit_and_are_admitted() {
+        let corners =
+            |admits: Filter<'_>, most| family().corners(&key([64, 1000]), admits, &|key| volume(key) <= most);
+        assert_eq!(corners(&|_| true, usize::MAX), [key([2048, 12000])].into());
+        assert_eq!(corners(&|_| true, 3_100_000), [[2048, 1500], [256, 12000], [512, 6000]].map(key).into());
+        assert_eq!(corners(&|key| size(key, "n") <= 5000, usize::MAX), [key([2048, 5000])].into());
+    }
+}

@@ -1,0 +1,321 @@
+//! Runs plans on keys that were not tuned: checks each there, on hostile data too, and times it against the default.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use pretune::Device;
+use pretune::measure::{Data, Reason, Rejection};
+use pretune_schema::results::{self, Choice, DeviceResults, Reference};
+use pretune_schema::{Expr, Fill, Key, Params, Scope, Signature};
+
+use super::conditions::volume;
+use super::probe_keys::Family;
+use super::{Domain, Workbench};
+use crate::Error;
+use crate::error::Result;
+use crate::problem::{Problem, total_bytes};
+
+/// A probe may be this many times as large as the largest tuned key, in bytes and in the product of its sizes.
+const GROWTH: usize = 2;
+/// Up to these, it may be larger still.
+const SMALL_BYTES: usize = 128 << 20;
+const SMALL_VOLUME: usize = 1 << 26;
+/// A probe that is larger than this, or has taken this long, gets only the hostile data that depends most on size.
+const THOROUGH: (usize, Duration) = (16 << 20, Duration::from_secs(1));
+/// How often rounder sizes are tried where the reference fails.
+const RETRIES: usize = 6;
+
+/// What a probe showed of a plan.
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    Passed,
+    /// It is right, but should not be predicted there: it loses to the default, or only just misses the tolerance.
+    Worse(String),
+    Failed(Rejection),
+    /// The data or the right outputs could not be had.
+    Unprobed(String),
+    /// The device refused the plan, or the output proves nothing, or the op has no such call.
+    Inconclusive,
+}
+
+/// A plan that serves untuned keys, and what is known of it.
+pub struct Probed<'s> {
+    pub choice: Choice<'s>,
+    pub learned: Vec<Expr>,
+    /// How its calls differ from those that were tuned, if no tuned call is one of its own.
+    pub given: Params,
+    /// The keys that its probes start from, if those are not the tuned ones.
+    pub families: Option<Vec<Family>>,
+    pub outcomes: BTreeMap<Key, Outcome>,
+}
+
+/// Some plans that are to run on one call.
+pub struct Probe<'s> {
+    pub key: Key,
+    pub given: Params,
+    pub plans: Vec<Choice<'s>>,
+}
+
+/// Knows where a device's plans can be probed.
+pub struct Prober<'s> {
+    pub section: &'s DeviceResults,
+    pub signature: Signature,
+    domain: &'s Domain,
+    families: Vec<Family>,
+    defaults: Vec<Choice<'s>>,
+    /// Those of the largest tuned key.
+    most_bytes: usize,
+    most_volume: usize,
+}
+
+/// Whether an op's data exists only for its own keys.
+pub fn has_fixed_data(section: &DeviceResults) -> bool {
+    let has_a_program = matches!(section.data, Some(pretune_schema::Data::Program { .. }));
+    let is_fixed = |fill: &Fill| matches!(fill, Fill::Npy(_)) || (*fill == Fill::Data && !has_a_program);
+    section.signature().buffers().any(|buffer| is_fixed(&buffer.fill))
+        || matches!(section.reference, Reference::Npy(_))
+        || (section.reference == Reference::Data && !has_a_program)
+}
+
+impl<'s> Prober<'s> {
+    pub fn new(section: &'s DeviceResults, domain: &'s Domain) -> Self {
+        let (signature, mut by_kinds) = (section.signature(), BTreeMap::<_, Vec<_>>::new());
+        let keys = || section.entries.iter().map(|entry| &entry.key);
+        for key in keys() {
+            by_kinds
+                .entry(key.only(|name| signature.kinds.get(name).is_some()))
+                .or_default()
+                .push(key.clone());
+        }
+        let mut defaults = results::defaults(&[section]);
+        defaults.retain(|default| default.runs_on(&section.device));
+        let (families, most_volume) =
+            (by_kinds.into_values().map(Family::new).collect(), keys().map(volume).max());
+        let mut prober = Self {
+            section,
+            signature,
+            domain,
+            families,
+            defaults,
+            most_bytes: 0,
+            most_volume: most_volume.unwrap_or(0),
+        };
+        prober.most_bytes = keys().filter_map(|key| prober.bytes(key)).max().unwrap_or(0);
+        prober
+    }
+
+    /// A plan of which nothing is known yet.
+    pub fn plan(&self, choice: Choice<'s>) -> Probed<'s> {
+        let restrictions = self.section.restrictions_on(&choice.source.recipe.name, choice.params);
+        let learned = restrictions.flat_map(|it| it.require.clone()).collect();
+        Probed { choice, learned, given: Params::default(), families: None, outcomes: BTreeMap::new() }
+    }
+
+    pub fn families<'p>(&'p self, plan: &'p Probed<'_>) -> &'p [Family] {
+        plan.families.as_ref().unwrap_or(&self.families)
+    }
+
+    /// A key's problem, with the lengths of another key's files in the place of its own.
+    pub fn outline(&self, key: &Key, given: &Params) -> Problem {
+        let entry = self.section.entry(key).or(self.section.entries.first());
+        Problem {
+            signature: self.signature.clone(),
+            key: key.clone(),
+            given: entry.map_or_else(|| given.clone(), |entry| entry.lens.with(given)),
+            device: self.section.device,
+            cold: Vec::new(),
+            method: pretune::measure::Method::default(),
+        }
+    }
+
+    fn call(&self, key: &Key, given: &Params) -> Scope {
+        match given.is_empty() {
+            true => self.section.scope(&self.signature, key),
+            false => self.outline(key, given).scope(),
+        }
+    }
+
+    /// None if the op has no such call.
+    fn bytes(&self, key: &Key) -> Option<usize> {
+        self.outline(key, &Params::default()).operands().ok().map(|mut operands| total_bytes(&mut operands))
+    }
+
+    /// Whether a key is small enough to be probed.
+    pub fn fits(&self, key: &Key) -> bool {
+        volume(key) <= self.most_volume.saturating_mul(GROWTH).max(SMALL_VOLUME)
+            && self
+                .bytes(key)
+                .is_some_and(|bytes| bytes <= self.most_bytes.saturating_mul(GROWTH).max(SMALL_BYTES))
+    }
+
+    /// Whether a table would let a plan serve a call.
+    pub fn admits(&self, plan: &Probed<'_>, key: &Key, given: &Params) -> bool {
+        let call = self.call(key, given);
+        plan.learned.iter().all(|guard| guard.holds(&call))
+            && plan.choice.admit(&self.signature, &call).is_ok()
+    }
+
+    /// The plan that serves a call without tuning.
+    pub fn default_for(&self, key: &Key, given: &Params) -> Option<Choice<'s>> {
+        self.defaults.iter().copied().find(|&default| self.admits(&self.plan(default), key, given))
+    }
+
+    /// The keys that a plan has yet to be probed on, and those within the predictor's reach that are too large for that.
+    fn keys_for(&self, plan: &Probed<'_>) -> (BTreeSet<Key>, Vec<Key>) {
+        let (mut keys, mut too_large) = (BTreeSet::new(), Vec::new());
+        let admits = |key: &Key| self.admits(plan, key, &plan.given);
+        let has_a_reference =
+            |key: &Key| !matches!(plan.outcomes.get(key), Some(Outcome::Unprobed(_))) && admits(key);
+        for family in self.families(plan).iter().filter(|_| !has_fixed_data(self.section)) {
+            let Some(base) = family.tuned.iter().find(|key| admits(key)) else { continue };
+            keys.extend(family.tails(base, &has_a_reference));
+            keys.extend(family.corners(base, &admits, &|key| self.fits(key)));
+            too_large.push(family.far_corner(base));
+        }
+        too_large.extend(keys.extract_if(.., |key| !self.fits(key)));
+        too_large.retain(|key| !self.fits(key) && self.bytes(key).is_some());
+        keys.retain(|key| !plan.outcomes.contains_key(key) && self.section.entry(key).is_none());
+        (keys, too_large)
+    }
+
+    /// Probes some plans wherever they may go. `execute` gives what [`Prober::run`] does for each probe.
+    pub fn probe_all(
+        &self,
+        plans: &mut [&mut Probed<'s>],
+        mut execute: impl FnMut(&[Probe<'s>]) -> Result<Vec<Vec<Outcome>>>,
+    ) -> Result {
+        let mut open = Vec::from_iter(0..plans.len());
+        for _ in 0..=RETRIES {
+            let mut by_call = BTreeMap::<_, Vec<usize>>::new();
+            for index in std::mem::take(&mut open) {
+                let (keys, too_large) = self.keys_for(plans[index]);
+                keys.into_iter().for_each(|key| {
+                    by_call.entry((key, plans[index].given.clone())).or_default().push(index)
+                });
+                let unprobed = |key| (key, Outcome::Unprobed("it is too large to be probed".into()));
+                plans[index].outcomes.extend(too_large.into_iter().map(unprobed));
+            }
+            let probe = |((key, given), indices): (&(Key, Params), &Vec<usize>)| Probe {
+                key: key.clone(),
+                given: given.clone(),
+                plans: indices.iter().map(|&index| plans[index].choice).collect(),
+            };
+            let outcomes = execute(&Vec::from_iter(by_call.iter().map(probe)))?;
+            for (((key, _), indices), outcomes) in by_call.into_iter().zip(outcomes) {
+                for (index, outcome) in indices.into_iter().zip(outcomes) {
+                    open.extend(
+                        (matches!(outcome, Outcome::Unprobed(_)) && !open.contains(&index)).then_some(index),
+                    );
+                    plans[index].outcomes.insert(key.clone(), outcome);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives an outcome for each plan of a probe.
+    pub fn run<'a>(&self, bench: &mut impl Workbench<'a>, probe: &Probe<'_>) -> Result<Vec<Outcome>> {
+        let default = self.default_for(&probe.key, &probe.given);
+        let is_the_default = |plan: &Choice<'_>| default.is_some_and(|it| is_same_build(it, *plan));
+        let lanes = Vec::from_iter(
+            default.into_iter().chain(probe.plans.iter().copied().filter(|it| !is_the_default(it))),
+        );
+        let times = bench
+            .problem(&probe.key, &probe.given)
+            .and_then(|it| self.measure(bench, &it, &lanes, default.is_some()));
+        let unprobed = |why: String| Ok(vec![Outcome::Unprobed(why); probe.plans.len()]);
+        let times = match times {
+            Err(Error::Reference { rejection, .. }) => {
+                return unprobed(format!("the reference fails: {rejection}"));
+            }
+            Err(Error::Setup(why)) => return unprobed(why),
+            Err(Error::Input(why)) => return unprobed(why.to_string()),
+            times => times?,
+        };
+        let default_us = default.and(times[0].as_ref().ok().copied());
+        // A CPU's clock is the noisier one.
+        let margin = if matches!(self.section.device, Device::Cpu(_)) { 1.15 } else { 1.05 };
+        let outcome = |plan: &Choice<'_>| {
+            let lane = lanes.iter().position(|&lane| is_same_build(lane, *plan)).unwrap_or(0);
+            match &times[lane] {
+                Ok(time) => match default_us.filter(|default| *time > margin * default) {
+                    Some(default) => {
+                        Outcome::Worse(format!("it takes {:.2} times as long as the default", time / default))
+                    }
+                    None => Outcome::Passed,
+                },
+                // Past the tuned sizes, a plan may only be slow.
+                Err(why)
+                    if why.marginal
+                        || (why.reason == Reason::Timeout && volume(&probe.key) > self.most_volume) =>
+                {
+                    Outcome::Worse(why.to_string())
+                }
+                Err(why) if why.is_fault() => Outcome::Failed(why.clone()),
+                Err(why) if why.reason == Reason::OutOfMemory => Outcome::Unprobed(why.to_string()),
+                Err(_) => Outcome::Inconclusive,
+            }
+        };
+        Ok(probe.plans.iter().map(outcome).collect())
+    }
+
+    /// Each plan's time or failure on a problem. With `has_default`, the first is the default.
+    fn measure<'a>(
+        &self,
+        bench: &mut impl Workbench<'a>,
+        problem: &Problem,
+        plans: &[Choice<'_>],
+        has_default: bool,
+    ) -> Result<Vec<Result<f64, Rejection>>> {
+        let recalled = Vec::from_iter(plans.iter().map(|&plan| bench.recall_probe(problem, plan)));
+        if let Some(all) = recalled.iter().cloned().collect() {
+            return Ok(all);
+        }
+        // Compilers would disturb a CPU's times, so all are built first.
+        let programs: Vec<_> =
+            plans.iter().map(|&plan| bench.saved_program(problem, plan)).collect::<Result<_>>()?;
+        bench.set_up(problem, None)?;
+        let mut times: Vec<Result<f64, Rejection>> = Vec::new();
+        for (program, recalled) in programs.iter().zip(&recalled) {
+            let default_us = times.first().filter(|_| has_default).and_then(|it| it.as_ref().ok().copied());
+            times.push(match (program, recalled) {
+                (_, Some(recalled)) => recalled.clone(),
+                (Err(rejection), None) => Err(rejection.clone()),
+                (Ok(program), None) => match bench.runner().screen(program.clone(), default_us) {
+                    // Such an output cannot show that a plan is right, but it can show that one is wrong.
+                    Err(Error::NoEvidence { why, .. }) => bench
+                        .runner()
+                        .check(program, None, &[])?
+                        .and(Err(Rejection::new(Reason::Launch, why))),
+                    screened => screened?,
+                },
+            });
+        }
+
+        let is_open =
+            |&lane: &usize| times[lane].is_ok() && (recalled[lane].is_none() || (has_default && lane == 0));
+        let lanes = Vec::from_iter((0..plans.len()).filter(is_open));
+        let passed = Vec::from_iter(lanes.iter().flat_map(|&lane| &programs[lane]));
+        let (started, is_large) =
+            (Instant::now(), self.bytes(&problem.key).is_none_or(|bytes| bytes > THOROUGH.0));
+        let wanted = |data: Data| {
+            let depends_on_size =
+                matches!(data, Data::UpperHalf | Data::Outliers { rows: 0, far: false, .. });
+            let has_time = !is_large && started.elapsed() < THOROUGH.1;
+            !passed.is_empty() && !self.domain.excludes(data) && (depends_on_size || has_time)
+        };
+        // What the default cannot take on an untuned size says nothing of the op's domain.
+        let default = lanes.first().filter(|&&lane| has_default && lane == 0).copied();
+        let found = Domain::default().check(bench.runner(), problem, (&passed, default), &wanted)?;
+        found.faults.into_iter().for_each(|(index, why)| times[lanes[index]] = Err(why));
+
+        let new = plans.iter().zip(&times).zip(&recalled).filter(|(_, recalled)| recalled.is_none());
+        new.into_iter()
+            .try_for_each(|((&plan, time), _)| bench.record_probe(problem, plan, time))
+            .map(|()| times.clone())
+    }
+}
+
+pub fn is_same_build(a: Choice<'_>, b: Choice<'_>) -> bool {
+    (&a.source.recipe.name, a.params, a.compiled) == (&b.source.recipe.name, b.params, b.compiled)
+}

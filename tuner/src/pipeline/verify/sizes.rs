@@ -1,0 +1,323 @@
+//! Decides which untuned keys each plan may serve, from probes and from its failures on tuned keys.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use pretune::measure::{Reason, Rejection};
+use pretune_schema::results::{Build, Choice, DeviceResults, Restriction, Unsound};
+use pretune_schema::{Key, Params, Text, plan_id};
+
+use super::conditions::{Condition, avoid};
+use super::defaults::{defaults_to_verify, is_kept, is_portable};
+use super::learn::Ground;
+use super::probing::{Outcome, Probe, Probed, Prober, has_fixed_data};
+use crate::error::Result;
+use crate::pipeline::station::Station;
+use crate::pipeline::{Event, Run};
+use crate::runner::Runner;
+
+/// How many of a plan's failures a probe must show again before a condition is sought.
+const REPRODUCED: usize = 8;
+
+/// A plan's failure on a tuned key.
+pub struct KnownFailure {
+    pub source: Text,
+    pub params: Params,
+    pub key: Key,
+    pub rejection: Rejection,
+}
+
+/// A plan that the predictor would like to use.
+pub struct Predicted {
+    pub build: Arc<Build>,
+    /// The tuned keys on which it does not lose to the default.
+    pub fast_on: Vec<Key>,
+}
+
+/// What there is to verify on a device.
+pub struct SizesToVerify<'s> {
+    pub section: &'s DeviceResults,
+    pub predicted: Vec<Predicted>,
+    pub failures: Vec<KnownFailure>,
+}
+
+/// What came of that.
+#[derive(Default)]
+pub struct SizeFindings {
+    /// Where plans go wrong.
+    pub restrictions: Vec<Restriction>,
+    /// Where the predicted plans are slow or unverified.
+    pub limits: Vec<Restriction>,
+    /// The plans whose only failures are time-outs or may be rounding.
+    pub unsound: Vec<Unsound>,
+    /// The ids of the plans whose failures one of the restrictions accounts for.
+    explained: BTreeSet<String>,
+    /// The builds of defaults that no call could verify.
+    pub unverified: Vec<Build>,
+}
+
+impl SizeFindings {
+    /// Puts the restrictions and the unsound plans on record. Says whether any restriction is new.
+    pub fn record(&self, section: &mut DeviceResults) -> bool {
+        let known = section.restrictions.len();
+        self.restrictions.iter().for_each(|restriction| section.restrict(restriction.clone()));
+        let is_explained = |plan: &Unsound| self.explained.contains(&plan_id(&plan.source, &plan.params));
+        section.unsound.retain(|plan| !is_explained(plan));
+        self.unsound.iter().for_each(|plan| section.confine(plan.clone()));
+        section.restrictions.len() > known
+    }
+}
+
+/// The failures that results know of with no journal: those of defaults, and those that live tuners found.
+pub fn failures_on_record(section: &DeviceResults) -> Vec<KnownFailure> {
+    let (signature, mut failures) = (section.signature(), Vec::new());
+    let mut note = |source: &Text, params: Params, key: &Key, why: &str| {
+        let rejection = Rejection::new(Reason::WrongOutput, why);
+        failures.push(KnownFailure { source: source.clone(), params, key: key.clone(), rejection });
+    };
+    let of_entries = section.entries.iter().map(|it| (&it.key, &it.failed_defaults));
+    for (key, sources) in of_entries.chain(section.failures.iter().map(|it| (&it.key, &it.failed_defaults))) {
+        for recipe in sources.iter().filter_map(|name| Some(&section.source(name)?.recipe)) {
+            let default = recipe.default_for(&section.scope(&signature, key));
+            default
+                .into_iter()
+                .for_each(|params| note(&recipe.name, params, key, "an earlier run rejected it"));
+        }
+    }
+    for Unsound { source, params, key, .. } in &section.unsound {
+        key.iter().for_each(|key| note(source, params.clone(), key, "a live tuner rejected it"));
+    }
+    failures
+}
+
+fn is_plan(choice: Choice<'_>, source: &str, params: &Params) -> bool {
+    *choice.source.recipe.name == *source && choice.params == params
+}
+
+fn restriction(plan: Choice<'_>, conditions: Option<Vec<Condition>>, case: String) -> Restriction {
+    let (source, params) = (plan.source.recipe.name.clone(), plan.params.clone());
+    match conditions {
+        Some(conditions) => {
+            Restriction::new(source, params, conditions.iter().map(Condition::expr).collect(), case)
+        }
+        None => Restriction::ban(source, params, case),
+    }
+}
+
+impl Probed<'_> {
+    fn first_failure(&self) -> Option<String> {
+        let failure = |(key, outcome): (&Key, &Outcome)| match outcome {
+            Outcome::Failed(why) => Some(format!("on {key}: {why}")),
+            _ => None,
+        };
+        self.outcomes.iter().find_map(failure)
+    }
+}
+
+impl Outcome {
+    /// Whether the plan was right, if that is known.
+    fn is_right(&self) -> Option<bool> {
+        match self {
+            Self::Passed | Self::Worse(_) => Some(true),
+            Self::Failed(_) => Some(false),
+            Self::Unprobed(_) | Self::Inconclusive => None,
+        }
+    }
+}
+
+impl<'a> Run<'_, 'a> {
+    /// Probes the plans that serve untuned keys, and looks for a condition that explains each failure.
+    pub(in crate::pipeline) fn verify_sizes(
+        &self,
+        runners: &mut [Runner<'a>],
+        SizesToVerify { section, mut predicted, failures }: SizesToVerify<'_>,
+    ) -> Result<SizeFindings> {
+        let (prober, mut findings) = (Prober::new(section, &self.learned.domain), SizeFindings::default());
+        let is_probed = section.is_probed();
+        if let Some(probed) = section.probed.as_ref().filter(|_| is_probed) {
+            // What was found then still holds, so only the newcomers to the cover are left.
+            let (plans, limits) =
+                section.prediction.as_ref().map(|it| (&it.plans[..], &it.limits[..])).unwrap_or_default();
+            (findings.unverified, findings.limits) = (probed.unverified.clone(), limits.to_vec());
+            predicted.retain(|Predicted { build, .. }| {
+                !plans.contains(build) && !limits.iter().any(|it| it.is_for(&build.source, &build.params))
+            });
+        }
+        (self.observer)(Event::Probing { plans: predicted.len() });
+        let mut plans =
+            Vec::from_iter(predicted.iter().filter_map(|it| Some(prober.plan(section.choice(&it.build)?))));
+        let defaults =
+            if is_probed { Vec::new() } else { self.verify_defaults(runners, &prober, &mut findings)? };
+        for plan in defaults.into_iter().chain(suspects(&prober, &failures, !is_probed)) {
+            let is_listed = |it: &Probed<'_>| {
+                is_plan(it.choice, &plan.choice.source.recipe.name, plan.choice.params)
+                    && (it.choice.when.is_none() || it.choice.when == plan.choice.when)
+            };
+            match plans.iter_mut().find(|it| is_listed(it) && it.given == plan.given) {
+                Some(listed) => listed.outcomes.extend(plan.outcomes),
+                None => plans.push(plan),
+            }
+        }
+        findings.unsound = note_failures(&prober, &failures, &mut plans);
+
+        let run =
+            |station: &mut Station<'_, 'a>, probe: &Probe<'_>| prober.run(&mut station.on(section), probe);
+        prober.probe_all(&mut Vec::from_iter(&mut plans), |probes| self.on_each(runners, probes, run))?;
+
+        let failed = Vec::from_iter(plans.iter().filter_map(|plan| Some((plan, plan.first_failure()?))));
+        findings.restrictions.extend(self.on_each(runners, &failed, |station, (plan, case)| {
+            Ok(restriction(plan.choice, explain(station, &prober, plan)?, case.clone()))
+        })?);
+        findings.explained.extend(
+            failed.iter().map(|(plan, _)| plan_id(&plan.choice.source.recipe.name, plan.choice.params)),
+        );
+        findings
+            .limits
+            .extend(predicted.iter().zip(&plans).filter_map(|(it, plan)| limit(&prober, plan, &it.fast_on)));
+        Ok(findings)
+    }
+
+    /// Gives each build of a default the hard checks, unless a tuned key has. Gives those that are to be probed.
+    fn verify_defaults<'s>(
+        &self,
+        runners: &mut [Runner<'a>],
+        prober: &Prober<'s>,
+        findings: &mut SizeFindings,
+    ) -> Result<Vec<Probed<'s>>> {
+        let (section, mut to_probe) = (prober.section, Vec::new());
+        let is_banned = |it: &Choice<'_>| {
+            section.restrictions_on(&it.source.recipe.name, it.params).any(Restriction::is_ban)
+        };
+        let builds = Vec::from_iter(defaults_to_verify(section).into_iter().filter(|it| !is_banned(it)));
+        let check = |station: &mut Station<'_, 'a>, &build: &Choice<'s>| {
+            let mut plan = prober.plan(build);
+            let checked = match prober.find_call(&mut plan) {
+                Some(key) if is_kept(section, build) => Some((key, Ok(None))),
+                Some(key) => prober
+                    .check_build(&mut station.on(section), &self.learned.domain, &plan, &key)?
+                    .map(|it| (key, it)),
+                None => None,
+            };
+            Ok((plan, checked))
+        };
+        for (mut plan, checked) in self.on_each(runners, &builds, check)? {
+            let (Choice { source, params, compiled, .. }, is_portable) =
+                (plan.choice, is_portable(plan.choice));
+            let unverified = Build {
+                source: source.recipe.name.clone(),
+                params: params.clone(),
+                kernel: compiled.filter(|_| is_portable).cloned(),
+            };
+            match checked {
+                Some((_, Ok(needs))) => findings.restrictions.extend(needs),
+                Some((key, Err(why))) if why.is_fault() && !is_portable => {
+                    let is_clear = why.reason != Reason::Timeout && !why.marginal;
+                    plan.outcomes.extend(is_clear.then_some((key, Outcome::Failed(why))));
+                }
+                _ => {
+                    findings.unverified.push(unverified);
+                    continue;
+                }
+            }
+            to_probe.extend((!is_portable).then_some(plan));
+        }
+        Ok(to_probe)
+    }
+}
+
+impl KnownFailure {
+    /// Whether it is surely the kernel's mistake. A time-out may be mere slowness, and a near miss mere rounding.
+    fn is_clear(&self) -> bool {
+        !self.rejection.marginal && self.rejection.reason != Reason::Timeout
+    }
+}
+
+/// The saved plans with a failure that no guard explains yet, unless they are a library's.
+fn suspects<'s>(prober: &Prober<'s>, failures: &[KnownFailure], with_unsound: bool) -> Vec<Probed<'s>> {
+    let (section, mut seen) = (prober.section, BTreeSet::new());
+    let is_open = |it: &&KnownFailure| {
+        let mut restrictions = section.restrictions_on(&it.source, &it.params);
+        it.is_clear()
+            && restrictions.all(|restriction| restriction.admits(&section.scope(&prober.signature, &it.key)))
+    };
+    let failed = BTreeSet::from_iter(failures.iter().filter(is_open).map(|it| (&it.source, &it.params)));
+    let is_suspect =
+        |it: &&Build| (with_unsound && section.is_unsound(it)) || failed.contains(&(&it.source, &it.params));
+    let builds = section.builds().map(|it| &**it).filter(is_suspect).filter(|it| seen.insert(it.id()));
+    let choices =
+        builds.filter_map(|build| section.choice(build)).filter(|it| it.source.recipe.provider.is_none());
+    choices.map(|choice| prober.plan(choice)).collect()
+}
+
+/// Gives each plan the failures that no learned guard explains yet. Gives back those that no guard is sought for.
+fn note_failures(prober: &Prober<'_>, failures: &[KnownFailure], plans: &mut [Probed<'_>]) -> Vec<Unsound> {
+    let (section, mut unsound) = (prober.section, Vec::<Unsound>::new());
+    let saved = BTreeSet::from_iter(section.builds().map(|it| (&it.source, &it.params)));
+    for failure @ KnownFailure { source, params, key, rejection } in failures {
+        let Some(of_the_source) = section.source(source) else { continue };
+        // A library's kernel suits one shape, and is never predicted.
+        if !failure.is_clear() || of_the_source.recipe.provider.is_some() {
+            // An entry says itself whether a default's failure counts against it.
+            let is_default = of_the_source.defaults.iter().any(|default| default.params == *params);
+            let (source, params, case) = (source.clone(), params.clone(), format!("on {key}: {rejection}"));
+            let is_of_interest = saved.contains(&(&source, &params)) && !is_default;
+            unsound.extend(is_of_interest.then_some(Unsound { source, params, case, key: None }));
+            continue;
+        }
+        for plan in plans.iter_mut().filter(|plan| is_plan(plan.choice, source, params)) {
+            if prober.admits(plan, key, &Params::default()) {
+                plan.outcomes.insert(key.clone(), Outcome::Failed(rejection.clone()));
+            }
+        }
+    }
+    unsound
+}
+
+/// The conditions under which a plan that has failed is right.
+fn explain(
+    station: &mut Station<'_, '_>,
+    prober: &Prober<'_>,
+    plan: &Probed<'_>,
+) -> Result<Option<Vec<Condition>>> {
+    // With no probes, nothing could confirm a condition.
+    if has_fixed_data(prober.section) {
+        return Ok(None);
+    }
+    let keeps = |entry: &&pretune_schema::results::Entry| {
+        entry.plans.iter().any(|it| is_plan(plan.choice, &it.source, &it.params))
+    };
+    let tuned = prober.section.entries.iter().filter(keeps).map(|entry| (entry.key.clone(), Some(true)));
+    let outcomes =
+        tuned.chain(plan.outcomes.iter().map(|(key, outcome)| (key.clone(), outcome.is_right()))).collect();
+    let (admits, fits) = (&|key: &Key| prober.admits(plan, key, &plan.given), &|key: &Key| prober.fits(key));
+    let mut probe = |key: &Key| {
+        let probe = Probe { key: key.clone(), given: plan.given.clone(), plans: vec![plan.choice] };
+        Ok(prober.run(&mut station.on(prober.section), &probe)?.first().and_then(Outcome::is_right))
+    };
+    // A fault that a probe misses on the very key that showed it, such as a race, may be anywhere.
+    for (key, _) in
+        plan.outcomes.iter().filter(|(key, it)| it.is_right() == Some(false) && fits(key)).take(REPRODUCED)
+    {
+        if probe(key)? == Some(true) {
+            return Ok(None);
+        }
+    }
+    Ground { families: prober.families(plan), admits, fits }.learn(outcomes, probe)
+}
+
+/// What keeps the predictor from choosing a plan for keys like those on which it was slow or could not be probed.
+fn limit(prober: &Prober<'_>, plan: &Probed<'_>, fast_on: &[Key]) -> Option<Restriction> {
+    if plan.outcomes.values().all(|outcome| outcome.is_right() != Some(true)) {
+        return Some(restriction(plan.choice, None, "it could not be probed on any untuned key".into()));
+    }
+    let is_reached = |key: &Key| prober.families(plan).iter().any(|family| family.reaches_to(key));
+    let passed = plan.outcomes.iter().filter(|(_, outcome)| matches!(outcome, Outcome::Passed));
+    let good = Vec::from_iter(passed.map(|(key, _)| key).chain(fast_on));
+    let bad = Vec::from_iter(plan.outcomes.iter().filter_map(|(key, outcome)| match outcome {
+        Outcome::Worse(why) | Outcome::Unprobed(why) if is_reached(key) => Some((key, why)),
+        _ => None,
+    }));
+    let case =
+        bad.first().map(|(key, why)| format!("on {key}: {}", why.lines().next().unwrap_or_default()))?;
+    Some(restriction(plan.choice, avoid(&good, &Vec::from_iter(bad.iter().map(|(key, _)| *key))), case))
+}

@@ -1,0 +1,123 @@
+//! A tuning run's worker as a [`Workbench`]. It compiles whatever a check needs, and journals each probe.
+
+use std::sync::Arc;
+
+use pretune::measure::{Data, Reason, Rejection};
+use pretune_schema::results::{Choice, DeviceResults, Format};
+use pretune_schema::{Key, Params};
+
+use super::{Workbench, saved};
+use crate::Error;
+use crate::builds::Artifact;
+use crate::candidate::Candidate;
+use crate::digest::digest_of;
+use crate::error::Result;
+use crate::pipeline::station::{Station, program};
+use crate::problem::{Problem, Program};
+use crate::runner::Runner;
+use crate::store::{Outcome, Trial};
+
+pub struct StationBench<'s, 'r, 'a> {
+    station: &'s mut Station<'r, 'a>,
+    layout: Params,
+    /// The builds that were handed out. Their files last as long as these do.
+    builds: Vec<Arc<Artifact>>,
+}
+
+impl<'r, 'a> Station<'r, 'a> {
+    /// This worker for checks under a layout.
+    pub(in crate::pipeline) fn under(&mut self, layout: Params) -> StationBench<'_, 'r, 'a> {
+        StationBench { station: self, layout, builds: Vec::new() }
+    }
+
+    /// This worker for checks of a device's saved plans.
+    pub(in crate::pipeline) fn on(&mut self, section: &DeviceResults) -> StationBench<'_, 'r, 'a> {
+        self.under(section.chosen_layout())
+    }
+}
+
+impl<'a> StationBench<'_, '_, 'a> {
+    fn build(&mut self, problem: &Problem, candidate: &Candidate<'a>) -> Result<Result<Program, Rejection>> {
+        let artifact = self.station.collect(&self.station.order(problem, candidate))?;
+        Ok(artifact.inspect(|it| self.builds.push(it.clone())).map(|it| program(candidate, &it)))
+    }
+
+    /// The names of a probe in the journal. They are apart from those of the search, whose checks are weaker.
+    fn journal_names(&self, problem: &Problem, plan: Choice<'_>) -> Option<(String, String)> {
+        let id = self.station.run.agenda.id_of(problem).ok()?;
+        let code = (&plan.source.recipe, &plan.source.built_from.hash, plan.params, plan.compiled);
+        Some((id + "-probe", digest_of(&code)))
+    }
+}
+
+impl<'a> Workbench<'a> for StationBench<'_, '_, 'a> {
+    fn problem(&self, key: &Key, given: &Params) -> Result<Problem> {
+        let run = self.station.run;
+        Ok(run.agenda.problem(key, &self.layout.with(given), run.saved.as_ref())?.0)
+    }
+
+    fn set_up(&mut self, problem: &Problem, baseline: Option<Data>) -> Result {
+        self.station.lay_out_on(problem, baseline)
+    }
+
+    fn runner(&mut self) -> &mut Runner<'a> {
+        self.station.runner
+    }
+
+    fn saved_program(&mut self, problem: &Problem, plan: Choice<'_>) -> Result<Result<Program, Rejection>> {
+        let run = self.station.run;
+        if let Err(why) = problem.launch(&plan.source.recipe, plan.params) {
+            return Ok(Err(Rejection::new(Reason::Launch, why)));
+        }
+        // A Rust kernel is saved as its source, and a plan that has just won has no file beside the results yet.
+        let is_loadable = |kernel: &pretune_schema::results::Kernel| {
+            kernel.format != Format::Rust && plan.section.read_kernel(run.store.path(), kernel).is_ok()
+        };
+        let count = plan.compiled.map_or(0, |names| names.iter().count());
+        if plan.kernels().filter(|kernel| is_loadable(kernel)).count() == count {
+            let no_rust = |_: &pretune_schema::Launch<'_>, _: &_| {
+                Err(Error::Setup("a Rust kernel cannot be loaded".into()))
+            };
+            return saved::program(run.store.path(), &problem.signature, plan, no_rust).map(Ok);
+        }
+        match run.agenda.source(&plan.source.recipe.name) {
+            Some(source) => self.build(problem, &Candidate::new(source, plan.params.clone())),
+            None => Ok(Err(Rejection::new(Reason::Launch, "its source is not in the spec"))),
+        }
+    }
+
+    fn default_program(
+        &mut self,
+        problem: &Problem,
+        source: &str,
+    ) -> Result<Option<Result<Program, Rejection>>> {
+        let default = self
+            .station
+            .run
+            .agenda
+            .source(source)
+            .and_then(|it| Candidate::default_for(it, &problem.scope()));
+        default.map(|default| self.build(problem, &default)).transpose()
+    }
+
+    fn recall_probe(&self, problem: &Problem, plan: Choice<'_>) -> Option<Result<f64, Rejection>> {
+        let ((problem, candidate), run) = (self.journal_names(problem, plan)?, self.station.run);
+        let trial = run.journal().trials(&problem).find(|trial| trial.candidate == candidate).cloned()?;
+        (!run.deserves_more_time(&trial)).then(|| trial.result().map_err(Clone::clone))
+    }
+
+    fn record_probe(&self, problem: &Problem, plan: Choice<'_>, outcome: &Result<f64, Rejection>) -> Result {
+        let Some((id, candidate)) = self.journal_names(problem, plan) else { return Ok(()) };
+        self.station.run.journal().record(Trial {
+            key: problem.key.to_string(),
+            source: plan.source.recipe.name.to_string(),
+            params: plan.params.clone(),
+            outcome: outcome.clone().map_or_else(Outcome::Rejected, Outcome::TimeUs),
+            timeout_s: self.station.run.agenda.options.run_timeout().as_secs_f64(),
+            problem: id,
+            candidate,
+            binary: None,
+            turn: 0,
+        })
+    }
+}

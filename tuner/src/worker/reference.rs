@@ -1,0 +1,75 @@
+//! Where a worker gets a key's right outputs: from a kernel on its device, from one on the CPU, or from files.
+
+use pretune::measure::{Backend, Bench, Contestant, Data, Inputs, Operand, Reference, Rejection};
+
+use super::rig::{CpuRig, Rig};
+use super::{Reply, Setting};
+use crate::data;
+use crate::problem::{Problem, Program, buffers};
+
+/// The bytes of each output in order.
+type Outputs = Vec<Vec<u8>>;
+
+pub enum LoadedReference<'a, B> {
+    OnThisDevice(Contestant<'a, B>),
+    OnTheCpu(Box<dyn Fn(Inputs) -> Result<Outputs, Rejection> + 'a>),
+    InFiles(Outputs),
+}
+
+impl<'a, B: Backend> LoadedReference<'a, B> {
+    /// `operands` are those of the bench.
+    pub fn new(
+        rig: &'a impl Rig<Backend = B>,
+        bench: &Bench<'_, B>,
+        setting: &'a Setting,
+        mut operands: Vec<Operand>,
+    ) -> Result<Self, Reply> {
+        let Setting { problem, reference, files, .. } = setting;
+        match reference {
+            None => {
+                let read = buffers(&mut operands)
+                    .filter_map(|it| Some(data::read(files.outputs.get(&it.name)?, it.of, it.len)));
+                read.collect::<Result<_, _>>()
+                    .map(Self::InFiles)
+                    .map_err(|error| Reply::Failed(error.to_string()))
+            }
+            Some(program) if program.runs_on_host() && !B::IS_HOST => {
+                Ok(Self::OnTheCpu(Box::new(move |inputs| {
+                    run_on_cpu(problem, program, operands.clone(), inputs)
+                })))
+            }
+            Some(program) => {
+                let entered = rig.enter(bench, problem, program);
+                entered.map(Self::OnThisDevice).map_err(|error| Reply::ReferenceFailed(error.into()))
+            }
+        }
+    }
+
+    pub fn get(&self) -> Reference<'_, B> {
+        match self {
+            Self::OnThisDevice(contestant) => Reference::Run(contestant),
+            Self::OnTheCpu(run) => Reference::Elsewhere(run),
+            Self::InFiles(outputs) => Reference::Fixed(outputs),
+        }
+    }
+}
+
+/// Both devices draw the same inputs, so only the outputs have to travel.
+fn run_on_cpu(
+    problem: &Problem,
+    program: &Program,
+    operands: Vec<Operand>,
+    inputs: Inputs,
+) -> Result<Outputs, Rejection> {
+    let cpu = CpuRig::default();
+    let mut bench = Bench::new(cpu.backend(), operands, usize::MAX)?;
+    let contestant = cpu.enter(&bench, problem, program)?;
+    if inputs.data == Data::Usual && !inputs.jitter {
+        // This also sees that the reference repeats itself.
+        bench.assume_baseline(Data::Usual);
+        bench.prepare(&Reference::Run(&contestant), inputs.seed)?;
+    } else {
+        bench.draw(&Reference::Run(&contestant), inputs)?;
+    }
+    Ok(bench.expected_outputs()?)
+}
