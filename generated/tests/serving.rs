@@ -134,6 +134,47 @@ fn gpu_tuning_in_the_background_leaves_the_callers_constants_alone() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn gpu_two_streams_with_different_constants_get_their_own_outputs_in_graphs_too() {
+    let key = conv2d::Key { height: 1024, width: 1024 };
+    let mut rigs = [(); 2].map(|()| Rig::new(LiveTuner::default()));
+    let table = conv2d::Table::new(Gpu::new(rigs[0].stream.context()).unwrap()).unwrap();
+    let input = rigs[0].stream.clone_htod(&vec![1.0_f32; 1030 * 1030]).unwrap();
+    let filters = [1.0_f32, 2.0].map(|tap| rigs[0].stream.clone_htod(&[tap; 49]).unwrap());
+    rigs[0].stream.synchronize().unwrap();
+    let queue = |rig: &mut Rig, index: usize| {
+        (0..20).for_each(|_| _ = table.run(&rig.stream, key, &mut rig.out, &input, &filters[index]).unwrap());
+    };
+    let require_own_output = |rig: &mut Rig, index: usize| {
+        let out = rig.stream.clone_dtoh(&rig.out.slice(..1024 * 1024)).unwrap();
+        assert!(out.iter().all(|&sum| sum == [49.0, 98.0][index]));
+        rig.stream.memset_zeros(&mut rig.out).unwrap();
+    };
+    let context = input.context();
+    std::thread::scope(|scope| {
+        for (index, rig) in rigs.iter_mut().enumerate() {
+            scope.spawn(move || {
+                context.bind_to_thread().unwrap();
+                for _ in 0..30 {
+                    queue(rig, index);
+                    require_own_output(rig, index);
+                }
+            });
+        }
+    });
+
+    let graphs = [0, 1].map(|index| rigs[index].capture(|rig| queue(rig, index)));
+    for round in 0..30 {
+        graphs[0].launch().unwrap();
+        match round % 2 {
+            0 => graphs[1].launch().unwrap(),
+            _ => queue(&mut rigs[1], 1),
+        }
+        (0..2).for_each(|index| require_own_output(&mut rigs[index], index));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn gpu_case_18_ten_thousand_keys_leave_the_tuner_within_its_bounds() {
     for mode in [Mode::Blocking, Mode::Background] {
         let mut settings = LiveTuner::new(mode);

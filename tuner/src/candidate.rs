@@ -48,6 +48,13 @@ impl<'a> Candidate<'a> {
         self.source.recipe().parts(&self.params).into_iter().filter_map(launch).collect()
     }
 
+    /// What a finalist's fault is journaled under. Its guards decide which other calls the hard checks make, so
+    /// the fault is forgotten when those change.
+    pub fn id_with_guards(&self) -> String {
+        let guards = self.source.recipe().guards(&self.params);
+        digest_of(&(&self.id, Vec::from_iter(guards.map(|guard| guard.node.to_string()))))
+    }
+
     /// Whether a program is its build.
     pub fn is(&self, program: &Program) -> bool {
         self.source.recipe().name == program.recipe.name && self.params == program.params

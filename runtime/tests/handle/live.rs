@@ -46,6 +46,13 @@ fn plans_that_are_wrong_or_panic_on_the_new_key_or_are_denied_never_serve_it() {
 }
 
 #[test]
+fn a_plan_that_is_wrong_only_on_hostile_data_never_serves_the_key() {
+    let (handle, _) = tuning(Mode::Blocking, |_| {});
+    assert_eq!(run(&handle, NARROW), Live);
+    assert!(handle.legal(&call(NARROW)).iter().all(|answer| answer.plan.params != 32));
+}
+
+#[test]
 fn a_finding_holds_for_later_calls_whatever_the_first_was_like() {
     let (mut handle, _) = tuning(Mode::Blocking, |_| {});
     assert_eq!(run_with(&handle, Call { is_aligned: false, ..call(96) }, None), Ok(Live));

@@ -49,12 +49,17 @@ impl pretune::Op for Bump {
 
 /// A size on which no plan takes any time, for tests that make many calls.
 pub const QUICK: usize = 192;
+/// A size on which a step of 32 keeps only 16 bits, which the usual data does not show.
+pub const NARROW: usize = 224;
 
 /// A larger step is faster. One of 2 drops a tail and one of 3 panics on it, though no guard says so.
 fn bump<const STEP: usize>(mut args: Args<'_>) -> Option<()> {
     let (started, x) = (Instant::now(), args.slice_mut::<i32>(0)?);
     assert!(STEP != 3 || x.len() % 3 == 0, "planted panic");
     x.chunks_exact_mut(STEP).flatten().for_each(|x| *x += 1);
+    if STEP == 32 && x.len() == NARROW {
+        x.iter_mut().for_each(|x| *x = (*x as i16).into());
+    }
     while x.len() != QUICK && started.elapsed() < Duration::from_micros(640 / STEP as u64) {}
     Some(())
 }
@@ -111,7 +116,7 @@ pub static TABLE: Table<Bump> = Table {
         len: |call| call.n.try_into().ok(),
         optional: false,
         stand_in: Some(|_| {
-            Some(StandIn { fill: Fill::Random, tolerance: Tolerance::EXACT, written: None, cold: false })
+            Some(StandIn { fill: Fill::Unbounded, tolerance: Tolerance::EXACT, written: None, cold: false })
         }),
     })],
     plans: &[

@@ -170,7 +170,7 @@ impl<'a> Station<'_, 'a> {
             .values()
             .filter(|(it, trial)| it.id == finalist.id || (binary.is_some() && trial.binary == binary));
         let twins = Vec::from_iter(twins.map(|(it, _)| it.clone()));
-        twins.iter().try_for_each(|twin| self.note(task, twin, binary.clone(), Err(rejection.clone())))
+        twins.iter().try_for_each(|twin| self.note_fault(task, twin, binary.clone(), rejection.clone()))
     }
 
     /// One attempt at an entry from a field. `verified` has the ids of the candidates that passed the hard checks.

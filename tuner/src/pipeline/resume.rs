@@ -22,13 +22,15 @@ impl<'a> Run<'_, 'a> {
 
     /// Tells a task what the journal has under its problem's id.
     pub(super) fn recall(&self, task: &mut Task<'a>) {
+        let mut faults = Vec::new();
         for trial in self.journal().trials(&task.problem_id) {
-            if let Some(candidate) =
-                task.find(&trial.source, &trial.params).filter(|it| it.id == trial.candidate)
-            {
-                task.absorb(candidate, trial.clone());
+            match task.find(&trial.source, &trial.params) {
+                Some(it) if it.id == trial.candidate => task.absorb(it, trial.clone()),
+                Some(it) if it.id_with_guards() == trial.candidate => faults.push((it, trial.clone())),
+                _ => {}
             }
         }
+        faults.into_iter().for_each(|(candidate, fault)| task.absorb(candidate, fault));
     }
 
     /// Finds the keys with work left, those with no plan first, and announces how much there is.

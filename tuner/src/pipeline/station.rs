@@ -172,10 +172,35 @@ impl<'r, 'a> Station<'r, 'a> {
         self.note(task, candidate, Some(binary), outcome.clone()).map(|()| outcome)
     }
 
+    /// Records how a candidate's screening went.
     pub fn note(
         &self,
         task: &mut Task<'a>,
         candidate: &Candidate<'a>,
+        binary: Option<String>,
+        outcome: Result<f64, Rejection>,
+    ) -> Result {
+        self.note_as(task, (candidate, candidate.id.clone()), binary, outcome)
+    }
+
+    /// Records why a finalist is rejected.
+    pub fn note_fault(
+        &self,
+        task: &mut Task<'a>,
+        finalist: &Candidate<'a>,
+        binary: Option<String>,
+        rejection: Rejection,
+    ) -> Result {
+        // A screening under a longer time-out has to replace a time-out.
+        let id =
+            if rejection.reason == Reason::Timeout { finalist.id.clone() } else { finalist.id_with_guards() };
+        self.note_as(task, (finalist, id), binary, Err(rejection))
+    }
+
+    fn note_as(
+        &self,
+        task: &mut Task<'a>,
+        (candidate, id): (&Candidate<'a>, String),
         binary: Option<String>,
         outcome: Result<f64, Rejection>,
     ) -> Result {
@@ -186,7 +211,7 @@ impl<'r, 'a> Station<'r, 'a> {
             outcome: outcome.map_or_else(Outcome::Rejected, Outcome::TimeUs),
             timeout_s: self.run.agenda.options.run_timeout().as_secs_f64(),
             problem: task.problem_id.clone(),
-            candidate: candidate.id.clone(),
+            candidate: id,
             binary,
             turn: task.tried.get(&candidate.id).map_or(task.tried.len(), |(_, earlier)| earlier.turn),
         };

@@ -134,7 +134,7 @@ fn verify_fails_on_a_slowdown_or_a_wrong_output() {
     project.write("op.tuned.ron", results.to_ron().unwrap());
     project.run("verify op.tuned.ron").fails_with("% slower");
     project.write("way", [1]);
-    project.run("verify op.tuned.ron --threshold 100000").fails_with("wrong output: `out[7]`");
+    project.run("verify op.tuned.ron --threshold 100000").fails_with("`out[7]` is");
 }
 
 #[test]

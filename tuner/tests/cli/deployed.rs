@@ -45,15 +45,15 @@ fn case_5_and_21_hits_misses_and_live_tuning_apply_an_update_exactly_once() {
             Buffer(name: "total", of: I64, len: 1, access: ReadWrite),
             Scalar(name: "by", of: I32, sample: 1),
         ],
-        sources: [Rust(file: "k.rs", entry: "bump", params: {"STEP": [1, 8, 32]}, require: ["STEP == 8 or n % STEP == 0", "by < 100"], default: {"STEP": 1})],
+        sources: [Rust(file: "k.rs", entry: "bump", params: {"STEP": [1, 8, 32]}, require: ["STEP < 32 or n % STEP == 0", "by < 100"], default: {"STEP": 1})],
         reference: Rust(file: "k.rs", entry: "plain", params: {"STEP": [1]}))"#;
-    // A step of 8 drops a tail, and every step stops after 300. No guard says so, so only
-    // the live tuner's check can notice.
+    // Every step goes wrong on 333 elements, and one of 8 on 41. No probe has those, so only the live tuner can notice.
     let kernel = "//! Adds to each element, and sums them.\n#![allow(unused)]
         pub fn plain(x: &mut [i32], total: &mut [i64], by: i32) { x.iter_mut().for_each(|x| { *x += by; total[0] += i64::from(*x) }) }
         pub fn bump(x: &mut [i32], total: &mut [i64], by: i32) {
             let started = std::time::Instant::now();
-            x.chunks_exact_mut(STEP).take(300).for_each(|chunk| plain(chunk, total, by));
+            let skipped = usize::from(x.len() == 333 || (STEP, x.len()) == (8, 41));
+            x.chunks_mut(STEP).skip(skipped).for_each(|chunk| plain(chunk, total, by));
             while started.elapsed().as_micros() < 900 / STEP as u128 {} }";
     let project = Project::new(&[("op.ron", spec), ("k.rs", kernel)]);
     project.tune("--predict exact");

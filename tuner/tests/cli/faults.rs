@@ -49,7 +49,7 @@ fn a_signal_during_a_hang_saves_and_leaves_no_worker() {
 
         project.take_runs();
         assert_eq!(project.tune("--timeout 1").len(), 2);
-        assert_eq!(project.take_runs(), [(9, 7), (9, 100)].into());
+        assert_eq!(project.take_runs_on(&[8, 9]), [(9, 7), (9, 100)].into());
     }
 }
 

@@ -133,3 +133,28 @@ fn gpu_workers_share_the_keys_and_a_launch_parameter_costs_no_build() {
     assert_eq!(project.files(".pretune/cache").len(), 6);
     project.run(&format!("{TUNE} --gpu 0,99")).fails_with("opening GPU 99");
 }
+
+#[test]
+#[ignore = "needs a GPU and NVRTC"]
+fn gpu_plans_that_read_shared_or_local_memory_before_writing_it_are_rejected() {
+    let spec = r#"Op(name: "copy", key: ["n"], shapes: List([[64]]),
+        args: [
+            Buffer(name: "out", of: F32, len: "n", access: Write),
+            Buffer(name: "x", of: F32, len: "n", access: Read),
+            Scalar(name: "n", of: I32, value: "n"),
+        ],
+        sources: [Cuda(file: "k.cu", entry: "copy<WAY>", params: {"WAY": [0, 1, 2, 3]}, default: {"WAY": 0},
+            block: [32], grid: ["ceil_div(n, 32)"], shared: 200000)],
+        reference: Cuda(file: "k.cu", entry: "copy<0>", block: [32], grid: ["ceil_div(n, 32)"]))"#;
+    let kernel = "template <int WAY> __global__ void copy(float* out, const float* x, int n) {
+        __shared__ volatile float fixed[32];
+        extern __shared__ volatile float dynamic[];
+        volatile float local[100];
+        const int i = blockIdx.x * 32 + threadIdx.x;
+        local[n % 50] = 0;
+        const float unwritten = WAY == 1 ? fixed[i % 32] : WAY == 2 ? dynamic[49000] : WAY == 3 ? local[50 + i % 50] : 0;
+        if (i < n) out[i] = x[i] + unwritten;
+    }";
+    let line = &Project::new(&[("op.ron", spec), ("k.cu", kernel)]).tune("")[0];
+    assert_eq!((&line["plan"], &line["rejected"]), (&json!({"WAY": 0}), &json!({"wrong_output": 3})));
+}

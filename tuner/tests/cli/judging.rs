@@ -48,7 +48,7 @@ fn the_region_may_be_whatever_the_reference_writes() {
 #[test]
 fn what_is_kept_is_kept_to_the_bit_whatever_the_tolerance_or_the_checker() {
     for written in [BOX, "AsReference"] {
-        let project = stencil(&format!("{written}, tolerance: (absolute: 1e9)"), 0);
+        let project = stencil(&format!("{written}, tolerance: (absolute: 1e9), constant: true"), 0);
         assert_eq!(project.tune("")[0]["rejected"], json!({"stray_write": 1}));
         project.write("any.rs", "pub fn any(_: &[f32], _: &[f32], _: usize, _: &[f32], _: &mut [u32]) {}");
         project.edit(
@@ -64,7 +64,7 @@ fn what_is_kept_is_kept_to_the_bit_whatever_the_tolerance_or_the_checker() {
 fn a_region_that_is_all_nan_is_refused_though_its_halo_is_finite() {
     let project = stencil(BOX, 0);
     project.edit("k.rs", "{ 1e-6 }", "{ f32::NAN }");
-    project.run(TUNE).fails_with("all of `out` is NaN");
+    project.run(TUNE).fails_with("most of `out` is NaN");
 }
 
 #[test]

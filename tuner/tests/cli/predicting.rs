@@ -49,9 +49,9 @@ fn by(step: u64, origin: &str) -> (u64, String) {
 fn case_1_every_size_is_right_and_the_table_answers_as_explain_does() {
     let project = stepping("[16, 32, 48, 64, 128]", "[1, 4, 16, 32]");
     let ran = project.run(TUNE).succeeds().says("Untuned keys get one of 3 plans by the rule `tree`");
-    ran.says("STEP=16 serves no untuned key, since it fails where `require` admits it\non n=");
+    ran.says("STEP=16 goes wrong unless n % 16 == 0");
     let expected =
-        [by(16, "exact"), by(32, "predicted"), by(4, "predicted"), by(1, "predicted"), by(1, "default")];
+        [by(16, "exact"), by(32, "predicted"), by(16, "predicted"), by(1, "predicted"), by(1, "default")];
     assert_eq!(answers(&project, [48, 96, 80, 33, 544], ""), expected);
 
     let main = r#"mod op { include!(concat!(env!("OUT_DIR"), "/double.rs")); }
@@ -72,20 +72,17 @@ fn case_1_every_size_is_right_and_the_table_answers_as_explain_does() {
 }
 
 #[test]
-fn a_plan_that_fails_off_the_tuned_sizes_stays_out_until_its_source_changes() {
-    // The default drops a tail too, so odd sizes say nothing. A step of 32 stops after 200.
-    let project = stepping("[32, 64, 128]", "[2, 8, 16, 32]");
-    project.edit("op.ron", "STEP == 16 or", "STEP in (2, 16) or");
-    project.edit("op.ron", "\"STEP\": 1}", "\"STEP\": 2}");
-    project.edit("k.rs", ".zip(x)", ".zip(x).take(if STEP == 32 { 200 } else { usize::MAX })");
-    project.run(TUNE).succeeds().says("STEP=32 serves no untuned key").says("on n=512: wrong output");
-    let unsound = || project.results().devices[0].unsound.len();
-    assert_eq!((answers(&project, [96], ""), unsound()), ([by(8, "predicted")], 2));
+fn a_learned_guard_stays_until_the_kernel_changes() {
+    let project = stepping("[32, 64, 128]", "[1, 8, 32]");
+    let stop = ".take(if STEP == 32 { 200 } else { usize::MAX })";
+    project.edit("k.rs", ".zip(x)", &format!(".zip(x){stop}"));
+    project.run(TUNE).succeeds().says("STEP=32 goes wrong unless n <= 192");
     project.tune("--predict exact");
-    assert_eq!(unsound(), 2);
-    project.edit("op.ron", "STEP in (2, 16) or", "STEP == 2 or n <= 200 and");
-    project.tune("--predict tree");
-    assert_eq!((answers(&project, [96], ""), unsound()), ([by(32, "predicted")], 0));
+    project.tune("--predict tree --refresh");
+    assert!(answers(&project, [96, 224], "").map(|(step, _)| step == 32) == [true, false]);
+    project.edit("k.rs", stop, "");
+    project.tune("");
+    assert_eq!(answers(&project, [224], ""), [by(32, "predicted")]);
 }
 
 #[test]
@@ -102,7 +99,7 @@ fn the_predictor_is_kept_up_to_date_with_no_more_work_than_it_needs() {
     assert_eq!((project.take_runs(), answers(&project, [96], "")), (BTreeSet::new(), [by(32, "predicted")]));
     project.edit("op.ron", "[32, 64]", "[32, 64, 256]");
     project.run(TUNE).succeeds().says("by the rule `log-ratio`. On 3 keys");
-    assert!(project.take_runs().iter().all(|&(n, _)| n == 256));
+    assert_eq!(project.take_runs_on(&[32, 64]), BTreeSet::new());
 
     project.edit("op.ron", "[1, 8, 32]", "[1, 8]");
     project.tune("");

@@ -146,6 +146,11 @@ impl Project {
             .collect()
     }
 
+    /// The same, but only on some sizes, which leaves out the probes.
+    pub fn take_runs_on(&self, sizes: &[usize]) -> BTreeSet<(usize, usize)> {
+        self.take_runs().into_iter().filter(|(n, _)| sizes.contains(n)).collect()
+    }
+
     pub fn files(&self, folder: &str) -> BTreeSet<String> {
         let entries = std::fs::read_dir(self.path(folder)).into_iter().flatten();
         entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()

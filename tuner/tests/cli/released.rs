@@ -18,7 +18,7 @@ fn stored() -> PathBuf {
 #[test]
 fn released_results_open_whole_and_still_match_their_spec() {
     assert_eq!(Results::load(&stored()).unwrap().to_ron().unwrap(), read_source(&stored()).unwrap());
-    Ran::of(Project::new(&[]).command("check").arg(stored())).succeeds();
+    Ran::of(Project::new(&[]).command("check").arg(stored())).succeeds().says("had weaker checks");
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn the_same_seed_tries_the_same_candidates_however_many_compilers_there_are() {
     let tried = |flags: &str| {
         let project = Project::probing(&[8], &Vec::from_iter(100..140));
         project.tune(&format!("--budget 5 {flags}"));
-        project.take_runs()
+        project.take_runs_on(&[8])
     };
     let first = tried("--seed 3 --jobs 1");
     assert!(first == tried("--seed 3 --jobs 3") && first != tried("--seed 4"));
@@ -98,10 +98,8 @@ fn candidates_with_the_same_binary_are_timed_once() {
     let line = &project.tune("")[0];
     assert_eq!((&line["tried"], &line["rejected"]), (&json!(9), &json!({"wrong_output": 3})));
     // The wrong way is loaded once, and the others again for the final round.
-    assert_eq!(
-        (project.read("ran.log").lines().count(), project.results().devices[0].entries[0].plans.len()),
-        (5, 2)
-    );
+    let loads = project.read("ran.log").lines().filter(|line| line.starts_with("8 ")).count();
+    assert_eq!((loads, project.results().devices[0].entries[0].plans.len()), (5, 2));
 }
 
 #[test]

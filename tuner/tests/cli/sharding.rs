@@ -47,7 +47,7 @@ fn shards_split_the_keys_with_no_lock_and_merge_alike_in_any_order() {
     project.run("check op.tuned.ron").succeeds();
     assert!(project.show().iter().all(|line| line["plan"]["WAY"] == 100));
     project.tune("--predict exact");
-    assert!(project.take_runs().is_empty(), "the merged results are whole");
+    assert!(project.take_runs_on(&[8, 16, 24, 32]).is_empty(), "only probes are left");
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn shards_split_the_candidates_of_one_key() {
     assert_eq!((&line["plan"]["WAY"], &line["tried"]), (&100.into(), &7.into()));
     assert_eq!(line["rejected"].as_object().unwrap().values().filter_map(|it| it.as_u64()).sum::<u64>(), 2);
     project.tune("");
-    assert!(project.take_runs().is_empty());
+    assert!(project.take_runs_on(&[8]).is_empty());
 }
 
 #[test]

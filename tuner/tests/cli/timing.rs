@@ -17,7 +17,7 @@ fn case_10_the_cache_mode_is_chosen_and_recorded_and_modes_are_never_mixed() {
     ] {
         let line = &project.tune(flags)[0];
         assert_eq!((&line["cold"], &line["plan"]), (&cold, &json!({"WAY": 100})));
-        assert_eq!(project.take_runs().len(), 3);
+        assert_eq!(project.take_runs_on(&[4096]).len(), 3);
     }
     project.run("tune op.ron --cold y").fails_with("no buffer `y`");
 }

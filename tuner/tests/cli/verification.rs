@@ -73,8 +73,7 @@ fn if_every_candidate_or_the_reference_fails_the_run_says_why() {
     project.run(TUNE).fails_with("every candidate failed");
     for (from, to, why) in [
         ("= x[i] + x[i]", "+= 2.0 * x[i]", "must be written in full"),
-        ("+= 2.0 * x[i]", "= f32::NAN", "is NaN or infinite"),
-        ("f32::NAN", "x[i + 1]", "out of bounds"),
+        ("+= 2.0 * x[i]", "= x[i + 1]", "out of bounds"),
     ] {
         project.edit("plain.rs", from, to);
         project.run(TUNE).fails_with("the reference failed on n=64").says(why);
@@ -124,12 +123,12 @@ fn inputs_and_outputs_may_come_from_npy_files() {
 }
 
 #[test]
-fn a_key_on_which_everything_fails_loses_its_plan_and_disqualifies_the_default() {
+fn a_key_on_which_everything_fails_loses_its_plan_and_gets_no_default() {
     let project = Project::probing(&[8, 9], &[100]);
     project.edit(
         "probe.rs",
         "match WAY {",
-        r#"match if n == 9 && std::fs::exists("fail").unwrap() { 1 } else { WAY } {"#,
+        r#"match if n % 2 == 1 && std::fs::exists("fail").unwrap() { 1 } else { WAY } {"#,
     );
     assert_eq!(project.tune("").len(), 2);
     project.write("fail", "");

@@ -38,6 +38,8 @@ pub enum Data {
     WideIntegers,
     /// Positive integers that overflow a narrower type, and whose sums mostly fit their own.
     LargeIntegers,
+    /// Positive integers of which any few overflow their own type.
+    HugeIntegers,
 }
 
 /// The two ends of each row of a buffer, as the bits of elements. Every second row has them swapped.
@@ -60,7 +62,7 @@ const fn outliers(rows: u8, far: bool, high_first: bool) -> Data {
 
 impl Data {
     /// Every kind but the usual one, with those that expose the most faults first.
-    pub const HOSTILE: [Self; 19] = [
+    pub const HOSTILE: [Self; 20] = [
         outliers(0, false, false),
         outliers(0, false, true),
         Self::UpperHalf,
@@ -80,6 +82,7 @@ impl Data {
         outliers(ROW_LENGTHS, true, true),
         Self::WideIntegers,
         Self::LargeIntegers,
+        Self::HugeIntegers,
     ];
 
     /// A number that stands for it, in a message to another process.
@@ -104,6 +107,11 @@ impl Data {
     /// Whether it has outliers that stay within the usual range.
     pub const fn has_near_outliers(self) -> bool {
         matches!(self, Self::Outliers { far: false, .. })
+    }
+
+    /// Whether it has integers outside their usual range. If one such kind crashes an op, they are indices.
+    pub const fn has_wide_integers(self) -> bool {
+        matches!(self, Self::WideIntegers | Self::LargeIntegers | Self::HugeIntegers)
     }
 
     /// How a buffer is filled, unless that is as usual.
@@ -138,6 +146,7 @@ impl Data {
             Self::Tiny => floats(-1.0 / 1024.0, 1.0 / 1024.0),
             Self::WideIntegers => integers(u64::MAX >> (64 - 8 * of.size())),
             Self::LargeIntegers => integers(1 << (5 * of.size())),
+            Self::HugeIntegers => integers(1 << (8 * of.size() - 1)),
         };
         values.map(|values| (values, None))
     }
@@ -187,6 +196,7 @@ impl fmt::Display for Data {
             Self::Tiny => f.write_str("inputs within 0.001 of zero"),
             Self::WideIntegers => f.write_str("integers over their whole type"),
             Self::LargeIntegers => f.write_str("large positive integers"),
+            Self::HugeIntegers => f.write_str("positive integers up to the most of their type"),
         }
     }
 }

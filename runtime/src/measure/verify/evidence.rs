@@ -200,7 +200,7 @@ impl<B: Backend> Bench<'_, B> {
     fn describe_flaw(&self, Doubt { slot, constant }: &Doubt) -> String {
         let name = &self.slots[*slot].buffer.name;
         let state = match constant {
-            Some(value) => format!("all of `{name}` is {}", *value as f32),
+            Some(value) => format!("all of `{name}` is within its tolerance of {}", *value as f32),
             None if self.slots[*slot].profile.count == 0 => {
                 format!("the reference changes nothing in `{name}`")
             }

@@ -55,10 +55,9 @@ pub fn check_on_hostile_data<C: DataChecks>(
             continue;
         }
         // Integers that crash the reference are indices, and smaller ones would only miss by less.
-        let are_indices = |(kind, why): &(Data, Rejection)| {
-            *kind == Data::WideIntegers && why.reason != Reason::WrongOutput
-        };
-        if data == Data::LargeIntegers && findings.outside_domain.iter().any(are_indices) {
+        let are_indices =
+            |(kind, why): &(Data, Rejection)| kind.has_wide_integers() && why.reason != Reason::WrongOutput;
+        if data.has_wide_integers() && findings.outside_domain.iter().any(are_indices) {
             continue;
         }
         if let Err(why) = checks.draw(data)? {
@@ -138,7 +137,7 @@ mod tests {
     fn nobody_is_held_to_data_that_the_default_or_the_reference_cannot_take() {
         assert_eq!(outcome(|data, plan| data == Data::Tiny && plan == Some(2)), (vec![2], 0));
         assert_eq!(outcome(|data, plan| data == Data::Tiny && plan.is_some()), (vec![], 1));
-        assert_eq!(outcome(|data, _| matches!(data, Data::WideIntegers | Data::LargeIntegers)), (vec![], 1));
+        assert_eq!(outcome(|data, _| data.has_wide_integers()), (vec![], 1));
         assert_eq!(outcome(|data, plan| data.has_near_outliers() && plan.is_some()), (vec![], 5));
     }
 

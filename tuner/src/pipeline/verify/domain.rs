@@ -94,10 +94,9 @@ impl Domain {
         let mut checks = OnWorker { runner, programs, data: Data::Usual, has_time_for: wanted };
         let findings = check_on_hostile_data(&mut checks, &kinds, programs.len(), default)?;
         for (data, why) in &findings.outside_domain {
-            let along =
-                [*data].into_iter().chain((*data == Data::WideIntegers).then_some(Data::LargeIntegers));
+            let is_alike = |it: &Data| it == data || (it.has_wide_integers() && data.has_wide_integers());
             if why.is_fault() && why.reason != Reason::WrongOutput {
-                for data in along {
+                for data in Data::HOSTILE.into_iter().filter(is_alike) {
                     self.exclude(data.to_string(), problem, why);
                     self.lock().fatal.insert(data);
                 }

@@ -29,6 +29,20 @@ fn keys_with(outcomes: &Outcomes, outcome: bool) -> Vec<&Key> {
     outcomes.iter().filter(|(_, it)| **it == Some(outcome)).map(|(key, _)| key).collect()
 }
 
+/// Keys that meet a condition on a product through one of its factors. It may stand for conditions on each of them.
+fn lopsided(condition: &Condition, family: &Family, base: &Key, admits: Filter<'_>) -> Vec<Key> {
+    match condition {
+        Condition::Multiple(Term(fields), unit) if fields.len() > 1 => {
+            let bases = fields.iter().map(|it| resized(base, it, size(base, it).next_multiple_of(*unit)));
+            bases.filter(admits).flat_map(|base| family.tails(&base, admits)).collect()
+        }
+        Condition::AtMost(Term(fields), _) | Condition::AtLeast(Term(fields), _) if fields.len() > 1 => {
+            fields.iter().map(|field| family.elongated(base, field, admits)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 impl Ground<'_> {
     /// Conditions that hold wherever the plan passed and nowhere that it failed, after `probe` has tested them.
     pub fn learn(
@@ -69,6 +83,7 @@ impl Ground<'_> {
             if let Some(base) = bases.find(|key| admits(key)) {
                 keys.extend(family.tails(base, &admits));
                 keys.extend(family.corners(base, &admits, self.fits));
+                keys.extend(conditions.iter().flat_map(|it| lopsided(it, family, base, &admits)));
             }
         }
         keys
@@ -116,7 +131,7 @@ mod tests {
     use super::*;
 
     /// What is learned of a plan that is right where `is_right` says, starting from the usual probes.
-    fn learned(is_right: fn(usize, usize) -> bool) -> Option<String> {
+    fn learned(is_right: impl Fn(usize, usize) -> bool) -> Option<String> {
         let families = [Family::new([[96, 96], [192, 192], [384, 384]].map(key).into())];
         let (base, any) = (&families[0].tuned[0], &|_: &Key| true);
         let outcome = |key: &Key| Some(is_right(size(key, "m"), size(key, "n")));
@@ -134,14 +149,38 @@ mod tests {
     fn the_condition_that_a_kernel_assumes_is_found() {
         assert_eq!(learned(|_, n| n % 32 == 0).unwrap(), "n % 32 == 0");
         assert_eq!(learned(|_, n| n % 24 == 0 || n < 24).unwrap(), "n % 24 == 0");
-        assert_eq!(learned(|m, n| m % 4 == 0 && n % 16 == 0).unwrap(), "n % 16 == 0 and m % 4 == 0");
+        assert_eq!(learned(|m, n| m % 4 == 0 && n % 16 == 0).unwrap(), "m % 4 == 0 and n % 16 == 0");
         assert_eq!(learned(|m, n| m * n % 64 == 0).unwrap(), "m * n % 64 == 0");
         assert_eq!(learned(|m, _| m <= 200).unwrap(), "m <= 200");
+        assert_eq!(learned(|m, n| m <= 400 && n <= 500).unwrap(), "n <= 500 and m <= 400");
         assert_eq!(learned(|_, n| n >= 64).unwrap(), "n >= 64");
         assert_eq!(learned(|m, n| m == n).unwrap(), "m == n");
         let bound: usize =
             learned(|m, n| m * n < 1 << 18).unwrap().strip_prefix("m * n <= ").unwrap().parse().unwrap();
         assert!((260_000..1 << 18).contains(&bound), "{bound}");
+    }
+
+    #[test]
+    fn what_is_learned_of_two_assumptions_admits_no_key_that_breaks_either() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..6 {
+            let mut assumption = || (random.bool(), 2 << random.usize(..5), random.usize(100..900));
+            let (of_m, of_n) = (assumption(), assumption());
+            let meets = |(is_a_bound, unit, most): (bool, usize, usize), size: usize| {
+                if is_a_bound { size <= most } else { size.is_multiple_of(unit) }
+            };
+            let is_right = |m, n| meets(of_m, m) && meets(of_n, n);
+            let guard: pretune_schema::Expr = learned(is_right).unwrap().parse().unwrap();
+            for _ in 0..2000 {
+                let [m, n] =
+                    [(); 2].map(|()| random.usize(48..=1536) >> random.usize(..6) << random.usize(..6));
+                let is_reached = [m, n].iter().all(|size| (48..=1536).contains(size));
+                assert!(
+                    !is_reached || is_right(m, n) || !guard.holds(&key([m, n])),
+                    "{guard}: {of_m:?} {of_n:?}"
+                );
+            }
+        }
     }
 
     #[test]

@@ -126,6 +126,14 @@ impl Family {
         self.reaches().fold(base.clone(), |key, (field, (_, most))| resized(&key, field, most))
     }
 
+    /// An admitted key with one size as large as may be, and the others as small.
+    pub fn elongated(&self, base: &Key, field: &str, admits: Filter<'_>) -> Key {
+        let longest = size(&self.far_corner(base), field);
+        let target = |name: &str, _| if name == field { longest } else { 3 };
+        // A size may be free to move only once another has.
+        self.moved(&self.moved(base, target, admits), target, admits)
+    }
+
     /// Keys with each size in turn at its largest and with all large at once, as far as they `fit` in time and memory.
     pub fn corners(&self, base: &Key, admits: Filter<'_>, fits: Filter<'_>) -> BTreeSet<Key> {
         let corner = |spared: Option<&Text>| {

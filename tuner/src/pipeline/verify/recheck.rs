@@ -108,7 +108,7 @@ impl<'a> Station<'_, 'a> {
             *entry.rejected.entry(rejection.reason.name().into()).or_default() += 1;
             let program = &subjects[index].program;
             if let Some(candidate) = task.find(&program.recipe.name, &program.params) {
-                self.note(task, &candidate, None, Err(rejection))?;
+                self.note_fault(task, &candidate, None, rejection)?;
             }
         }
         self.reconfirm(task, &entry)
