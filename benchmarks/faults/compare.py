@@ -28,7 +28,8 @@ def run(*line: str | Path, folder: Path = HERE) -> str:
 def blamed_by_tuner(tuner: Path, op: Op, variant: str, folder: Path) -> bool:
     folder.mkdir(parents=True)
     (folder / "op.ron").write_text(op.spec(variant))
-    run(tuner, "tune", "op.ron", "-o", "op.tuned.ron", folder=folder)
+    with (folder / "tune.log").open("w") as log:
+        subprocess.run([tuner, "tune", "op.ron", "-v"], cwd=folder, stdout=log, stderr=log, check=True)
     lines = map(json.loads, run(tuner, "show", "op.tuned.ron", "--json", folder=folder).splitlines())
     is_rejected = any(line["rejected"] for line in lines)
     results = (folder / "op.tuned.ron").read_text()
