@@ -3,6 +3,7 @@
 It prints the variants that fail. Each kernel is named after its variant, so that a sanitizer's report is too.
 """
 
+import os
 import sys
 from typing import Any
 
@@ -17,7 +18,8 @@ TOLERANCES = {"F32": 1e-4, "F16": 2e-3, "I64": 0.0}
 
 def kernel(op: Op, entry: str, variant: str) -> cupy.RawKernel:
     name = f"{entry}__{variant}"
-    options = ("-std=c++17", f"-I{HERE}", f"-DVARIANT={variant}", f"-D{entry}={name}")
+    includes = (f"-I{HERE}", f"-I{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/include")
+    options = ("-std=c++17", *includes, f"-DVARIANT={variant}", f"-D{entry}={name}")
     return cupy.RawKernel((HERE / op.file).read_text(), name, options=options)
 
 
@@ -41,9 +43,10 @@ def main() -> None:
     # Without CuPy's pool, a sanitizer sees the true bounds of each buffer.
     cupy.cuda.set_allocator(None)
     tolerance = TOLERANCES[op.buffers[0].of]
-    for variant in op.right + op.faulty():
-        for shape in op.shapes:
-            expected, got = output(op, shape, None), output(op, shape, variant)
+    for shape in op.shapes:
+        expected = output(op, shape, None)
+        for variant in op.right + op.faulty():
+            got = output(op, shape, variant)
             if not np.allclose(got, expected, rtol=tolerance, atol=tolerance * np.abs(expected).mean()):
                 print("fails", variant)
 

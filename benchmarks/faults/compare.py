@@ -71,10 +71,10 @@ def blamed_by_sanitizer(op: Op, tool: str) -> set[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tuners", nargs="+", type=Path, help="builds of pretune")
+    parser.add_argument("tuners", nargs="*", type=Path, help="builds of pretune")
     parser.add_argument("--ops", nargs="+", default=[op.entry for op in OPS])
     parser.add_argument("--tuners-only", action="store_true", help="leave out allclose and the sanitizer")
-    parser.add_argument("--jobs", type=int, default=4)
+    parser.add_argument("--jobs", type=int, default=2, help="how many tuners share the GPU")
     parser.add_argument("--keep", type=Path, help="a new folder for the specs and results")
     args = parser.parse_args()
     ops = [op for op in OPS if op.entry in args.ops]
@@ -89,7 +89,8 @@ def main() -> None:
                 for op, variant in cases
             ]
             columns[str(tuner)] = [job.result() for job in jobs]
-        if not args.tuners_only:
+    if not args.tuners_only:
+        with ThreadPoolExecutor() as pool:
             blamed = {op.entry: pool.submit(blamed_by_allclose, op) for op in ops}
             columns["allclose"] = [variant in blamed[op.entry].result() for op, variant in cases]
             by_tool = {

@@ -27,7 +27,7 @@ class Op:
     scalars: dict[str, float]
     right: list[str]
     wrong_anywhere: list[str]
-    # For a variant that is right on the tuned keys, some others on which it is wrong.
+    # For a variant that is right on some keys, others on which it is wrong.
     wrong_on: dict[str, list[list[int]]]
     wrong_if_misaligned: bool = False
     block: tuple[int, ...] = (256,)
@@ -219,12 +219,11 @@ OPS = [
         right=["usual", "fast_exponential", "scales_the_query"],
         wrong_anywhere=[
             "no_maximum",
-            "forgets_to_rescale",
             "fixed_scale",
             "uncleared_output",
             "missing_barrier",
         ],
-        wrong_on={"unmasked_padding": [[3, 300], [4, 640]]},
+        wrong_on={"unmasked_padding": [[3, 300], [4, 640]], "forgets_to_rescale": [[2, 512], [3, 300]]},
         grid=("heads",),
     ),
 ]

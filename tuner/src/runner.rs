@@ -212,9 +212,9 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Checks many launches of a plan, so that a race shows.
-    pub fn repeat(&mut self, program: &Program) -> Result<Result<(), Rejection>> {
-        verdict(self.insist(&Request::Repeat(program.clone()))?)
+    /// Checks many launches of a plan, so that a race shows, or as many as fit in some time.
+    pub fn repeat(&mut self, program: &Program, time: Duration) -> Result<Result<(), Rejection>> {
+        verdict(self.insist(&Request::Repeat(program.clone(), time))?)
     }
 
     /// A candidate is blamed for a lost worker only once it has also taken down a fresh one.

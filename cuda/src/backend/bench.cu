@@ -54,6 +54,21 @@ extern "C" __global__ void dirty_shared(u64 word, u64 words) {
     for (unsigned i = threadIdx.x; i < words; i += blockDim.x) ((volatile u64*)shared)[i] = word;
 }
 
+// Keeps one of the four warp schedulers of each multiprocessor busy for some cycles. The warps of another kernel that
+// share that scheduler then fall far behind the rest of their block.
+extern "C" __global__ void hog_scheduler(u64 scheduler, u64 cycles) {
+    unsigned warp;
+    asm volatile("mov.u32 %0, %%warpid;" : "=r"(warp));
+    if (warp % 4 != scheduler) return;
+    float x[4] = {float(threadIdx.x), 1, 2, 3};
+    for (const long long start = clock64(); clock64() - start < cycles;) {
+#pragma unroll
+        for (int i = 0; i < 256; i++) asm volatile("fma.rn.f32 %0, %0, 0f3F800347, 0f3F800000;" : "+f"(x[i % 4]));
+    }
+    // The assembler would drop work whose result is never used.
+    if (x[0] + x[1] + x[2] + x[3] < 0) __trap();
+}
+
 // Each call fills a frame of the thread's stack, which is where a kernel's local memory lies.
 static __device__ __noinline__ void dirty_frames(unsigned word, unsigned frames) {
     volatile unsigned frame[240];

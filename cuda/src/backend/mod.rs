@@ -10,8 +10,8 @@ use std::time::Duration;
 use cudarc::driver::sys;
 use pretune::driver::RawStream;
 use pretune::measure::{
-    Allocation, Allowance, Backend, Conditions, Distribution, Laboratory, Mismatches, Outliers, Region,
-    Residue, Survey, TRACER,
+    Allocation, Allowance, Backend, Conditions, Distribution, Disturbance, Laboratory, Mismatches, Outliers,
+    Region, Residue, Survey, TRACER,
 };
 use pretune::{Geometry, Type};
 
@@ -29,6 +29,8 @@ const SURVEY_WORDS: usize = Survey::EXPONENTS + 3;
 const FRAME_BYTES: usize = 1024;
 /// Deeper local memory is left as it is, since each frame is hundreds of megabytes over all threads.
 const MOST_FRAMES: usize = 16;
+/// How long `hog_scheduler` runs, which is about 30 µs.
+const HOG_CYCLES: u64 = 60_000;
 
 /// A GPU as a [`Backend`], with a stream of its own. Its context must stay current on the thread.
 pub struct GpuBackend {
@@ -37,6 +39,8 @@ pub struct GpuBackend {
     /// Where the kernels leave their sums.
     totals: Allocation<Self>,
     stream: Stream,
+    /// For what runs beside a kernel under test.
+    side_stream: Stream,
     monitor: Option<Monitor>,
     _relaxed: RelaxedCapture,
     /// Last, since it may be what keeps the context of all the others alive.
@@ -76,7 +80,17 @@ impl GpuBackend {
         let idle = || unsafe { kernels.fill.sweep(0, &[0; 9], stream.borrow()) };
         stopwatch.calibrate(&stream, &kernels.hold, &idle)?;
         let totals = allocate(gpu, 8 * SURVEY_WORDS)?;
-        Ok(Self { stopwatch, kernels, totals, stream, monitor: None, _relaxed: relaxed, gpu: gpu.clone() })
+        let side_stream = Stream::new()?;
+        Ok(Self {
+            stopwatch,
+            kernels,
+            totals,
+            stream,
+            side_stream,
+            monitor: None,
+            _relaxed: relaxed,
+            gpu: gpu.clone(),
+        })
     }
 
     /// A backend that reads clocks, throttling and other processes from NVML, where that is present.
@@ -87,21 +101,30 @@ impl GpuBackend {
         Ok(Self { monitor: Monitor::new(&gpu.bus_id()?), ..Self::new(gpu)? })
     }
 
-    /// Runs a kernel whose first parameter is `totals`, and reads those.
-    fn total<const N: usize>(
-        &self,
-        kernel: &kernels::Kernel,
-        items: usize,
-        words: &[u64],
-    ) -> Result<[u64; N]> {
+    /// Runs a kernel whose first parameter is `totals` once for each number of items and other words, and reads the totals.
+    fn total<const N: usize>(&self, kernel: &kernels::Kernel, runs: &[(usize, &[u64])]) -> Result<[u64; N]> {
         let totals = self.totals.all().part(0, 8 * N);
         self.set(totals, 0)?;
-        // SAFETY: the words come from live regions, and `totals` has room for any kernel's sums.
-        unsafe { kernel.sweep(items, &[&[totals.address()], words].concat(), self.stream.borrow()) }?;
+        for &(items, words) in runs {
+            // SAFETY: the words come from live regions, and `totals` has room for any kernel's sums.
+            unsafe { kernel.sweep(items, &[&[totals.address()], words].concat(), self.stream.borrow()) }?;
+        }
         let mut bytes = [[0; 8]; N];
         self.read(bytes.as_flattened_mut(), totals)?;
         Ok(bytes.map(u64::from_le_bytes))
     }
+}
+
+/// The number of items and the words for `compare` in `bench.cu`.
+fn comparison(
+    [got, expected]: [Region<'_, GpuBackend>; 2],
+    of: Type,
+    allowance: Allowance,
+) -> (usize, Vec<u64>) {
+    let (bytes, Allowance { tolerance, typical }) = (got.bytes().min(expected.bytes()), allowance);
+    let bounds =
+        [tolerance.absolute, tolerance.relative, typical, allowance.unsampled_bound()].map(f64::to_bits);
+    (bytes / 16, [&[got.address(), expected.address()][..], &describe(bytes, of), &bounds].concat())
 }
 
 fn survey_from(totals: [u64; SURVEY_WORDS]) -> Survey {
@@ -205,9 +228,25 @@ impl Backend for GpuBackend {
         }
     }
 
+    fn delay_some_threads(&self, turn: usize) -> Result {
+        // The hog must be the older of the two kernels, but not be over by the time that the other starts.
+        self.side_stream.synchronize().and_then(|()| self.stream.synchronize())?;
+        let mut geometry = Geometry::SERIAL;
+        (geometry.grid[0], geometry.block[0]) = (self.gpu.identity().multiprocessors, 512 << (turn / 4 % 2));
+        // SAFETY: the kernel touches no memory.
+        unsafe {
+            self.kernels.hog_scheduler.launch(
+                geometry,
+                &[turn as u64 % 4, HOG_CYCLES],
+                self.side_stream.borrow(),
+            )
+        }
+    }
+
     fn survey(&self, region: Region<'_, Self>, of: Type) -> Result<Survey> {
         let [len, kind, size] = describe(region.bytes(), of);
-        self.total(&self.kernels.survey, len as usize, &[region.address(), len, kind, size]).map(survey_from)
+        self.total(&self.kernels.survey, &[(len as usize, &[region.address(), len, kind, size])])
+            .map(survey_from)
     }
 
     fn confine(
@@ -222,7 +261,7 @@ impl Backend for GpuBackend {
         let tracer = u64::from_ne_bytes([TRACER; 8]) >> (64 - 8 * of.size());
         let traced = [trace.map_or(0, Region::address), tracer];
         let words = [&regions.map(Region::address)[..], &traced, &describe(bytes, of)].concat();
-        self.total(&self.kernels.confine, bytes / of.size(), &words).map(survey_from)
+        self.total(&self.kernels.confine, &[(bytes / of.size(), &words)]).map(survey_from)
     }
 
     fn compare(
@@ -232,32 +271,39 @@ impl Backend for GpuBackend {
         of: Type,
         allowance: Allowance,
     ) -> Result<Option<Mismatches>> {
-        let bytes = got.bytes().min(expected.bytes());
-        let Allowance { tolerance, typical } = allowance;
-        let bounds =
-            [tolerance.absolute, tolerance.relative, typical, allowance.unsampled_bound()].map(f64::to_bits);
-        let words = [&[got.address(), expected.address()][..], &describe(bytes, of), &bounds].concat();
-        let [count, not_first] = self.total(&self.kernels.compare, bytes / 16, &words)?;
+        let (items, words) = comparison([got, expected], of, allowance);
+        let [count, not_first] = self.total(&self.kernels.compare, &[(items, &words)])?;
         Ok((count > 0).then_some(Mismatches { first: !not_first as usize, count: count as usize }))
+    }
+
+    fn are_equal(&self, pairs: &[([Region<'_, Self>; 2], Type)]) -> Result<bool> {
+        let runs = Vec::from_iter(pairs.iter().map(|&(pair, of)| comparison(pair, of, Allowance::EXACT)));
+        let runs = Vec::from_iter(runs.iter().map(|(items, words)| (*items, &words[..])));
+        self.total(&self.kernels.compare, &runs).map(|[count, _]| count == 0)
     }
 
     fn first_change(&self, [got, initial, marks]: [Region<'_, Self>; 3], of: Type) -> Result<Option<usize>> {
         let len = marks.bytes().min(got.bytes().min(initial.bytes()) / of.size());
         let words = [got.address(), initial.address(), marks.address(), len as u64, of.size() as u64];
-        let [not_first] = self.total(&self.kernels.first_change, len, &words)?;
+        let [not_first] = self.total(&self.kernels.first_change, &[(len, &words)])?;
         Ok((not_first != 0).then_some(!not_first as usize))
     }
 
     fn digest(&self, region: Region<'_, Self>) -> Result<u64> {
-        Ok(self.total::<1>(
-            &self.kernels.digest,
-            region.bytes() / 8,
-            &[region.address(), region.bytes() as u64],
-        )?[0])
+        let words = [region.address(), region.bytes() as u64];
+        self.total(&self.kernels.digest, &[(region.bytes() / 8, &words)]).map(|[digest]| digest)
     }
 
     fn time(&self, queue: &mut dyn FnMut() -> Result) -> Result<Duration> {
         self.stopwatch.time(&self.stream, &self.kernels.hold, queue)
+    }
+
+    fn time_again(&self, queue: &mut dyn FnMut() -> Result) -> Result<Duration> {
+        self.stopwatch.time_again(&self.stream, &self.kernels.hold).unwrap_or_else(|| self.time(queue))
+    }
+
+    fn disturbances(&self) -> Vec<Disturbance> {
+        self.monitor.as_ref().map(Monitor::disturbances).unwrap_or_default()
     }
 
     fn conditions(&self) -> Conditions {

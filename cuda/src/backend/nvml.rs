@@ -42,7 +42,7 @@ impl Monitor {
         (code == Some(SUCCESS)).then_some(monitor)
     }
 
-    pub fn read(&self) -> Conditions {
+    pub fn disturbances(&self) -> Vec<Disturbance> {
         let reasons = self.throttle_reasons();
         let found = [
             (Disturbance::PowerCap, reasons & SOFTWARE_POWER_CAP != 0),
@@ -50,11 +50,15 @@ impl Monitor {
             // Process ids differ within a container, so ours cannot be picked out, only counted.
             (Disturbance::OtherProcess, self.processes() > 1),
         ];
+        found.into_iter().filter_map(|(kind, present)| present.then_some(kind)).collect()
+    }
+
+    pub fn read(&self) -> Conditions {
         Conditions {
             core_mhz: self.clock(CLOCK_SM),
             memory_mhz: self.clock(CLOCK_MEMORY),
             power_limit_watts: self.power_limit_milliwatts().map(|milliwatts| milliwatts / 1000),
-            disturbances: found.into_iter().filter_map(|(kind, present)| present.then_some(kind)).collect(),
+            disturbances: self.disturbances(),
         }
     }
 

@@ -49,6 +49,8 @@ pub struct Stopwatch {
     /// Two words of host memory that the holder sees: the release, and its note that it gave up.
     flags: Owned<std::ffi::c_void>,
     tickets: Cell<u64>,
+    /// The graph of the last sample. Building one takes the host longer than the GPU takes to run it.
+    last_graph: Cell<Option<Owned<sys::CUgraphExec_st>>>,
     /// What a sample takes beyond its launches.
     overhead: Duration,
     elapsed_time: Symbol<'static, ElapsedTime>,
@@ -73,6 +75,7 @@ impl Stopwatch {
             stop: event()?,
             flags,
             tickets: Cell::new(0),
+            last_graph: Cell::new(None),
             overhead: Duration::ZERO,
             elapsed_time,
         })
@@ -100,9 +103,24 @@ impl Stopwatch {
         holder: &Kernel,
         queue: &mut dyn FnMut() -> Result,
     ) -> Result<Duration> {
-        let graph = capture(stream, queue)?;
+        self.last_graph.set(None);
+        self.time_graph(stream, holder, capture(stream, queue)?)
+    }
+
+    /// Times the last sample's work once more, if that went well. The code and the buffers that it used must still be there.
+    pub fn time_again(&self, stream: &Stream, holder: &Kernel) -> Option<Result<Duration>> {
+        self.last_graph.take().map(|graph| self.time_graph(stream, holder, graph))
+    }
+
+    fn time_graph(
+        &self,
+        stream: &Stream,
+        holder: &Kernel,
+        graph: Owned<sys::CUgraphExec_st>,
+    ) -> Result<Duration> {
         for _ in 0..ATTEMPTS {
             if let Some(time) = self.replay(stream, holder, &graph)? {
+                self.last_graph.set(Some(graph));
                 return Ok(time.saturating_sub(self.overhead).max(time / 8));
             }
         }

@@ -48,7 +48,7 @@ impl<B: Backend> HardChecks<'_, '_, B> {
 
     fn check_at(&mut self, plan: usize, alignments: &[usize]) -> Result<(), Rejection> {
         match self.bench.check_leniently(self.plans[plan].0, alignments)? {
-            Some(deviation) => deviation.judge(self.bench.count_sensitive_outputs(self.reference)?),
+            Some(deviation) => deviation.judge(self.bench.sensitivity(self.reference)?),
             None => Ok(()),
         }
     }

@@ -45,6 +45,10 @@ pub trait Backend: Sized {
     fn plant(&self, region: Region<'_, Self>, of: Type, outliers: Outliers) -> Result;
     /// Fills with a byte the memory that the next kernel inherits from earlier ones, and must write before it reads.
     fn leave_residue(&self, byte: u8, residue: Residue) -> Result;
+    /// Has some threads of the next kernel fall behind the others, so that a missing barrier shows. Each `turn` picks others.
+    fn delay_some_threads(&self, _turn: usize) -> Result {
+        Ok(())
+    }
     /// Sums up the values of the elements.
     fn survey(&self, region: Region<'_, Self>, of: Type) -> Result<Survey>;
     /// Finds the elements that [`Allowance::admits`] does not.
@@ -55,6 +59,13 @@ pub trait Backend: Sized {
         of: Type,
         allowance: Allowance,
     ) -> Result<Option<Mismatches>>;
+    /// Whether both regions of each pair hold the same elements. A device may answer for all pairs at once.
+    fn are_equal(&self, pairs: &[([Region<'_, Self>; 2], Type)]) -> Result<bool> {
+        pairs.iter().try_fold(true, |so_far, &([got, expected], of)| {
+            Ok(so_far && self.compare(got, expected, of, Allowance::EXACT)?.is_none())
+        })
+    }
+
     /// The first element whose bits differ in two regions, of those whose byte in the third is not zero.
     fn first_change(&self, regions: [Region<'_, Self>; 3], of: Type) -> Result<Option<usize>> {
         let [got, initial, marks] = regions.map(|region| download(self, region));
@@ -81,6 +92,16 @@ pub trait Backend: Sized {
 
     /// The time that the device spends on the work that `queue` gives it.
     fn time(&self, queue: &mut dyn FnMut() -> Result) -> Result<Duration>;
+
+    /// The same for the very work that was timed last, which the device may have kept.
+    fn time_again(&self, queue: &mut dyn FnMut() -> Result) -> Result<Duration> {
+        self.time(queue)
+    }
+
+    /// The disturbances among the [conditions](Backend::conditions), which may be quicker to read alone.
+    fn disturbances(&self) -> Vec<Disturbance> {
+        self.conditions().disturbances
+    }
 
     /// The state of the device, as far as it can be read.
     fn conditions(&self) -> Conditions {

@@ -5,7 +5,7 @@ use std::cell::{Cell, OnceCell};
 use super::track::Rotation;
 use super::verify::guarded::Guarded;
 use super::verify::{Baseline, Profile, written};
-use super::{Allocation, Backend, Buffer, Checker, Data, Inputs, Operand, Region, cold};
+use super::{Allocation, Backend, Buffer, Checker, Data, Inputs, Operand, Region, Sensitivity, cold};
 use crate::driver::{Argument, Kind};
 use crate::signature::Access;
 use crate::{DriverError, DriverErrorKind, Supplied, Type};
@@ -59,8 +59,8 @@ pub struct Bench<'b, B> {
     pub(super) inputs: Inputs,
     /// Known once the bench was prepared.
     pub(super) baseline: Option<Baseline>,
-    /// [`Bench::count_sensitive_outputs`] for the inputs at hand, once that was needed.
-    pub(super) sensitive: Option<usize>,
+    /// [`Bench::sensitivity`] for the inputs at hand, once that was needed.
+    pub(super) sensitivity: Option<Sensitivity>,
     /// A checksum of the initial and expected copies.
     pub(super) seal: u64,
 }
@@ -81,7 +81,7 @@ impl<'b, B: Backend> Bench<'b, B> {
             memory_left: Cell::new(memory_bytes),
             inputs: Inputs { data: Data::Usual, seed: 0, jitter: false },
             baseline: None,
-            sensitive: None,
+            sensitivity: None,
             seal: 0,
         };
         for operand in &operands {

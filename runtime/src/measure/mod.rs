@@ -30,5 +30,5 @@ pub use values::{Allowance, Distribution, Mismatches, Survey, mix};
 pub use verify::written::TRACER;
 pub use verify::{
     Checker, Data, DataChecks, Deviation, Findings, Inputs, Outliers, REPEAT_TIME, REPEATS, Reference,
-    check_on_hostile_data,
+    Sensitivity, check_on_hostile_data,
 };

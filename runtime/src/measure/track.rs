@@ -42,8 +42,6 @@ pub(super) struct Rotation<B> {
     ballast: Option<Allocation<B>>,
     max_batch: usize,
     launches: Cell<usize>,
-    /// When the present stretch of work began, and when it was last seen going on.
-    busy: Cell<Option<(Instant, Instant)>>,
 }
 
 impl<B: Backend> Rotation<B> {
@@ -92,16 +90,19 @@ impl<B: Backend> Rotation<B> {
         let ballast = pool.flush.then(|| bench.allocate(2 * cache)).transpose()?;
         // Pages that were never written may all be the same page.
         ballast.iter().try_for_each(|ballast| backend.set(ballast.all(), 1))?;
-        Ok(Self { copies, ballast, max_batch, launches: Cell::new(0), busy: Cell::new(None) })
+        Ok(Self { copies, ballast, max_batch, launches: Cell::new(0) })
     }
+}
 
-    /// Notes that the device is at work, and says for how long it has been.
-    fn note_work(&self, began: Instant) -> Duration {
-        let since =
-            self.busy.get().filter(|&(_, last)| began - last < IDLE).map_or(began, |(since, _)| since);
-        self.busy.set(Some((since, Instant::now())));
-        since.elapsed()
+/// Notes that this thread's device is at work, and says for how long it has been. One problem warms it for the next.
+fn note_work(began: Instant) -> Duration {
+    thread_local! {
+        /// When the present stretch of work began, and when it was last seen going on.
+        static BUSY: Cell<Option<(Instant, Instant)>> = const { Cell::new(None) };
     }
+    let since = BUSY.get().filter(|&(_, last)| began - last < IDLE).map_or(began, |(since, _)| since);
+    BUSY.set(Some((since, Instant::now())));
+    since.elapsed()
 }
 
 /// Contestants in their lanes on a bench.
@@ -109,12 +110,14 @@ pub struct BenchTrack<'a, 'b, B> {
     bench: &'a Bench<'b, B>,
     lanes: &'a [&'a Contestant<'a, B>],
     observer: Option<&'a dyn Fn(usize)>,
+    /// The lane and the number of launches of the last sample.
+    last_sample: Option<(usize, usize)>,
 }
 
 impl<'b, B: Backend> Bench<'b, B> {
     /// A track for contestants that have passed [`Bench::check`].
     pub fn track<'a>(&'a self, lanes: &'a [&'a Contestant<'a, B>]) -> BenchTrack<'a, 'b, B> {
-        BenchTrack { bench: self, lanes, observer: None }
+        BenchTrack { bench: self, lanes, observer: None, last_sample: None }
     }
 
     fn rotation(&self) -> Result<&Rotation<B>, DriverError> {
@@ -216,9 +219,13 @@ impl<B: Backend> Track for BenchTrack<'_, '_, B> {
         self.flush(rotation, lane, batch.clone())?;
         let mut queue =
             || arguments.iter().cycle().take(launches).try_for_each(|args| bench.launch(contestant, args));
-        let time = bench.backend.time(&mut queue)?;
+        // Cold buffers move on from one sample to the next.
+        let is_the_same = self.last_sample.replace((lane, launches)) == Some((lane, launches))
+            && bench.slots.iter().all(|slot| !slot.buffer.cold);
+        let time =
+            if is_the_same { bench.backend.time_again(&mut queue) } else { bench.backend.time(&mut queue) }?;
         self.restore(rotation, batch)?;
-        rotation.note_work(began);
+        note_work(began);
         Ok(time)
     }
 
@@ -227,7 +234,7 @@ impl<B: Backend> Track for BenchTrack<'_, '_, B> {
         // A check leaves its result in the working copy of an in-place buffer.
         self.restore(rotation, 0..1)?;
         let mut launches = 1;
-        while rotation.note_work(Instant::now()) < busy {
+        while note_work(Instant::now()) < busy {
             if self.sample(lane, launches)? < Duration::from_millis(1) {
                 launches = (launches * 4).min(rotation.max_batch);
             }
@@ -252,6 +259,6 @@ impl<B: Backend> Track for BenchTrack<'_, '_, B> {
     }
 
     fn disturbances(&mut self) -> Vec<Disturbance> {
-        self.bench.backend.conditions().disturbances
+        self.bench.backend.disturbances()
     }
 }

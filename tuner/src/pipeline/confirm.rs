@@ -12,7 +12,7 @@ use pretune_schema::results::{Build, CHECKS, Entry, Failure, Plan};
 use super::Task;
 use super::explore::Ending;
 use super::station::{Station, program};
-use super::verify::{Learned, check_key};
+use super::verify::{Finalists, Learned};
 use crate::builds::Artifact;
 use crate::candidate::Candidate;
 use crate::error::Result;
@@ -196,55 +196,25 @@ impl<'a> Station<'_, 'a> {
                 Err(rejection) => return Ok(Err(vec![Casualty { lane, rejection }])),
             }
         }
-        let early = Vec::from_iter((0..programs.len()).filter(|_| has_seen_a_fault));
-        if let Err(casualties) = self.verify(task, field, &programs, early, verified)? {
-            return Ok(Err(casualties));
+        let finalists = Finalists { candidates: &field.lanes, programs: &programs, default: field.default };
+        if has_seen_a_fault {
+            let all = Vec::from_iter(0..programs.len());
+            let casualties = self.check_finalists(task, &finalists, (&all, &[]), verified)?;
+            if !casualties.is_empty() {
+                return Ok(Err(casualties));
+            }
         }
         let rounds = match self.hold_rounds(task, field, &programs)? {
             Ok(rounds) => rounds,
             Err(casualty) => return Ok(Err(vec![casualty])),
         };
-        match self.verify(task, field, &programs, field.kept(&heats(&rounds)), verified)? {
-            Ok(()) => self.entry(task, field, &rounds, &artifacts).map(Ok),
-            Err(casualties) => Ok(Err(casualties)),
-        }
-    }
-
-    /// Gives some lanes the hard checks, unless they have had them.
-    fn verify(
-        &mut self,
-        task: &Task<'a>,
-        field: &Field<'a>,
-        programs: &[Program],
-        mut lanes: Vec<usize>,
-        verified: &mut BTreeSet<String>,
-    ) -> Result<Result<(), Vec<Casualty>>> {
-        let is_new = |lane: &usize| !verified.contains(&field.lanes[*lane].id);
-        if !lanes.iter().any(is_new) {
-            return Ok(Ok(()));
-        }
-        // The default always takes part, since it shows which data the op can take.
-        lanes.retain(|lane| is_new(lane) || Some(*lane) == field.default);
-        let (learned, default) =
-            (&self.run.learned, lanes.iter().position(|&lane| Some(lane) == field.default));
-        let mut subjects = Vec::from_iter(lanes.iter().map(|&lane| learned.subject(programs[lane].clone())));
-        let found = check_key(
-            &mut self.under(task.layout()),
-            &learned.domain,
-            &task.problem,
-            &mut subjects,
-            default,
-        )?;
-        learned.note_alignments(&found, &subjects, &task.problem.key);
-
-        let passed = lanes.iter().enumerate().filter(|(index, _)| !found.faults.contains_key(index));
-        verified.extend(passed.map(|(_, &lane)| field.lanes[lane].id.clone()));
-        let casualty = |(index, rejection): (usize, Rejection)| Casualty { lane: lanes[index], rejection };
-        Ok(if found.faults.is_empty() {
-            Ok(())
+        let kept = field.kept(&heats(&rounds));
+        let casualties = self.check_finalists(task, &finalists, kept.split_at(1), verified)?;
+        if casualties.is_empty() {
+            self.entry(task, field, &rounds, &artifacts).map(Ok)
         } else {
-            Err(found.faults.into_iter().map(casualty).collect())
-        })
+            Ok(Err(casualties))
+        }
     }
 
     fn hold_rounds(

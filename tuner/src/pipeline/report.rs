@@ -10,6 +10,7 @@ use pretune_schema::{Key, Params, plan_id};
 use super::verify::has_fixed_data;
 use super::{Run, Task};
 use crate::Hardware;
+use crate::candidate::Candidate;
 use crate::error::Result;
 
 /// A step of a run.
@@ -174,12 +175,15 @@ impl Run<'_, '_> {
         }
         for (candidate, rejection) in task.rejections() {
             let case = format!("{} on {key}: {rejection}", candidate.name());
-            // A later source's default that does not suit a key is no news while the first serves.
-            let is_spare = task
-                .defaults
-                .first()
-                .is_some_and(|first| first.id != candidate.id && first.source.recipe().provider.is_some());
-            if candidate.is_default && (rejection.reason.is_defect() || !is_spare) {
+            // A later source's default is a candidate like any other while the first serves.
+            let serves = |first: &Candidate<'_>| {
+                let is_a_library = first.source.recipe().provider.is_some();
+                task.times().any(|(it, _)| it.id == first.id)
+                    || (is_a_library && !rejection.reason.is_defect())
+            };
+            let is_spare =
+                task.defaults.first().is_some_and(|first| first.id != candidate.id && serves(first));
+            if candidate.is_default && !is_spare {
                 let effect = if rejection.reason.is_defect() {
                     ", so the table uses it on a key that misses only under a learned guard"
                 } else {

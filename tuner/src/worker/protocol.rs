@@ -37,8 +37,8 @@ pub enum Request {
     Draw(Option<usize>),
     /// Checks a plan on such data, with each buffer no better aligned than this. The answer is [`Reply::Passed`].
     Check { program: Program, data: Option<usize>, alignments: Vec<usize> },
-    /// Checks many launches of a plan. The answer is [`Reply::Passed`].
-    Repeat(Program),
+    /// Checks many launches of a plan, or as many as fit in some time. The answer is [`Reply::Passed`].
+    Repeat(Program, Duration),
     /// Needs no device. The answer is [`Reply::Compiled`].
     Compile(CompileJob),
 }

@@ -11,7 +11,7 @@ use pretune::driver::Argument;
 use pretune::library::{Note, Suggestion};
 use pretune::measure::race::{self, Casualty};
 use pretune::measure::{
-    Backend, Bench, Checker, Contents, Contestant, Data, Operand, REPEAT_TIME, Reason, Rejection, cold,
+    Backend, Bench, Checker, Contents, Contestant, Data, Operand, Reason, Rejection, Sensitivity, cold,
 };
 use pretune_cuda::LoadedRoutine;
 use pretune_schema::Signature;
@@ -80,7 +80,7 @@ pub fn run(link: &Link, rig: &impl Rig, setting: &Setting) -> Request {
             Request::Check { program, data, alignments } => {
                 session.check(&program, data.map(Data::numbered), &alignments)
             }
-            Request::Repeat(program) => session.repeat(&program),
+            Request::Repeat(program, time) => session.repeat(&program, time),
             other => return other,
         };
         link.send(&reply);
@@ -163,9 +163,9 @@ impl<'a, R: Rig> Session<'a, R> {
         self.bench.require_evidence().map_err(|why| Reply::NoEvidence(why.detail))
     }
 
-    fn count_sensitive_outputs(&mut self) -> Result<usize, Reply> {
+    fn sensitivity(&mut self) -> Result<Sensitivity, Reply> {
         let reference = self.start_reference()?;
-        self.bench.count_sensitive_outputs(&reference.get()).map_err(Reply::ReferenceFailed)
+        self.bench.sensitivity(&reference.get()).map_err(Reply::ReferenceFailed)
     }
 
     /// Runs a check under the spec's own tolerance, and says of a wrong output whether rounding may be the cause.
@@ -182,7 +182,7 @@ impl<'a, R: Rig> Session<'a, R> {
         if rejection.reason == Reason::WrongOutput {
             rejection.marginal = match self.bench.judge_leniently() {
                 Ok(None) => true,
-                Ok(Some(deviation)) => deviation.judge(self.count_sensitive_outputs()?).is_ok(),
+                Ok(Some(deviation)) => deviation.judge(self.sensitivity()?).is_ok(),
                 Err(_) => false,
             };
             self.link.send(&Reply::Running { lane });
@@ -313,8 +313,8 @@ impl<'a, R: Rig> Session<'a, R> {
         self.switch_to(self.round, hostile)?;
         let contestant = self.enter(0, program)?;
         if let Some(deviation) = self.as_lane(0, || self.bench.check_leniently(&contestant, alignments))? {
-            let sensitive_outputs = self.count_sensitive_outputs()?;
-            self.as_lane(0, || deviation.judge(sensitive_outputs))?;
+            let sensitivity = self.sensitivity()?;
+            self.as_lane(0, || deviation.judge(sensitivity))?;
         }
         if hostile.is_none() && alignments.is_empty() {
             self.hold_to_anchor(&[contestant])?;
@@ -322,7 +322,7 @@ impl<'a, R: Rig> Session<'a, R> {
         Ok(Reply::Passed)
     }
 
-    fn repeat(&mut self, program: &Program) -> Result<Reply, Reply> {
+    fn repeat(&mut self, program: &Program, time: Duration) -> Result<Reply, Reply> {
         self.switch_to(self.round, None)?;
         self.require_evidence()?;
         let (contestant, link, mut last_beat) = (self.enter(0, program)?, self.link, Instant::now());
@@ -332,7 +332,7 @@ impl<'a, R: Rig> Session<'a, R> {
                 last_beat = Instant::now();
             }
         };
-        self.strictly(0, |bench| bench.repeat(&contestant, REPEAT_TIME, beat)).map(|_| Reply::Passed)
+        self.strictly(0, |bench| bench.repeat(&contestant, time, beat)).map(|_| Reply::Passed)
     }
 }
 

@@ -136,6 +136,29 @@ fn gpu_workers_share_the_keys_and_a_launch_parameter_costs_no_build() {
 
 #[test]
 #[ignore = "needs a GPU and NVRTC"]
+fn gpu_a_race_that_warps_in_step_never_lose_is_found() {
+    let spec = r#"Op(name: "rotate", key: ["n"], shapes: List([[256]]),
+        args: [Buffer(name: "out", of: F32, len: 256, access: Write), Buffer(name: "x", of: F32, len: 256, access: Read)],
+        sources: [Cuda(file: "k.cu", entry: "rotate<WAITS>", params: {"WAITS": [1, 0]}, default: {"WAITS": 1},
+            require: ["n == 256"], block: [256], grid: [1])],
+        reference: Cuda(file: "k.cu", entry: "rotate<1>", block: [256], grid: [1]))"#;
+    let kernel = "template <int WAITS> __global__ void rotate(float* out, const float* x) {
+        __shared__ float ring[256];
+        float value = x[threadIdx.x];
+        for (int step = 0; step < 7; step++) {
+            ring[threadIdx.x] = value;
+            __syncthreads();
+            value = 0.5f * value + ring[(threadIdx.x + 32) % 256];
+            if (WAITS) __syncthreads();
+        }
+        out[threadIdx.x] = value;
+    }";
+    let project = Project::new(&[("op.ron", spec), ("k.cu", kernel)]);
+    assert_eq!(project.tune("")[0]["rejected"], json!({"wrong_output": 1}));
+}
+
+#[test]
+#[ignore = "needs a GPU and NVRTC"]
 fn gpu_plans_that_read_shared_or_local_memory_before_writing_it_are_rejected() {
     let spec = r#"Op(name: "copy", key: ["n"], shapes: List([[64]]),
         args: [

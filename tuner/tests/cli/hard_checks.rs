@@ -168,3 +168,25 @@ fn a_winner_that_had_weaker_checks_keeps_its_times_if_it_passes_and_is_replaced_
     project.run("verify op.tuned.ron --threshold 100000").fails_with("is 0.0 and should be -");
     require_rejected(&project, "is 0.0 and should be -");
 }
+
+#[test]
+fn neither_narrow_inputs_nor_an_ill_conditioned_op_pass_a_fault_off_as_rounding() {
+    for (of, right) in [("f64", "factor * x"), ("f32", "factor * (50.0 * x).sin()")] {
+        let parameters = format!("out: &mut [{of}], x: &[f32], factor: f32");
+        let right = format!("out.iter_mut().zip(x).for_each(|(out, x)| *out = ({right}).into())");
+        let project = project("[64]", &parameters, &right, &right.replace("factor", "2.0"));
+        project.edit("op.ron", r#""out", of: F32"#, &format!(r#""out", of: {}"#, of.to_uppercase()));
+        project.edit(
+            "op.ron",
+            "access: Read)",
+            r#"access: Read), Scalar(name: "factor", of: F32, sample: 2.0)"#,
+        );
+        require_rejected(&project, "with `factor` = ");
+    }
+}
+
+#[test]
+fn a_right_plan_may_round_otherwise_where_hostile_data_makes_the_op_ill_conditioned() {
+    let wave = |angle: &str| format!("out.iter_mut().zip(x).for_each(|(out, &x)| *out = ({angle}).sin())");
+    require_kept(&project("[500]", FLOATS, &wave("30.0 * x"), &wave("x / 0.1 * 3.0")));
+}

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::Deviation;
 use super::written::TRACER;
 use crate::measure::bench::Slot;
 use crate::measure::{
@@ -28,20 +29,12 @@ pub(super) enum Start {
     Traced,
 }
 
-/// Outputs that are finite but outside the tolerance. Rounding explains that if the op is ill-conditioned on the data.
-#[derive(Debug)]
-pub struct Deviation {
-    rejection: Rejection,
-    count: usize,
-}
-
-impl Deviation {
-    /// The verdict, given [`Bench::count_sensitive_outputs`].
-    ///
-    /// # Errors
-    /// If many more outputs deviate than rounding can move.
-    pub fn judge(self, sensitive_outputs: usize) -> Result<(), Rejection> {
-        if self.count <= 4 * sensitive_outputs { Ok(()) } else { Err(self.rejection) }
+impl<B: Backend> Slot<B> {
+    /// For a `Read` buffer, what it holds and what it should. They are integers, so another NaN or the other zero differs.
+    fn input_bits(&self) -> Option<([Region<'_, B>; 2], Type)> {
+        let initial = self.initial.as_ref().filter(|_| self.buffer.access == Access::Read)?;
+        let bits = [Type::U8, Type::U16, Type::U32, Type::U64][self.buffer.of.size().ilog2() as usize];
+        Some(([self.working.data(), initial.all()], bits))
     }
 }
 
@@ -112,6 +105,9 @@ impl<B: Backend> Bench<'_, B> {
             loop {
                 on_launch();
                 launches += 1;
+                if launches % 4 == 0 {
+                    self.backend.delay_some_threads(launches / 4)?;
+                }
                 self.launch_in_place(contestant)?;
                 // A checksum reads half as much as a comparison, and most kernels repeat their bits.
                 let bits = Some(self.output_digest()?);
@@ -186,15 +182,21 @@ impl<B: Backend> Bench<'_, B> {
     fn require_no_stray_writes(&self, contestant: &Contestant<'_, B>) -> Result<(), Rejection> {
         let buffers = self.slots.iter().map(|slot| (&slot.working, &slot.buffer.name, slot.buffer.of));
         let scratch = contestant.scratch.iter().map(|it| (&it.memory, &it.name, it.of));
-        buffers.chain(scratch).try_for_each(|(memory, name, of)| memory.inspect(self.backend, name, of))?;
+        let mut guarded = buffers.chain(scratch);
+        let zones = guarded.clone().flat_map(|(memory, ..)| memory.zones()).map(|pair| (pair, Type::U8));
+        if self
+            .backend
+            .are_equal(&Vec::from_iter(zones.chain(self.slots.iter().filter_map(Slot::input_bits))))?
+        {
+            return Ok(());
+        }
+        guarded.try_for_each(|(memory, name, of)| memory.inspect(self.backend, name, of))?;
         self.slots.iter().try_for_each(|slot| self.require_unchanged(slot))
     }
 
     fn require_unchanged(&self, slot: &Slot<B>) -> Result<(), Rejection> {
-        let (Some(initial), Access::Read) = (&slot.initial, slot.buffer.access) else { return Ok(()) };
-        // As integers, so that another NaN or the other zero counts as a write.
-        let bits = [Type::U8, Type::U16, Type::U32, Type::U64][slot.buffer.of.size().ilog2() as usize];
-        match self.backend.compare(slot.working.data(), initial.all(), bits, Allowance::EXACT)? {
+        let Some(([working, initial], bits)) = slot.input_bits() else { return Ok(()) };
+        match self.backend.compare(working, initial, bits, Allowance::EXACT)? {
             None => Ok(()),
             Some(Mismatches { first, .. }) => {
                 let detail = format!("wrote `{}[{first}]`, but that buffer is `Read`", slot.buffer.name);
@@ -236,7 +238,11 @@ impl<B: Backend> Bench<'_, B> {
                 if self.is_beyond_rounding(slot)? {
                     return Err(rejection);
                 }
-                deviation.get_or_insert(Deviation { rejection, count: 0 }).count += wrong.count;
+                deviation.get_or_insert_with(|| Deviation::new(rejection)).include(
+                    self.backend,
+                    slot,
+                    allowance,
+                )?;
             }
         }
         Ok(deviation)

@@ -8,7 +8,7 @@ use crate::measure::bench::Slot;
 use crate::measure::{
     Allocation, Backend, Bench, Buffer, Contents, Contestant, Distribution, Reason, Region, Rejection, mix,
 };
-use crate::signature::{Access, Tolerance, Written};
+use crate::signature::{Access, Written};
 
 /// All that decides a bench's inputs. Every device draws the same from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl<B: Backend> Bench<'_, B> {
     /// # Errors
     /// If the reference fails.
     pub fn draw(&mut self, reference: &Reference<'_, B>, inputs: Inputs) -> Result<(), Rejection> {
-        (self.inputs, self.sensitive) = (inputs, None);
+        (self.inputs, self.sensitivity) = (inputs, None);
         self.run_reference(reference, inputs)?;
         self.outputs().try_for_each(|(slot, expected)| self.backend.copy(expected, slot.working.data()))?;
 
@@ -92,33 +92,12 @@ impl<B: Backend> Bench<'_, B> {
         })
     }
 
-    /// How many of the right outputs leave their tolerance when the inputs move by about a rounding error.
-    ///
-    /// Two right kernels may differ in as many, since they round in other places.
-    ///
-    /// # Errors
-    /// If the reference fails.
-    pub fn count_sensitive_outputs(&mut self, reference: &Reference<'_, B>) -> Result<usize, Rejection> {
-        if let Some(count) = self.sensitive {
-            return Ok(count);
-        }
-        self.run_reference(reference, Inputs { jitter: true, ..self.inputs })?;
-        let mut count = 0;
-        for (slot, expected) in self.outputs() {
-            let moved = self.backend.compare(
-                slot.working.data(),
-                expected,
-                slot.buffer.of,
-                slot.lenient_allowance(),
-            )?;
-            count += moved.map_or(0, |moved| moved.count);
-        }
-        self.fill(self.inputs)?;
-        Ok(*self.sensitive.insert(count))
-    }
-
     /// Leaves the right outputs for some inputs in the working buffers.
-    fn run_reference(&self, reference: &Reference<'_, B>, inputs: Inputs) -> Result<(), Rejection> {
+    pub(super) fn run_reference(
+        &self,
+        reference: &Reference<'_, B>,
+        inputs: Inputs,
+    ) -> Result<(), Rejection> {
         self.fill(inputs)?;
         let upload = |outputs: &Outputs| {
             let mut pairs = self.outputs().zip(outputs);
@@ -131,8 +110,7 @@ impl<B: Backend> Bench<'_, B> {
         }
     }
 
-    fn fill(&self, Inputs { data, seed, jitter }: Inputs) -> Result<(), Rejection> {
-        let loosest = self.outputs().map(|(slot, _)| slot.buffer.tolerance.relative).fold(0.0, f64::max);
+    pub(super) fn fill(&self, Inputs { data, seed, jitter }: Inputs) -> Result<(), Rejection> {
         for (index, Slot { initial, buffer, .. }) in self.slots.iter().enumerate() {
             let (Some(initial), Buffer { name, of, .. }) = (initial, buffer) else { continue };
             let fill = match &buffer.contents {
@@ -146,7 +124,7 @@ impl<B: Backend> Bench<'_, B> {
             let usual = Distribution::new(fill, *of).ok_or_else(unfit)?;
             let (mut values, outliers) = data.draw_for(buffer).unwrap_or((usual, None));
             if jitter && buffer.is_input() {
-                values = values.jittered(Tolerance::of(*of).relative.max(loosest).min(0.25) / 2.0);
+                values = values.jittered(self.jitter_for(*of));
             }
             self.backend.fill(initial.all(), *of, values, mix(seed, index as u64))?;
             outliers.into_iter().try_for_each(|it| self.backend.plant(initial.all(), *of, it))?;

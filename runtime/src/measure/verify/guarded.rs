@@ -51,14 +51,18 @@ impl<B: Backend> Guarded<B> {
         backend.set(all.part(self.start() + self.bytes, ZONE), byte)
     }
 
+    /// The zone after the buffer and the one before it, each with what it should hold.
+    pub fn zones(&self) -> [[Region<'_, B>; 2]; 2] {
+        let zone = |offset| self.memory.all().part(offset, ZONE);
+        [self.start() + self.bytes, self.start() - ZONE].map(|offset| [zone(offset), zone(0)])
+    }
+
     /// Checks that nothing wrote to the zones.
     pub fn inspect(&self, backend: &B, name: &str, of: Type) -> Result<(), Rejection> {
-        let zone = |offset| self.memory.all().part(offset, ZONE);
-        for (offset, side) in
-            [(self.start() + self.bytes, "past the end"), (self.start() - ZONE, "before the start")]
-        {
-            if let Some(written) = backend.compare(zone(offset), zone(0), Type::U8, Allowance::EXACT)? {
-                let byte = (offset + written.first) as isize - self.start() as isize;
+        let sides = [(self.bytes as isize, "past the end"), (-(ZONE as isize), "before the start")];
+        for ([zone, pristine], (offset, side)) in self.zones().into_iter().zip(sides) {
+            if let Some(written) = backend.compare(zone, pristine, Type::U8, Allowance::EXACT)? {
+                let byte = offset + written.first as isize;
                 let (element, len) = (byte.div_euclid(of.size() as isize), self.bytes / of.size());
                 let detail = format!("wrote `{name}[{element}]`, {side} of its {len} elements");
                 return Err(Rejection::new(Reason::StrayWrite, detail));

@@ -2,7 +2,7 @@
 //!
 //! - `data` has the kinds of inputs, from the usual ones to those that are chosen to expose faults.
 //! - `expected` draws inputs and gets the right outputs for them, and `evidence` sees that those prove something.
-//! - `check` runs a contestant in dirty surroundings and judges what it did.
+//! - `check` runs a contestant in dirty surroundings and judges what it did. `rounding` says what may be excused.
 //! - `hostile` goes through the kinds of data, and decides which of them the op can be held to.
 
 mod check;
@@ -12,11 +12,13 @@ mod evidence;
 mod expected;
 pub(super) mod guarded;
 mod hostile;
+mod rounding;
 pub(super) mod written;
 
-pub use self::check::{Deviation, REPEAT_TIME, REPEATS};
+pub use self::check::{REPEAT_TIME, REPEATS};
 pub use self::checker::Checker;
 pub use self::data::{Data, Outliers};
 pub(super) use self::evidence::{Baseline, Profile};
 pub use self::expected::{Inputs, Reference};
 pub use self::hostile::{DataChecks, Findings, check_on_hostile_data};
+pub use self::rounding::{Deviation, Sensitivity};

@@ -158,7 +158,7 @@ impl<'a> Verifier<'a> {
         for choice in entry.plans.iter().filter_map(|plan| section.choice(plan)) {
             let restrictions = section.restrictions_on(&choice.source.recipe.name, choice.params);
             let learned = restrictions.flat_map(|it| it.require.clone()).collect();
-            subjects.push(Subject { program: self.program(&problem, choice)?, learned });
+            subjects.push(Subject::new(self.program(&problem, choice)?, learned));
         }
         let default =
             section.sources.iter().find_map(|it| Some((&it.recipe.name, it.recipe.default_for(&call)?)));

@@ -116,7 +116,7 @@ impl Prober<'_> {
                 Ok(program) => program,
                 Err(rejection) => return Ok(Err(rejection)),
             };
-            let mut subjects = [Subject { program, learned: plan.learned.clone() }];
+            let mut subjects = [Subject::new(program, plan.learned.clone())];
             let mut found = check_key(bench, domain, &problem, &mut subjects, Some(0))?;
             let needs = found.alignments.get(&0).map(|need| need.restriction(&subjects[0].program, key));
             Ok(found.faults.remove(&0).map_or(Ok(needs), Err))

@@ -74,7 +74,8 @@ impl<'a, W: Workbench<'a>> KeyChecks<'_, W> {
 
     fn repeat(&mut self) -> Result {
         for plan in self.survivors() {
-            let outcome = self.bench.runner().repeat(&self.subjects[plan].program)?;
+            let Subject { program, repeat_time, .. } = &self.subjects[plan];
+            let outcome = self.bench.runner().repeat(program, *repeat_time)?;
             self.findings.faults.extend(outcome.err().map(|why| (plan, why)));
         }
         Ok(())

@@ -47,12 +47,12 @@ impl Ground<'_> {
     /// Conditions that hold wherever the plan passed and nowhere that it failed, after `probe` has tested them.
     pub fn learn(
         &self,
-        mut outcomes: Outcomes,
+        outcomes: &mut Outcomes,
         mut probe: impl FnMut(&Key) -> Result<Option<bool>>,
     ) -> Result<Option<Vec<Condition>>> {
         let is_tuned = |key: &Key| self.families.iter().any(|family| family.tuned.contains(key));
         for probes in 0..MOST_PROBES {
-            let (passes, failures) = (keys_with(&outcomes, true), keys_with(&outcomes, false));
+            let (passes, failures) = (keys_with(outcomes, true), keys_with(outcomes, false));
             let Some(conditions) = separate(&passes, is_tuned, &failures) else { break };
             let is_new = |key: &Key| !outcomes.contains_key(key) && (self.fits)(key);
             let edges =
@@ -136,11 +136,11 @@ mod tests {
         let (base, any) = (&families[0].tuned[0], &|_: &Key| true);
         let outcome = |key: &Key| Some(is_right(size(key, "m"), size(key, "n")));
         let probes = families[0].tails(base, any).into_iter().chain(families[0].corners(base, any, any));
-        let outcomes =
+        let mut outcomes =
             probes.chain(families[0].tuned.clone()).map(|key| (key.clone(), outcome(&key))).collect();
         text(
             Ground { families: &families, admits: any, fits: any }
-                .learn(outcomes, |key| Ok(outcome(key)))
+                .learn(&mut outcomes, |key| Ok(outcome(key)))
                 .unwrap(),
         )
     }

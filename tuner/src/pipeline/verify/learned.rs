@@ -1,6 +1,6 @@
 //! What the checks of a tuning run have found that bears on more than one key. All workers share it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pretune_schema::results::{DeviceResults, Restriction};
@@ -14,6 +14,8 @@ use crate::problem::Program;
 pub struct Learned {
     pub domain: Domain,
     restrictions: Mutex<Vec<Restriction>>,
+    /// The ids of the candidates that have passed all of their repeated launches.
+    repeated: Mutex<BTreeSet<String>>,
     /// For each key whose right outputs prove nothing, what is wrong with them.
     refusals: Mutex<BTreeMap<Key, String>>,
 }
@@ -53,7 +55,17 @@ impl Learned {
 
     /// A plan with its learned guards.
     pub fn subject(&self, program: Program) -> Subject {
-        Subject { learned: self.guards(&program.recipe.name, &program.params), program }
+        let learned = self.guards(&program.recipe.name, &program.params);
+        Subject::new(program, learned)
+    }
+
+    /// Whether a candidate has passed all of its repeated launches on some key.
+    pub fn was_repeated(&self, candidate: &Candidate<'_>) -> bool {
+        lock(&self.repeated).contains(&candidate.id)
+    }
+
+    pub fn note_repeated(&self, candidate: &Candidate<'_>) {
+        lock(&self.repeated).insert(candidate.id.clone());
     }
 
     /// Makes guards of the alignments that some plans were found to need on a key.

@@ -5,7 +5,7 @@
 //!
 //! | step | takes | gives |
 //! |---|---|---|
-//! | [`check_key`] | a key and its finalists | their faults, and the [`alignment`]s that they need |
+//! | [`check_key`] | a key and its [`finalists`] | their faults, and the [`alignment`]s that they need |
 //! | [`probing`] | the plans that serve untuned keys | how each does on the sizes from [`probe_keys`] |
 //! | [`defaults`] | the builds that no tuned key ran | a call that verifies each, or none |
 //! | [`learn`] | a plan that failed somewhere | the [`conditions`] that explain it, or none |
@@ -19,6 +19,7 @@ mod command;
 mod conditions;
 mod defaults;
 mod domain;
+mod finalists;
 mod key;
 mod learn;
 mod learned;
@@ -29,13 +30,16 @@ mod saved;
 mod sizes;
 mod station;
 
-use pretune::measure::{Data, Rejection};
+use std::time::Duration;
+
+use pretune::measure::{Data, REPEAT_TIME, Rejection};
 use pretune_schema::results::Choice;
 use pretune_schema::{Expr, Key, Params};
 
 pub use self::command::{Finding, Verdict, verify};
 pub use self::domain::Domain;
-pub use self::key::{KeyFindings, check_key};
+pub use self::finalists::Finalists;
+use self::key::{KeyFindings, check_key};
 pub use self::learned::Learned;
 pub use self::probing::has_fixed_data;
 pub use self::sizes::{KnownFailure, Predicted, SizeFindings, SizesToVerify, failures_on_record};
@@ -78,9 +82,15 @@ pub struct Subject {
     pub program: Program,
     /// The guards that were learned for it.
     pub learned: Vec<Expr>,
+    /// How long its repeated launches may take.
+    pub repeat_time: Duration,
 }
 
 impl Subject {
+    fn new(program: Program, learned: Vec<Expr>) -> Self {
+        Self { program, learned, repeat_time: REPEAT_TIME }
+    }
+
     /// Whether a table would let it serve a problem.
     fn admits(&self, problem: &Problem) -> bool {
         let (Program { recipe, params, .. }, call) = (&self.program, problem.scope());

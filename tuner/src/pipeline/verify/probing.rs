@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use pretune::Device;
-use pretune::measure::{Data, Reason, Rejection};
+use pretune::measure::{Data, REPEAT_TIME, Reason, Rejection};
 use pretune_schema::results::{self, Choice, DeviceResults, Reference};
 use pretune_schema::{Expr, Fill, Key, Params, Scope, Signature};
 
@@ -54,6 +54,8 @@ pub struct Probe<'s> {
     pub key: Key,
     pub given: Params,
     pub plans: Vec<Choice<'s>>,
+    /// Whether it is to get every kind of hostile data, since a learned guard will rest on it.
+    pub is_thorough: bool,
 }
 
 /// Knows where a device's plans can be probed.
@@ -199,6 +201,7 @@ impl<'s> Prober<'s> {
                 key: key.clone(),
                 given: given.clone(),
                 plans: indices.iter().map(|&index| plans[index].choice).collect(),
+                is_thorough: false,
             };
             let outcomes = execute(&Vec::from_iter(by_call.iter().map(probe)))?;
             for (((key, _), indices), outcomes) in by_call.into_iter().zip(outcomes) {
@@ -222,7 +225,7 @@ impl<'s> Prober<'s> {
         );
         let times = bench
             .problem(&probe.key, &probe.given)
-            .and_then(|it| self.measure(bench, &it, &lanes, default.is_some()));
+            .and_then(|it| self.measure(bench, &it, (&lanes, default.is_some()), probe.is_thorough));
         let unprobed = |why: String| Ok(vec![Outcome::Unprobed(why); probe.plans.len()]);
         let times = match times {
             Err(Error::Reference { rejection, .. }) => {
@@ -259,15 +262,30 @@ impl<'s> Prober<'s> {
         Ok(probe.plans.iter().map(outcome).collect())
     }
 
+    /// Whether a plan is right on a key launch after launch.
+    pub fn is_steady<'a>(
+        &self,
+        bench: &mut impl Workbench<'a>,
+        plan: &Probed<'_>,
+        key: &Key,
+    ) -> Result<bool> {
+        let problem = bench.problem(key, &plan.given)?;
+        let Ok(program) = bench.saved_program(&problem, plan.choice)? else { return Ok(true) };
+        bench.set_up(&problem, None)?;
+        Ok(!bench.runner().repeat(&program, REPEAT_TIME)?.is_err_and(|why| why.is_fault() && !why.marginal))
+    }
+
     /// Each plan's time or failure on a problem. With `has_default`, the first is the default.
     fn measure<'a>(
         &self,
         bench: &mut impl Workbench<'a>,
         problem: &Problem,
-        plans: &[Choice<'_>],
-        has_default: bool,
+        (plans, has_default): (&[Choice<'_>], bool),
+        is_thorough: bool,
     ) -> Result<Vec<Result<f64, Rejection>>> {
-        let recalled = Vec::from_iter(plans.iter().map(|&plan| bench.recall_probe(problem, plan)));
+        let recall =
+            |&plan: &Choice<'_>| bench.recall_probe(problem, plan).filter(|it| it.is_err() || !is_thorough);
+        let recalled = Vec::from_iter(plans.iter().map(recall));
         if let Some(all) = recalled.iter().cloned().collect() {
             return Ok(all);
         }
@@ -299,10 +317,14 @@ impl<'s> Prober<'s> {
         let (started, is_large) =
             (Instant::now(), self.bytes(&problem.key).is_none_or(|bytes| bytes > THOROUGH.0));
         let wanted = |data: Data| {
-            let depends_on_size =
-                matches!(data, Data::UpperHalf | Data::Outliers { rows: 0, far: false, .. });
             let has_time = !is_large && started.elapsed() < THOROUGH.1;
-            !passed.is_empty() && !self.domain.excludes(data) && (depends_on_size || has_time)
+            let is_due = match data {
+                Data::UpperHalf | Data::Outliers { rows: 0, far: false, .. } => true,
+                // Padding with zeros spoils a maximum, and a longer sum overflows sooner.
+                Data::FarNegative | Data::LowerHalf | Data::LargeIntegers => has_time,
+                _ => data.has_near_outliers() && has_time,
+            };
+            !passed.is_empty() && !self.domain.excludes(data) && (is_due || is_thorough)
         };
         // What the default cannot take on an untuned size says nothing of the op's domain.
         let default = lanes.first().filter(|&&lane| has_default && lane == 0).copied();

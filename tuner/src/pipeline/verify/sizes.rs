@@ -7,9 +7,9 @@ use pretune::measure::{Reason, Rejection};
 use pretune_schema::results::{Build, Choice, DeviceResults, Restriction, Unsound};
 use pretune_schema::{Key, Params, Text, plan_id};
 
-use super::conditions::{Condition, avoid};
+use super::conditions::{Condition, avoid, volume};
 use super::defaults::{defaults_to_verify, is_kept, is_portable};
-use super::learn::Ground;
+use super::learn::{Ground, Outcomes};
 use super::probing::{Outcome, Probe, Probed, Prober, has_fixed_data};
 use crate::error::Result;
 use crate::pipeline::station::Station;
@@ -287,12 +287,21 @@ fn explain(
         entry.plans.iter().any(|it| is_plan(plan.choice, &it.source, &it.params))
     };
     let tuned = prober.section.entries.iter().filter(keeps).map(|entry| (entry.key.clone(), Some(true)));
-    let outcomes =
+    let mut outcomes: Outcomes =
         tuned.chain(plan.outcomes.iter().map(|(key, outcome)| (key.clone(), outcome.is_right()))).collect();
+    // Passes on probes alone may be chance, and some condition fits any few keys.
+    let bases = prober.families(plan).iter().flat_map(|family| &family.tuned);
+    let mut bases =
+        bases.filter(|key| outcomes.get(key).map_or(plan.families.is_some(), |it| *it == Some(true)));
+    if bases.next().is_none() {
+        return Ok(None);
+    }
     let (admits, fits) = (&|key: &Key| prober.admits(plan, key, &plan.given), &|key: &Key| prober.fits(key));
+    let mut bench = station.on(prober.section);
     let mut probe = |key: &Key| {
-        let probe = Probe { key: key.clone(), given: plan.given.clone(), plans: vec![plan.choice] };
-        Ok(prober.run(&mut station.on(prober.section), &probe)?.first().and_then(Outcome::is_right))
+        let (key, given) = (key.clone(), plan.given.clone());
+        let probe = Probe { key, given, plans: vec![plan.choice], is_thorough: true };
+        Ok(prober.run(&mut bench, &probe)?.first().and_then(Outcome::is_right))
     };
     // A fault that a probe misses on the very key that showed it, such as a race, may be anywhere.
     for (key, _) in
@@ -302,7 +311,19 @@ fn explain(
             return Ok(None);
         }
     }
-    Ground { families: prober.families(plan), admits, fits }.learn(outcomes, probe)
+    let ground = Ground { families: prober.families(plan), admits, fits };
+    let Some(conditions) = ground.learn(&mut outcomes, probe)? else { return Ok(None) };
+
+    // A race that fails often outside the conditions may fail now and then inside.
+    outcomes.retain(|key, it| *it == Some(true) && conditions.iter().all(|it| it.holds(key)));
+    let mut inside = Vec::from_iter(outcomes.keys().filter(|key| prober.section.entry(key).is_none()));
+    inside.sort_by_key(|key| volume(key));
+    for key in [inside.get(inside.len() / 2), inside.last()].into_iter().flatten() {
+        if !prober.is_steady(&mut bench, plan, key)? {
+            return Ok(None);
+        }
+    }
+    Ok(Some(conditions))
 }
 
 /// What keeps the predictor from choosing a plan for keys like those on which it was slow or could not be probed.

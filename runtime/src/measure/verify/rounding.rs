@@ -1,0 +1,105 @@
+//! Tells wrong outputs from those that rounding explains, where an op is ill-conditioned on the data.
+//!
+//! Two right kernels round in other places. So they may differ about as much as the reference differs from itself
+//! when its inputs move by a rounding error.
+
+use super::{Inputs, Reference};
+use crate::measure::bench::Slot;
+use crate::measure::{Allowance, Backend, Bench, Rejection};
+use crate::signature::Tolerance;
+use crate::{DriverError, Type};
+
+/// A contestant's errors past each of these multiples of the tolerance are counted…
+const ERROR_LEVELS: [f64; 3] = [1.0, 32.0, 512.0];
+/// …and set against the reference's own movements past these, which leaves room for unlucky rounding.
+const MOVEMENT_LEVELS: [f64; 3] = [1.0, 4.0, 64.0];
+/// There may be this many errors for each such movement.
+const ERRORS_A_MOVEMENT: usize = 4;
+
+/// Outputs that are finite but outside the tolerance.
+#[derive(Debug)]
+pub struct Deviation {
+    pub(super) rejection: Rejection,
+    errors: [usize; 3],
+}
+
+/// How many of the right outputs move past each level when the inputs move by a rounding error.
+#[derive(Clone, Copy, Debug)]
+pub struct Sensitivity([usize; 3]);
+
+/// Adds to each count the elements of an output that miss the right ones by that multiple of an allowance.
+fn count_past<B: Backend>(
+    backend: &B,
+    slot: &Slot<B>,
+    allowance: Allowance,
+    levels: [f64; 3],
+    counts: &mut [usize; 3],
+) -> Result<(), DriverError> {
+    let Some(expected) = &slot.expected else { return Ok(()) };
+    for (level, count) in levels.into_iter().zip(counts) {
+        let Tolerance { relative, absolute, .. } = allowance.tolerance;
+        let tolerance =
+            Tolerance { relative: level * relative, absolute: level * absolute, ..allowance.tolerance };
+        let allowance = Allowance { tolerance, ..allowance };
+        let missed = backend.compare(slot.working.data(), expected.all(), slot.buffer.of, allowance)?;
+        *count += missed.map_or(0, |missed| missed.count);
+    }
+    Ok(())
+}
+
+impl Deviation {
+    pub(super) fn new(rejection: Rejection) -> Self {
+        Self { rejection, errors: [0; 3] }
+    }
+
+    /// Counts the errors in an output's working buffer.
+    pub(super) fn include<B: Backend>(
+        &mut self,
+        backend: &B,
+        slot: &Slot<B>,
+        allowance: Allowance,
+    ) -> Result<(), DriverError> {
+        count_past(backend, slot, allowance, ERROR_LEVELS, &mut self.errors)
+    }
+
+    /// The verdict, given [`Bench::sensitivity`].
+    ///
+    /// # Errors
+    /// If the errors are more or larger than rounding can make them.
+    pub fn judge(self, Sensitivity(movements): Sensitivity) -> Result<(), Rejection> {
+        let is_explained =
+            self.errors.iter().zip(movements).all(|(&errors, moved)| errors <= ERRORS_A_MOVEMENT * moved);
+        if is_explained { Ok(()) } else { Err(self.rejection) }
+    }
+}
+
+impl<B: Backend> Bench<'_, B> {
+    /// The share by which inputs of a type are moved: half of the outputs' tolerance, or as little as the type can show.
+    pub(super) fn jitter_for(&self, of: Type) -> f64 {
+        let tolerances = self.outputs().map(|(slot, _)| slot.buffer.tolerance.relative);
+        tolerances.fold(Tolerance::of(of).relative, f64::max).min(0.25) / 2.0
+    }
+
+    /// Runs the reference on slightly moved inputs, unless that was done for the data at hand.
+    ///
+    /// # Errors
+    /// If the reference fails.
+    pub fn sensitivity(&mut self, reference: &Reference<'_, B>) -> Result<Sensitivity, Rejection> {
+        if let Some(known) = self.sensitivity {
+            return Ok(known);
+        }
+        self.run_reference(reference, Inputs { jitter: true, ..self.inputs })?;
+        let floats =
+            self.slots.iter().map(|slot| &slot.buffer).filter(|it| it.is_input() && it.of.is_float());
+        let (jitter, mut movements) = (floats.map(|it| self.jitter_for(it.of)).fold(0.0, f64::max), [0; 3]);
+        for (slot, _) in self.outputs() {
+            // Inputs of a narrower type than the output moved by far more than its rounding error.
+            let relative = slot.buffer.tolerance.relative;
+            let excess = if relative > 0.0 { (2.0 * jitter / relative).max(1.0) } else { 1.0 };
+            let levels = MOVEMENT_LEVELS.map(|level| level * excess);
+            count_past(self.backend, slot, slot.lenient_allowance(), levels, &mut movements)?;
+        }
+        self.fill(self.inputs)?;
+        Ok(*self.sensitivity.insert(Sensitivity(movements)))
+    }
+}
