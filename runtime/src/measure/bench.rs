@@ -57,6 +57,8 @@ pub struct Bench<'b, B> {
     memory_left: Cell<usize>,
     /// What was drawn last.
     pub(super) inputs: Inputs,
+    /// Whether the last check found the `Read` buffers to hold that, so that the next need not copy them again.
+    pub(super) inputs_are_in_place: Cell<bool>,
     /// Known once the bench was prepared.
     pub(super) baseline: Option<Baseline>,
     /// [`Bench::sensitivity`] for the inputs at hand, once that was needed.
@@ -80,6 +82,7 @@ impl<'b, B: Backend> Bench<'b, B> {
             operands: Vec::new(),
             memory_left: Cell::new(memory_bytes),
             inputs: Inputs { data: Data::Usual, seed: 0, jitter: false },
+            inputs_are_in_place: Cell::new(false),
             baseline: None,
             sensitivity: None,
             seal: 0,

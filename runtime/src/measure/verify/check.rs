@@ -68,13 +68,17 @@ impl<B: Backend> Bench<'_, B> {
         contestant: &Contestant<'_, B>,
         alignments: &[usize],
     ) -> Result<Option<Deviation>, Rejection> {
+        if alignments.is_empty() {
+            return self.run_clean(contestant, Start::Usual).and_then(|()| self.judge_leniently());
+        }
         for (index, (slot, &alignment)) in self.slots.iter().zip(alignments).enumerate() {
             // Each buffer gets another odd multiple, since kernels may assume that all are off by the same.
             slot.working.shift(alignment.max(slot.buffer.of.size()).saturating_mul(2 * index + 1));
         }
-        let ran = self.run_clean(contestant, Start::Usual);
-        let outcome = ran.and_then(|()| self.judge_leniently());
+        self.inputs_are_in_place.set(false);
+        let outcome = self.check_leniently(contestant, &[]);
         self.slots.iter().for_each(|slot| slot.working.shift(0));
+        self.inputs_are_in_place.set(false);
         outcome
     }
 
@@ -99,6 +103,7 @@ impl<B: Backend> Bench<'_, B> {
         mut on_launch: impl FnMut(),
     ) -> Result<usize, Rejection> {
         let (started, mut launches, mut right_bits) = (Instant::now(), 0, None);
+        self.inputs_are_in_place.set(false);
         for (round, dirt) in (1..).zip(DIRT) {
             let (until, deadline) = (REPEATS * round / DIRT.len(), time / DIRT.len() as u32 * round as u32);
             self.reset(contestant, Start::Usual, dirt, Residue::Everywhere)?;
@@ -133,9 +138,16 @@ impl<B: Backend> Bench<'_, B> {
     /// Runs a contestant on restored inputs and poisoned outputs, and looks for stray writes.
     pub(super) fn run_clean(&self, contestant: &Contestant<'_, B>, start: Start) -> Result<(), Rejection> {
         let dirt = DIRT[(self.poison() + self.inputs.data.number()) % DIRT.len()];
-        self.reset(contestant, start, dirt, Residue::Everywhere)?;
-        self.launch_in_place(contestant)?;
-        self.require_no_stray_writes(contestant)
+        loop {
+            let were_kept = self.inputs_are_in_place.get();
+            self.reset(contestant, start, dirt, Residue::Everywhere)?;
+            self.launch_in_place(contestant)?;
+            match self.require_no_stray_writes(contestant) {
+                // Another contestant may have written to the inputs while it was timed.
+                Err(why) if were_kept && why.reason == Reason::StrayWrite => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     fn launch_in_place(&self, contestant: &Contestant<'_, B>) -> Result<(), DriverError> {
@@ -162,12 +174,13 @@ impl<B: Backend> Bench<'_, B> {
                 .chain(scratch)
                 .try_for_each(|it| it.arm(backend, dirt))?;
         }
+        let keeps_inputs = self.inputs_are_in_place.replace(false) || residue == Residue::OnChip;
         for slot in &self.slots {
             match &slot.initial {
                 _ if start == Start::Traced && slot.is_traceable() => {
                     backend.set(slot.working.data(), TRACER)?
                 }
-                Some(_) if slot.buffer.access == Access::Read && residue == Residue::OnChip => {}
+                Some(_) if slot.buffer.access == Access::Read && keeps_inputs => {}
                 Some(initial) => backend.copy(slot.working.data(), initial.all())?,
                 None => backend.set(slot.working.data(), pattern(slot.buffer.of))?,
             }
@@ -188,6 +201,7 @@ impl<B: Backend> Bench<'_, B> {
             .backend
             .are_equal(&Vec::from_iter(zones.chain(self.slots.iter().filter_map(Slot::input_bits))))?
         {
+            self.inputs_are_in_place.set(true);
             return Ok(());
         }
         guarded.try_for_each(|(memory, name, of)| memory.inspect(self.backend, name, of))?;

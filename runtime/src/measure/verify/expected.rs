@@ -111,6 +111,7 @@ impl<B: Backend> Bench<'_, B> {
     }
 
     pub(super) fn fill(&self, Inputs { data, seed, jitter }: Inputs) -> Result<(), Rejection> {
+        self.inputs_are_in_place.set(false);
         for (index, Slot { initial, buffer, .. }) in self.slots.iter().enumerate() {
             let (Some(initial), Buffer { name, of, .. }) = (initial, buffer) else { continue };
             let fill = match &buffer.contents {
