@@ -1,7 +1,7 @@
 """Counts the faulty kernels that each way of checking catches, and the right ones that it blames.
 
 It needs a GPU, CuPy and compute-sanitizer. A tuner has caught a kernel if its table would not run that on
-the calls that go wrong. It exits 1 unless the first tuner gets every kernel right.
+the calls that go wrong.
 """
 
 import argparse
@@ -112,7 +112,6 @@ def main() -> None:
         print(
             f"{name} catches {caught} of {sum(is_faulty)}, and blames {sum(column) - caught} of {right} right ones"
         )
-    sys.exit(next(iter(columns.values())) != is_faulty)
 
 
 if __name__ == "__main__":

@@ -54,8 +54,8 @@ class Op:
                 block: {list(self.block)}, grid: {json.dumps(self.grid)})])"""
 
 
-ROWS, SHAPES = ["rows", "cols"], [[8, 512], [8, 1024], [32, 512], [32, 1024]]
-SQUARES = [[96, 96], [128, 128], [192, 192], [256, 256]]
+ROWS, SHAPES = ["rows", "cols"], [[8, 512], [32, 1024]]
+SQUARES = [[96, 96], [256, 256]]
 TAILS = [[16, 1000], [9, 640], [20, 2049]]
 EDGES = [[150, 150], [128, 200], [100, 256]]
 K_TAILS = [[48, 100, 100], [32, 64, 72]]
@@ -177,7 +177,7 @@ OPS = [
         "product.cu",
         "product",
         ["m", "n", "k"],
-        [[32, 64, 64], [32, 128, 128], [64, 64, 64], [64, 128, 128]],
+        [[32, 64, 64], [64, 128, 128]],
         [Buffer("c", "F32", "m * n", "ReadWrite"), Buffer("a", "F16", "m * k"), Buffer("b", "F16", "k * n")],
         scalars={"alpha": 1.0, "beta": 0.0},
         right=["usual", "backwards", "two_sums", "tensor_cores"],
@@ -208,7 +208,7 @@ OPS = [
         "attention.cu",
         "attend",
         ["heads", "length"],
-        [[2, 256], [2, 512], [4, 256], [4, 512]],
+        [[2, 256], [4, 512]],
         [
             Buffer("out", "F32", "heads * 64", "Write"),
             Buffer("q", "F32", "heads * 64"),

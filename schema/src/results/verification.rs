@@ -1,5 +1,7 @@
 //! What verification found beyond each key's own plans: where a plan must not run, and what was probed.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 
 use super::{Build, Cell, Choice, DeviceResults, Entry, Failure, layout};
@@ -114,30 +116,45 @@ impl Restriction {
         Vec::from_iter(self.require.iter().map(Expr::to_string)).join(" and ")
     }
 
-    /// What it does and why, for a person. A guard comes with the line that says the same in the spec.
-    pub fn describe(&self, recipe: &Recipe) -> String {
-        let (plan, case, condition) = (plan_id(&self.source, &self.params), &self.case, self.condition());
-        if self.is_ban() {
-            return format!(
-                "{plan} serves no key, since no simple condition explains where it goes wrong\n{case}"
-            );
-        }
+    /// The condition that says the same in its source's `require`.
+    fn for_the_spec(&self, recipe: &Recipe) -> String {
         // The parameters of a chain's steps are not in scope of its own conditions.
         let searched = recipe.searched(&self.params).only(|_| recipe.chain.is_none());
         let is = |(name, value): (&Text, &Value)| Node::Name(name.to_string()).equals(value).to_string();
-        let line = match Vec::from_iter(searched.iter().map(is)).join(" and ") {
-            this_plan if this_plan.is_empty() => condition.clone(),
-            this_plan => format!("not ({this_plan}) or {condition}"),
-        };
-        format!(
-            "{plan} goes wrong unless {condition}, which is now one of its guards\n{case}\n  \
-            help: mend the kernel, or say so in the source `{}`:\n    require: [{line:?}],",
-            self.source
-        )
+        match Vec::from_iter(searched.iter().map(is)).join(" and ") {
+            this_plan if this_plan.is_empty() => self.condition(),
+            this_plan => format!("not ({this_plan}) or {}", self.condition()),
+        }
     }
 }
 
 impl DeviceResults {
+    /// What the restrictions do and why, for a person. Plans with the same guard come together, with a line for the spec.
+    pub fn describe_restrictions(&self) -> Vec<String> {
+        let mut alike = BTreeMap::<_, Vec<_>>::new();
+        self.restrictions
+            .iter()
+            .for_each(|it| alike.entry((&it.source, it.condition())).or_default().push(it));
+        let describe = |((source, condition), all): ((&Text, String), Vec<&Restriction>)| {
+            let (plan, case) = (plan_id(source, &all[0].params), &all[0].case);
+            let others = match all.len() - 1 {
+                0 => String::new(),
+                more => format!(". The same holds for {more} more of the source's plans"),
+            };
+            if all[0].is_ban() {
+                let cause = "no simple condition explains where it goes wrong";
+                return Some(format!("{plan} serves no key, since {cause}{others}\n{case}"));
+            }
+            let recipe = &self.source(source)?.recipe;
+            let lines = Vec::from_iter(BTreeSet::from_iter(all.iter().map(|it| it.for_the_spec(recipe))));
+            Some(format!(
+                "{plan} goes wrong unless {condition}, which is now one of its guards{others}\n{case}\n  \
+                help: mend the kernel, or say so in the source `{source}`:\n    require: {lines:?},"
+            ))
+        };
+        alike.into_iter().filter_map(describe).collect()
+    }
+
     /// The restrictions on a plan.
     pub fn restrictions_on<'a>(
         &'a self,
@@ -247,7 +264,7 @@ impl DeviceResults {
         let sources =
             self.sources.iter().map(|it| ron::to_string(&(&it.recipe, &it.built_from.hash, &it.defaults)));
         let entry = |it: &Entry| {
-            let plans = std::collections::BTreeSet::from_iter(it.plans.iter().map(|plan| plan.id()));
+            let plans = BTreeSet::from_iter(it.plans.iter().map(|plan| plan.id()));
             format!("{} {plans:?} {:?}", it.key, it.rejected)
         };
         let failures = self.failures.iter().map(|it| it.key.to_string());

@@ -70,10 +70,7 @@ pub struct Summary {
 impl Summary {
     /// Says what verification found that bears on more than one key.
     fn remark_on_verification(&mut self, section: &DeviceResults) {
-        let restrictions = section
-            .restrictions
-            .iter()
-            .filter_map(|it| Some(it.describe(&section.source(&it.source)?.recipe)));
+        let restrictions = section.describe_restrictions().into_iter();
         let unsound = section.unsound.iter().map(|Unsound { source, params, case, .. }| {
             format!(
                 "{} serves no untuned key, since it fails where `require` admits it\n{case}",

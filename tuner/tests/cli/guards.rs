@@ -45,7 +45,7 @@ fn a_plan_whose_failure_has_no_simple_cause_serves_no_key_at_all() {
 fn a_call_on_which_the_default_goes_wrong_gets_an_error_from_the_table() {
     let project = project(SIZES, FLOATS, DROPS_A_TAIL, DROPS_A_TAIL);
     project.write("plain.rs", format!("pub fn plain({FLOATS}) {{ {DOUBLE} }}"));
-    project.run(TUNE).succeeds().says("FAST=0 goes wrong unless n % 24 == 0");
+    project.run(TUNE).succeeds().says("not (FAST == 0) or n % 24 == 0");
     assert_eq!(served(&project, ["120", "128", "24000"]), ["fast", "none", "default"]);
     let main = r#"mod op { include!(concat!(env!("OUT_DIR"), "/op.rs")); }
         fn main() {

@@ -190,3 +190,16 @@ fn a_right_plan_may_round_otherwise_where_hostile_data_makes_the_op_ill_conditio
     let wave = |angle: &str| format!("out.iter_mut().zip(x).for_each(|(out, &x)| *out = ({angle}).sin())");
     require_kept(&project("[500]", FLOATS, &wave("30.0 * x"), &wave("x / 0.1 * 3.0")));
 }
+
+#[test]
+fn plans_that_crash_on_misaligned_buffers_each_get_the_guard_that_they_need() {
+    let fast = format!("if x.as_ptr().align_offset(NEED) != 0 {{ std::process::abort() }} {DOUBLE}");
+    let project = project("[64]", FLOATS, DOUBLE, &fast);
+    project.edit("op.ron", "[0, 1]}, default: {", r#"[0, 1], "NEED": [4, 8, 32]}, default: {"NEED": 4, "#);
+    project.tune("");
+    let restrictions = &project.results().devices[0].restrictions;
+    let mut learned =
+        Vec::from_iter(restrictions.iter().map(|it| format!("{}: {}", it.params, it.condition())));
+    learned.sort();
+    assert_eq!(learned, ["FAST=1 NEED=32: alignment(x) >= 32", "FAST=1 NEED=8: alignment(x) >= 8"]);
+}

@@ -1,6 +1,8 @@
 //! Runs a plan on buffers as badly aligned as its guards admit, and learns the alignments that it needs.
 
-use pretune::measure::{Data, Operand, Rejection};
+use std::collections::BTreeSet;
+
+use pretune::measure::{Data, Operand, Reason, Rejection};
 use pretune_schema::expr::{Comparison, Node};
 use pretune_schema::results::Restriction;
 use pretune_schema::{Expr, Key, Map, Value};
@@ -28,6 +30,11 @@ pub struct Need {
 impl Need {
     pub fn include(&mut self, other: &Self) {
         self.least = self.least.with(&other.least);
+    }
+
+    /// The names of the alignments, as guards know them.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.least.iter().map(|(name, _)| name.to_string())
     }
 
     fn guards(&self) -> Vec<Expr> {
@@ -58,17 +65,21 @@ struct Trials<'r, 'a> {
 
 /// Checks a plan that is right on aligned buffers. Whatever it turns out to need joins its learned guards.
 ///
-/// With hostile `data`, only the worst case is tried. The error is a failure that alignment does not explain.
+/// With hostile `data`, only the worst case is tried. `suspects` names the alignments that other plans of its source need.
+/// The error is a failure that alignment does not explain.
 pub fn check(
     runner: &mut Runner<'_>,
     problem: &Problem,
     subject: &mut Subject,
     data: Option<Data>,
+    suspects: &BTreeSet<String>,
 ) -> Result<Result<Option<Need>, Rejection>> {
     let buffer =
         |operand| if let Operand::Buffer(it) = operand { Some((it.name, it.of.size())) } else { None };
     let buffers = problem.operands().unwrap_or_default().into_iter().filter_map(buffer).collect();
-    let (mut trials, mut need) = (Trials { runner, problem, data, buffers }, None::<Need>);
+    let mut trials = Trials { runner, problem, data, buffers };
+    let mut need = trials.lower_together(subject, suspects)?;
+    subject.learned.extend(need.iter().flat_map(Need::guards));
     while let Some((failing, failure)) = trials.first_failure(subject)? {
         let is_explained = trials.run(subject, &failing)?.is_some() && trials.run(subject, &[])?.is_none();
         if !is_explained {
@@ -96,7 +107,12 @@ impl Trials<'_, '_> {
 
     /// A plan that the device or a library refuses does no harm, since the table then tries the next.
     fn run(&mut self, subject: &Subject, alignments: &[usize]) -> Result<Option<Rejection>> {
-        Ok(self.runner.check(&subject.program, self.data, alignments)?.err().filter(Rejection::is_fault))
+        let failure =
+            self.runner.check(&subject.program, self.data, alignments)?.err().filter(Rejection::is_fault);
+        let misaligned = self.buffers.iter().zip(alignments).filter(|(_, bytes)| **bytes < FULL);
+        let listed =
+            Vec::from_iter(misaligned.map(|((name, _), bytes)| format!("`{name}` aligned to {bytes}")));
+        Ok(failure.map(|failure| failure.under(format_args!("with {} bytes", listed.join(" and ")))))
     }
 
     fn alone(&self, buffer: usize, bytes: usize) -> Alignments {
@@ -119,7 +135,7 @@ impl Trials<'_, '_> {
                 [2, 4, 8, 16, 32, 64].map(|least| Vec::from_iter(worst.iter().map(|&it| it.max(least)))),
             );
         }
-        let mut seen = std::collections::BTreeSet::from([vec![FULL; worst.len()]]);
+        let mut seen = BTreeSet::from([vec![FULL; worst.len()]]);
         cases.retain(|case| seen.insert(case.clone()) && self.admits(subject, case));
         cases
     }
@@ -127,11 +143,29 @@ impl Trials<'_, '_> {
     fn first_failure(&mut self, subject: &Subject) -> Result<Option<(Alignments, Rejection)>> {
         for case in self.cases(subject) {
             if let Some(failure) = self.run(subject, &case)? {
-                let misaligned = self.buffers.iter().zip(&case).filter(|(_, bytes)| **bytes < FULL);
-                let listed = Vec::from_iter(
-                    misaligned.map(|((name, _), bytes)| format!("`{name}` aligned to {bytes}")),
-                );
-                return Ok(Some((case, failure.under(format_args!("with {} bytes", listed.join(" and "))))));
+                return Ok(Some((case, failure)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Lowers the alignment of all `suspects` at once until the plan fails. That takes one crash, and each costs a new worker.
+    fn lower_together(&mut self, subject: &Subject, suspects: &BTreeSet<String>) -> Result<Option<Need>> {
+        let mut lowered = Vec::from_iter(
+            (0..self.buffers.len()).filter(|&it| self.data.is_none() && suspects.contains(&self.name(it))),
+        );
+        for bytes in (0..FULL.ilog2()).rev().map(|power| 1 << power) {
+            lowered.retain(|&buffer| self.buffers[buffer].1 <= bytes);
+            let case = Vec::from_iter(
+                (0..self.buffers.len()).map(|it| if lowered.contains(&it) { bytes } else { FULL }),
+            );
+            if lowered.is_empty() || !self.admits(subject, &case) {
+                break;
+            }
+            if let Some(failure) = self.run(subject, &case)? {
+                let least = lowered.iter().map(|&buffer| (self.name(buffer), 2 * bytes)).collect();
+                // Any other failure has to be confirmed first.
+                return Ok((failure.reason == Reason::Crash).then_some(Need { least, failure }));
             }
         }
         Ok(None)

@@ -1,6 +1,6 @@
 //! The hard checks of one key's plans: repetition, hostile data, misaligned buffers and other calls.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pretune::measure::{Data, Reason, Rejection};
 
@@ -95,8 +95,21 @@ impl<'a, W: Workbench<'a>> KeyChecks<'_, W> {
 
     fn misalign(&mut self, data: Option<Data>) -> Result {
         for plan in self.survivors() {
-            let subject = &mut self.subjects[plan];
-            match alignment::check(self.bench.runner(), self.problem, subject, data)? {
+            let source = &self.subjects[plan].program.recipe.name;
+            let siblings = self
+                .findings
+                .alignments
+                .iter()
+                .filter(|(other, _)| self.subjects[**other].program.recipe.name == *source);
+            let mut suspects = BTreeSet::from_iter(siblings.flat_map(|(_, need)| need.names()));
+            suspects.extend(self.subjects[plan].suspect_alignments.iter().cloned());
+            match alignment::check(
+                self.bench.runner(),
+                self.problem,
+                &mut self.subjects[plan],
+                data,
+                &suspects,
+            )? {
                 Ok(None) => {}
                 Ok(Some(need)) => {
                     let known = self.findings.alignments.entry(plan).or_insert_with(|| need.clone());

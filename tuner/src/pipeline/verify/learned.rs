@@ -56,7 +56,10 @@ impl Learned {
     /// A plan with its learned guards.
     pub fn subject(&self, program: Program) -> Subject {
         let learned = self.guards(&program.recipe.name, &program.params);
-        Subject::new(program, learned)
+        let restrictions = lock(&self.restrictions);
+        let of_the_source = restrictions.iter().filter(|it| it.source == program.recipe.name);
+        let names = of_the_source.flat_map(|it| &it.require).flat_map(|guard| guard.root().names());
+        Subject { suspect_alignments: names.map(String::from).collect(), ..Subject::new(program, learned) }
     }
 
     /// Whether a candidate has passed all of its repeated launches on some key.

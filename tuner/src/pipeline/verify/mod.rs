@@ -82,13 +82,15 @@ pub struct Subject {
     pub program: Program,
     /// The guards that were learned for it.
     pub learned: Vec<Expr>,
+    /// The names in the guards that were learned for other plans of its source. It is likely to need the same alignments.
+    pub suspect_alignments: Vec<String>,
     /// How long its repeated launches may take.
     pub repeat_time: Duration,
 }
 
 impl Subject {
     fn new(program: Program, learned: Vec<Expr>) -> Self {
-        Self { program, learned, repeat_time: REPEAT_TIME }
+        Self { program, learned, suspect_alignments: Vec::new(), repeat_time: REPEAT_TIME }
     }
 
     /// Whether a table would let it serve a problem.

@@ -138,12 +138,21 @@ impl Family {
     pub fn corners(&self, base: &Key, admits: Filter<'_>, fits: Filter<'_>) -> BTreeSet<Key> {
         let corner = |spared: Option<&Text>| {
             let mut key = self.far_corner(base);
-            while !fits(&key) {
+            // Only the corner with all sizes large needs all the room, so the others take a quarter of it if they can.
+            let is_small_enough = |key: &Key| match spared {
+                Some(field) => fits(&resized(key, field, size(key, field).saturating_mul(4))),
+                None => fits(key),
+            };
+            while !is_small_enough(&key) {
                 let excess =
                     |(field, now): &(&Text, usize)| (Some(*field) != spared, now / size(base, field).max(1));
-                let (field, now) = sizes(&key)
+                let largest = sizes(&key)
                     .filter(|&(field, now)| now / 2 >= size(base, field).max(1))
-                    .max_by_key(excess)?;
+                    .max_by_key(excess);
+                let Some((field, now)) = largest.filter(|(field, _)| Some(*field) != spared || !fits(&key))
+                else {
+                    break;
+                };
                 key = resized(&key, &field.clone(), now / 2);
             }
             Some(self.moved(base, |field, _| size(&key, field), admits)).filter(fits)
@@ -177,7 +186,7 @@ mod tests {
         let corners =
             |admits: Filter<'_>, most| family().corners(&key([64, 1000]), admits, &|key| volume(key) <= most);
         assert_eq!(corners(&|_| true, usize::MAX), [key([2048, 12000])].into());
-        assert_eq!(corners(&|_| true, 3_100_000), [[2048, 1500], [256, 12000], [512, 6000]].map(key).into());
+        assert_eq!(corners(&|_| true, 3_100_000), [[2048, 1500], [64, 12000], [512, 6000]].map(key).into());
         assert_eq!(corners(&|key| size(key, "n") <= 5000, usize::MAX), [key([2048, 5000])].into());
     }
 }

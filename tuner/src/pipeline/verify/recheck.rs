@@ -12,8 +12,8 @@ use crate::pipeline::station::Station;
 use crate::pipeline::{Event, Run, Task};
 use crate::runner::Runner;
 
-/// The results are saved after this many keys.
-const KEYS_AT_ONCE: usize = 32;
+/// The results are saved about this many times on the way, since each save rewrites the whole file.
+const SAVES: usize = 8;
 
 impl<'a> Run<'_, 'a> {
     /// Brings every entry up to today's checks, and gives the section as it is saved then.
@@ -55,7 +55,7 @@ impl<'a> Run<'_, 'a> {
         work: impl Fn(&mut Station<'_, 'a>, &mut Task<'a>, &DeviceResults, &Entry) -> Result<Option<Entry>> + Sync,
     ) -> Result<DeviceResults> {
         let (listed, layout) = (BTreeSet::from_iter(&self.agenda.spec.keys), section.chosen_layout());
-        for entries in entries.chunks(KEYS_AT_ONCE) {
+        for entries in entries.chunks((entries.len() / SAVES).max(4 * runners.len())) {
             let attempt = |station: &mut Station<'_, 'a>, entry: &Entry| -> Result<Result<Entry, Failure>> {
                 let mut task = self.agenda.task(&entry.key, &layout, Some(&section))?;
                 self.recall(&mut task);
