@@ -82,7 +82,15 @@ impl Times {
         admits: &(dyn Fn(&Key, &[usize]) -> Vec<bool> + Sync),
         build: impl FnMut(usize) -> Result<Arc<Build>, E>,
     ) -> Result<Prediction, E> {
-        let matrix = Matrix { columns: &self.columns, rows: &self.rows, admits };
+        // A plan may have a time on a key that it is not to be predicted for, and a table passes over it there.
+        let eligible = Vec::from_iter((0..self.columns.len()).filter(|&it| self.columns[it].is_eligible));
+        let mut rows = self.rows.clone();
+        for row in &mut rows {
+            let barred =
+                eligible.iter().zip(admits(&row.key, &eligible)).filter(|(_, is_admitted)| !is_admitted);
+            row.cells.extend(barred.map(|(&column, _)| (column, Cell::Illegal)));
+        }
+        let matrix = Matrix { columns: &self.columns, rows: &rows, admits };
         let Fit { cover, regions, .. } = pretune_predict::fit(&matrix, blank.rule, blank.cover);
         for (entry, row) in entries.iter_mut().zip(&self.rows) {
             entry.cover_us = row.cells_of(&cover).into_iter().filter(|_| blank.rule != Rule::Exact).collect();
@@ -91,5 +99,35 @@ impl Times {
         prediction.plans = cover[1..].iter().copied().map(build).collect::<Result<_, _>>()?;
         prediction.regions = regions;
         Ok(prediction)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pretune_schema::Value;
+
+    use super::*;
+
+    #[test]
+    fn a_plan_is_not_held_to_its_times_on_keys_that_it_is_barred_from() {
+        let size = |key: &Key| if let Some(Value::Int(n)) = key.get("n") { *n } else { 0 };
+        let mut times = Times { columns: Vec::new(), rows: Vec::new(), places: BTreeMap::new() };
+        for (column, source) in ["default", "large", "small"].into_iter().enumerate() {
+            times.column(source, &Params::default());
+            times.columns[column].is_eligible = column > 0;
+        }
+        for n in (1..=9).map(|power| 1 << power) {
+            let cells = [10.0, 8.0, if n <= 4 { 1.0 } else { 90.0 }].map(Cell::Time);
+            let key = Key::from_iter([("n", Value::Int(n))]);
+            times.rows.push(Row { key, cells: cells.into_iter().enumerate().collect() });
+        }
+        let admits =
+            |key: &Key, columns: &[usize]| columns.iter().map(|&it| it != 2 || size(key) <= 4).collect();
+        let build = |column: usize| {
+            let Column { source, params, .. } = times.columns[column].clone();
+            Ok::<_, ()>(Arc::new(Build { source, params, kernel: None }))
+        };
+        let prediction = times.fit(Prediction::default(), &mut [], &admits, build).unwrap();
+        assert!(prediction.regions[0].expected.share > 0.99, "{:?}", prediction.regions[0].expected);
     }
 }
