@@ -122,8 +122,14 @@ impl Family {
     }
 
     /// The key with every size as large as the predictor serves.
-    pub fn far_corner(&self, base: &Key) -> Key {
+    fn far_corner(&self, base: &Key) -> Key {
         self.reaches().fold(base.clone(), |key, (field, (_, most))| resized(&key, field, most))
+    }
+
+    /// The same, as far as it is admitted.
+    pub fn farthest(&self, base: &Key, admits: Filter<'_>) -> Key {
+        let corner = self.far_corner(base);
+        self.moved(base, |field, _| size(&corner, field), admits)
     }
 
     /// An admitted key with one size as large as may be, and the others as small.
@@ -187,6 +193,7 @@ mod tests {
             |admits: Filter<'_>, most| family().corners(&key([64, 1000]), admits, &|key| volume(key) <= most);
         assert_eq!(corners(&|_| true, usize::MAX), [key([2048, 12000])].into());
         assert_eq!(corners(&|_| true, 3_100_000), [[2048, 1500], [64, 12000], [512, 6000]].map(key).into());
+        assert_eq!(family().farthest(&key([64, 1000]), &|key| size(key, "m") <= 64), key([64, 12000]));
         assert_eq!(corners(&|key| size(key, "n") <= 5000, usize::MAX), [key([2048, 5000])].into());
     }
 }

@@ -172,11 +172,13 @@ impl<'s> Prober<'s> {
             let Some(base) = family.tuned.iter().find(|key| admits(key)) else { continue };
             keys.extend(family.tails(base, &has_a_reference));
             keys.extend(family.corners(base, &admits, &|key| self.fits(key)));
-            too_large.push(family.far_corner(base));
+            too_large.push(family.farthest(base, &admits));
         }
-        too_large.extend(keys.extract_if(.., |key| !self.fits(key)));
+        too_large.extend(keys.iter().cloned());
         too_large.retain(|key| !self.fits(key) && self.bytes(key).is_some());
-        keys.retain(|key| !plan.outcomes.contains_key(key) && self.section.entry(key).is_none());
+        keys.retain(|key| {
+            self.fits(key) && !plan.outcomes.contains_key(key) && self.section.entry(key).is_none()
+        });
         (keys, too_large)
     }
 
