@@ -156,7 +156,7 @@ mod pretune_table {
                 len: len_0,
                 optional: false,
                 stand_in: Some(|call| Some(StandIn {
-                    fill: Fill::Random,
+                    fill: Fill::Unbounded,
                     tolerance: Tolerance {
                         relative: 0.0001,
                         absolute: 1.2e-38,
@@ -173,7 +173,7 @@ mod pretune_table {
                 len: len_0,
                 optional: false,
                 stand_in: Some(|call| Some(StandIn {
-                    fill: Fill::Random,
+                    fill: Fill::Unbounded,
                     tolerance: Tolerance {
                         relative: 0.0001,
                         absolute: 1.2e-38,
@@ -241,6 +241,16 @@ mod pretune_table {
             PLAN_43,
             PLAN_44,
             PLAN_45,
+            PLAN_46,
+            PLAN_47,
+            PLAN_48,
+            PLAN_49,
+            PLAN_50,
+            PLAN_51,
+            PLAN_52,
+            PLAN_53,
+            PLAN_54,
+            PLAN_55,
         ],
         references: &[
             Reference {
@@ -271,7 +281,7 @@ mod pretune_table {
             },
         ],
         code_digest: 0x7d699fd373877625,
-        digest: 0x232cdc76c7e4d07e,
+        digest: 0x4e8a70160a661b52,
     };
 
     /// The default.
@@ -280,13 +290,13 @@ mod pretune_table {
     const PLAN_1: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_1, geometry: geometry_0, args: &[] }], supplies: &[] } };
     /// Wins 1 key, at up to 1.05 times the default's speed.
     const PLAN_2: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_2, geometry: geometry_1, args: &[] }], supplies: &[] } };
-    /// Wins 1 key, at up to 1.04 times the default's speed. It also serves predictions.
+    /// Wins 1 key, at up to 1.04 times the default's speed.
     const PLAN_3: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_3, geometry: geometry_1, args: &[] }], supplies: &[] } };
     /// A runner-up.
     const PLAN_4: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=128 VEC=4", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 128, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_4, geometry: geometry_2, args: &[] }], supplies: &[] } };
     /// A runner-up.
     const PLAN_5: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=128 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 128, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_5, geometry: geometry_2, args: &[] }], supplies: &[] } };
-    /// Wins 1 key, at up to 1.07 times the default's speed. It also serves predictions.
+    /// Wins 1 key, at up to 1.07 times the default's speed.
     const PLAN_6: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_6, geometry: geometry_3, args: &[] }], supplies: &[] } };
     /// A runner-up.
     const PLAN_7: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_7, geometry: geometry_3, args: &[] }], supplies: &[] } };
@@ -294,7 +304,7 @@ mod pretune_table {
     const PLAN_8: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: true, threads: 128, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_8, geometry: geometry_4, args: &[] }], supplies: &[] } };
     /// A runner-up.
     const PLAN_9: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: false, threads: 128, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_9, geometry: geometry_4, args: &[] }], supplies: &[] } };
-    /// Wins 1 key, at up to 1.05 times the default's speed. It also serves predictions.
+    /// Wins 1 key, at up to 1.05 times the default's speed.
     const PLAN_10: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_10, geometry: geometry_1, args: &[] }], supplies: &[] } };
     /// A runner-up.
     const PLAN_11: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_11, geometry: geometry_1, args: &[] }], supplies: &[] } };
@@ -304,7 +314,7 @@ mod pretune_table {
     const PLAN_13: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_13, geometry: geometry_5, args: &[] }], supplies: &[] } };
     /// Wins 1 key, at up to 1.20 times the default's speed.
     const PLAN_14: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_14, geometry: geometry_6, args: &[] }], supplies: &[] } };
-    /// Wins 1 key, at up to 1.27 times the default's speed. It also serves predictions.
+    /// Wins 1 key, at up to 1.27 times the default's speed.
     const PLAN_15: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_15, geometry: geometry_7, args: &[] }], supplies: &[] } };
     /// A runner-up.
     const PLAN_16: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_16, geometry: geometry_8, args: &[] }], supplies: &[] } };
@@ -314,7 +324,7 @@ mod pretune_table {
     const PLAN_18: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_18, geometry: geometry_6, args: &[] }], supplies: &[] } };
     /// A runner-up.
     const PLAN_19: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 128, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_19, geometry: geometry_10, args: &[] }], supplies: &[] } };
-    /// Wins 2 keys, at up to 1.18 times the default's speed. It also serves predictions.
+    /// Wins 2 keys, at up to 1.18 times the default's speed.
     const PLAN_20: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_20, geometry: geometry_1, args: &[] }], supplies: &[] } };
     /// A runner-up.
     const PLAN_21: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_21, geometry: geometry_5, args: &[] }], supplies: &[] } };
@@ -336,36 +346,56 @@ mod pretune_table {
     const PLAN_29: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=128 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 128, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_29, geometry: geometry_16, args: &[] }], supplies: &[] } };
     /// A runner-up.
     const PLAN_30: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 512, tile_cols: 128, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_30, geometry: geometry_17, args: &[] }], supplies: &[] } };
+    /// It serves predictions.
+    const PLAN_31: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1, GUARD_4, GUARD_5], launch: Launch { steps: &[Step { code: &KERNEL_3, geometry: geometry_1, args: &[] }], supplies: &[] } };
+    /// It serves predictions.
+    const PLAN_32: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1, GUARD_4, GUARD_6], launch: Launch { steps: &[Step { code: &KERNEL_15, geometry: geometry_7, args: &[] }], supplies: &[] } };
+    /// It serves predictions.
+    const PLAN_33: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[GUARD_4, GUARD_7], launch: Launch { steps: &[Step { code: &KERNEL_10, geometry: geometry_1, args: &[] }], supplies: &[] } };
+    /// It serves predictions.
+    const PLAN_34: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[GUARD_8], launch: Launch { steps: &[Step { code: &KERNEL_6, geometry: geometry_3, args: &[] }], supplies: &[] } };
     /// A runner-up.
-    const PLAN_31: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_31, geometry: geometry_18, args: &[] }], supplies: &[] } };
+    const PLAN_35: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_31, geometry: geometry_18, args: &[] }], supplies: &[] } };
     /// A runner-up.
-    const PLAN_32: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_32, geometry: geometry_19, args: &[] }], supplies: &[] } };
+    const PLAN_36: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_32, geometry: geometry_19, args: &[] }], supplies: &[] } };
     /// Wins 1 key, at up to 1.07 times the default's speed.
-    const PLAN_33: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_33, geometry: geometry_0, args: &[] }], supplies: &[] } };
-    /// It serves predictions.
-    const PLAN_34: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_34, geometry: geometry_0, args: &[] }], supplies: &[] } };
+    const PLAN_37: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_33, geometry: geometry_0, args: &[] }], supplies: &[] } };
     /// A runner-up.
-    const PLAN_35: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_35, geometry: geometry_20, args: &[] }], supplies: &[] } };
+    const PLAN_38: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_34, geometry: geometry_0, args: &[] }], supplies: &[] } };
     /// A runner-up.
-    const PLAN_36: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_36, geometry: geometry_20, args: &[] }], supplies: &[] } };
-    /// Wins 1 key, at up to 1.04 times the default's speed. It also serves predictions.
-    const PLAN_37: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_37, geometry: geometry_8, args: &[] }], supplies: &[] } };
+    const PLAN_39: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_35, geometry: geometry_20, args: &[] }], supplies: &[] } };
     /// A runner-up.
-    const PLAN_38: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: true, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_38, geometry: geometry_8, args: &[] }], supplies: &[] } };
+    const PLAN_40: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_36, geometry: geometry_20, args: &[] }], supplies: &[] } };
+    /// Wins 1 key, at up to 1.04 times the default's speed.
+    const PLAN_41: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_37, geometry: geometry_8, args: &[] }], supplies: &[] } };
     /// A runner-up.
-    const PLAN_39: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=128 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 128, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_39, geometry: geometry_21, args: &[] }], supplies: &[] } };
+    const PLAN_42: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: true, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_38, geometry: geometry_8, args: &[] }], supplies: &[] } };
     /// A runner-up.
-    const PLAN_40: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_40, geometry: geometry_6, args: &[] }], supplies: &[] } };
-    /// It serves predictions.
-    const PLAN_41: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_41, geometry: geometry_7, args: &[] }], supplies: &[] } };
+    const PLAN_43: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=128 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 128, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_39, geometry: geometry_21, args: &[] }], supplies: &[] } };
+    /// A runner-up.
+    const PLAN_44: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_40, geometry: geometry_6, args: &[] }], supplies: &[] } };
+    /// A runner-up.
+    const PLAN_45: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_41, geometry: geometry_7, args: &[] }], supplies: &[] } };
     /// Wins 1 key, at up to 1.51 times the default's speed.
-    const PLAN_42: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 128, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_42, geometry: geometry_10, args: &[] }], supplies: &[] } };
+    const PLAN_46: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 128, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_42, geometry: geometry_10, args: &[] }], supplies: &[] } };
     /// A runner-up.
-    const PLAN_43: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_43, geometry: geometry_19, args: &[] }], supplies: &[] } };
-    /// Wins 3 keys, at up to 1.21 times the default's speed. It also serves predictions.
-    const PLAN_44: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_44, geometry: geometry_5, args: &[] }], supplies: &[] } };
+    const PLAN_47: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_43, geometry: geometry_19, args: &[] }], supplies: &[] } };
+    /// Wins 3 keys, at up to 1.21 times the default's speed.
+    const PLAN_48: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_44, geometry: geometry_5, args: &[] }], supplies: &[] } };
     /// A runner-up.
-    const PLAN_45: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=4", params: Params { by_column: true, threads: 512, tile_cols: 128, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_45, geometry: geometry_17, args: &[] }], supplies: &[] } };
+    const PLAN_49: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=4", params: Params { by_column: true, threads: 512, tile_cols: 128, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_45, geometry: geometry_17, args: &[] }], supplies: &[] } };
+    /// It serves predictions.
+    const PLAN_50: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1, GUARD_4, GUARD_9], launch: Launch { steps: &[Step { code: &KERNEL_41, geometry: geometry_7, args: &[] }], supplies: &[] } };
+    /// It serves predictions.
+    const PLAN_51: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1, GUARD_4], launch: Launch { steps: &[Step { code: &KERNEL_34, geometry: geometry_0, args: &[] }], supplies: &[] } };
+    /// It serves predictions.
+    const PLAN_52: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1, GUARD_4, GUARD_5], launch: Launch { steps: &[Step { code: &KERNEL_44, geometry: geometry_5, args: &[] }], supplies: &[] } };
+    /// It serves predictions.
+    const PLAN_53: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[GUARD_5, GUARD_10], launch: Launch { steps: &[Step { code: &KERNEL_37, geometry: geometry_8, args: &[] }], supplies: &[] } };
+    /// It serves predictions.
+    const PLAN_54: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1, GUARD_11, GUARD_12], launch: Launch { steps: &[Step { code: &KERNEL_15, geometry: geometry_7, args: &[] }], supplies: &[] } };
+    /// It serves predictions.
+    const PLAN_55: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3, GUARD_4, GUARD_5], launch: Launch { steps: &[Step { code: &KERNEL_20, geometry: geometry_1, args: &[] }], supplies: &[] } };
 
     #[rustfmt::skip]
     const CHOICES: Choices = Choices {
@@ -394,93 +424,73 @@ mod pretune_table {
         0, 8192, 8192, 3_100, 22_100, 23_100, 24_100, 0_096, // 184.1 us, 1.04x
         0, 16384, 16384, 25_100, 26_100, 27_100, 28_100, 0_095, // 728.7 us, 1.05x
         0, 32768, 4096, 29_100, 20_100, 3_100, 30_100, 0_096, // 365.1 us, 1.05x
-        1, 128, 65536, 20_100, 22_100, 31_099, 32_099, 0_085, // 16.95 us, 1.18x
-        1, 256, 256, 33_100, 34_100, 35_099, 36_099, 0_093, // 1.165 us, 1.07x
-        1, 1001, 3003, 37_100, 10_100, 38_099, 39_098, 0_096, // 6.487 us, 1.04x
-        1, 1024, 1024, 15_100, 14_099, 40_099, 41_099, 0_079, // 2.253 us, 1.27x
-        1, 4096, 1000, 42_100, 43_100, 15_099, 32_099, 0_066, // 5.494 us, 1.51x
-        1, 4096, 4096, 22_100, 44_100, 20_100, 2_100, 0_087, // 33.72 us, 1.15x
-        1, 8192, 8192, 44_100, 22_100, 45_100, 2_100, 0_084, // 129.6 us, 1.19x
-        1, 16384, 16384, 44_100, 22_100, 2_100, 45_100, 0_083, // 515.2 us, 1.21x
-        1, 32768, 4096, 44_100, 24_100, 22_100, 2_100, 0_084, // 259.8 us, 1.19x
+        1, 128, 65536, 20_100, 22_100, 35_099, 36_099, 0_085, // 16.95 us, 1.18x
+        1, 256, 256, 37_100, 38_100, 39_099, 40_099, 0_093, // 1.165 us, 1.07x
+        1, 1001, 3003, 41_100, 10_100, 42_099, 43_098, 0_096, // 6.487 us, 1.04x
+        1, 1024, 1024, 15_100, 14_099, 44_099, 45_099, 0_079, // 2.253 us, 1.27x
+        1, 4096, 1000, 46_100, 47_100, 15_099, 36_099, 0_066, // 5.494 us, 1.51x
+        1, 4096, 4096, 22_100, 48_100, 20_100, 2_100, 0_087, // 33.72 us, 1.15x
+        1, 8192, 8192, 48_100, 22_100, 49_100, 2_100, 0_084, // 129.6 us, 1.19x
+        1, 16384, 16384, 48_100, 22_100, 2_100, 49_100, 0_083, // 515.2 us, 1.21x
+        1, 32768, 4096, 48_100, 24_100, 22_100, 2_100, 0_084, // 259.8 us, 1.19x
     ];
 
     #[rustfmt::skip]
-    static PREDICTOR_0_0: [Node<&[usize]>; 21] = [
-        /* 0 */ Node::Tiles { of: &[0, 1], at_most: 1427, otherwise: 20 },
-        /* 1 */ Node::Tiles { of: &[1, 1], at_most: 261941, otherwise: 5 },
-        /* 2 */ Node::Tiles { of: &[0, 1], at_most: 692, otherwise: 4 },
-        /* 3 */ Node::Leaf(&[6_097, 15_093, 0_089]),
-        /* 4 */ Node::Leaf(&[3_094, 15_094, 6_085, 10_075, 0_074]),
-        /* 5 */ Node::Multiple { field: 1, of: 2, otherwise: 15 },
-        /* 6 */ Node::Multiple { field: 0, of: 2, otherwise: 14 },
-        /* 7 */ Node::Tiles { of: &[0, 1], at_most: 703, otherwise: 11 },
-        /* 8 */ Node::Tiles { of: &[0, 1], at_most: 491, otherwise: 10 },
-        /* 9 */ Node::Leaf(&[15_086, 0_079]),
-        /* 10 */ Node::Leaf(&[3_082, 15_080, 10_075, 0_072]),
-        /* 11 */ Node::Tiles { of: &[1, 0], at_most: 1861, otherwise: 13 },
-        /* 12 */ Node::Leaf(&[15_097, 3_094, 0_080]),
-        /* 13 */ Node::Leaf(&[3_098, 15_094, 10_080, 0_076]),
-        /* 14 */ Node::Leaf(&[3_090, 15_089, 10_078, 0_076]),
-        /* 15 */ Node::Tiles { of: &[0, 1], at_most: 744, otherwise: 19 },
-        /* 16 */ Node::Tiles { of: &[1, 0], at_most: 690, otherwise: 18 },
-        /* 17 */ Node::Leaf(&[3_082, 15_080, 10_075, 0_072]),
-        /* 18 */ Node::Leaf(&[15_086, 3_080, 0_078]),
-        /* 19 */ Node::Leaf(&[3_096, 15_096, 10_080, 0_078]),
-        /* 20 */ Node::Leaf(&[3_099, 10_098, 15_096, 0_094]),
+    static PREDICTOR_0_0: [Node<&[usize]>; 19] = [
+        /* 0 */ Node::Tiles { of: &[1, 1], at_most: 2930534, otherwise: 18 },
+        /* 1 */ Node::Tiles { of: &[1, 1], at_most: 124776, otherwise: 3 },
+        /* 2 */ Node::Leaf(&[34_094, 31_093, 33_091, 32_091, 0_088]),
+        /* 3 */ Node::Multiple { field: 1, of: 2, otherwise: 17 },
+        /* 4 */ Node::Tiles { of: &[1, 1], at_most: 1036215, otherwise: 6 },
+        /* 5 */ Node::Leaf(&[32_090, 31_090, 34_087, 33_086, 0_082]),
+        /* 6 */ Node::Multiple { field: 0, of: 2, otherwise: 16 },
+        /* 7 */ Node::Tiles { of: &[0, 1], at_most: 1547, otherwise: 11 },
+        /* 8 */ Node::Multiple { field: 1, of: 256, otherwise: 10 },
+        /* 9 */ Node::Leaf(&[32_100, 31_093, 34_086, 0_083]),
+        /* 10 */ Node::Leaf(&[31_092, 32_089, 33_080, 34_079, 0_074]),
+        /* 11 */ Node::Tiles { of: &[1, 0], at_most: 170, otherwise: 13 },
+        /* 12 */ Node::Leaf(&[31_100, 33_097, 34_096, 0_095]),
+        /* 13 */ Node::Tiles { of: &[1, 1], at_most: 1882832, otherwise: 15 },
+        /* 14 */ Node::Leaf(&[32_097, 31_096, 33_095, 34_095, 0_093]),
+        /* 15 */ Node::Leaf(&[31_098, 33_096, 32_095, 34_093, 0_090]),
+        /* 16 */ Node::Leaf(&[32_096, 31_095, 33_091, 34_090, 0_087]),
+        /* 17 */ Node::Leaf(&[31_095, 32_094, 33_089, 34_089, 0_085]),
+        /* 18 */ Node::Leaf(&[31_099, 33_096, 32_095, 34_093, 0_091]),
     ];
 
     #[rustfmt::skip]
-    static PREDICTOR_1_0: [Node<&[usize]>; 49] = [
-        /* 0 */ Node::Multiple { field: 1, of: 2, otherwise: 46 },
-        /* 1 */ Node::Multiple { field: 0, of: 2, otherwise: 43 },
-        /* 2 */ Node::Tiles { of: &[1, 1], at_most: 726442, otherwise: 12 },
-        /* 3 */ Node::Tiles { of: &[32, 64], at_most: 46, otherwise: 5 },
-        /* 4 */ Node::Leaf(&[34_096, 0_090]),
-        /* 5 */ Node::Tiles { of: &[1, 1], at_most: 376552, otherwise: 9 },
-        /* 6 */ Node::Tiles { of: &[0, 1], at_most: 355, otherwise: 8 },
-        /* 7 */ Node::Leaf(&[34_094, 0_090]),
-        /* 8 */ Node::Leaf(&[0_088]),
-        /* 9 */ Node::Tiles { of: &[1, 0], at_most: 858, otherwise: 11 },
-        /* 10 */ Node::Leaf(&[34_097, 41_093, 15_092, 20_087, 0_085]),
-        /* 11 */ Node::Leaf(&[20_088, 0_080]),
-        /* 12 */ Node::Tiles { of: &[256, 1], at_most: 46456, otherwise: 30 },
-        /* 13 */ Node::Tiles { of: &[0, 1], at_most: 1448, otherwise: 27 },
-        /* 14 */ Node::Tiles { of: &[0, 1], at_most: 703, otherwise: 16 },
-        /* 15 */ Node::Leaf(&[20_087, 37_070, 0_068]),
-        /* 16 */ Node::Tiles { of: &[1, 1], at_most: 1522671, otherwise: 22 },
-        /* 17 */ Node::Tiles { of: &[1, 1], at_most: 1091489, otherwise: 21 },
-        /* 18 */ Node::Tiles { of: &[1, 1], at_most: 860120, otherwise: 20 },
-        /* 19 */ Node::Leaf(&[34_097, 15_095, 41_095, 20_094, 44_092, 0_082]),
-        /* 20 */ Node::Leaf(&[15_098, 41_097, 34_097, 20_095, 44_094, 0_079]),
-        /* 21 */ Node::Leaf(&[15_097, 34_097, 41_096, 20_096, 44_093, 37_076, 0_074]),
-        /* 22 */ Node::Tiles { of: &[1, 1], at_most: 2896350, otherwise: 26 },
-        /* 23 */ Node::Tiles { of: &[1, 1], at_most: 2030585, otherwise: 25 },
-        /* 24 */ Node::Leaf(&[15_096, 41_096, 34_096, 44_096, 20_095, 37_074, 0_070]),
-        /* 25 */ Node::Leaf(&[20_096, 34_096, 44_096, 15_096, 41_096, 37_070, 0_069]),
-        /* 26 */ Node::Leaf(&[41_098, 20_098, 15_097, 44_096, 34_094, 37_069, 0_065]),
-        /* 27 */ Node::Tiles { of: &[64, 1], at_most: 53092, otherwise: 29 },
-        /* 28 */ Node::Leaf(&[34_097, 15_096, 41_096, 20_096, 44_095, 0_093]),
-        /* 29 */ Node::Leaf(&[20_098, 41_098, 44_098, 15_097, 34_094, 37_093, 0_090]),
-        /* 30 */ Node::Tiles { of: &[1, 0], at_most: 12751, otherwise: 42 },
-        /* 31 */ Node::Multiple { field: 1, of: 8, otherwise: 41 },
-        /* 32 */ Node::Multiple { field: 0, of: 4, otherwise: 40 },
-        /* 33 */ Node::Tiles { of: &[1, 0], at_most: 5822, otherwise: 39 },
-        /* 34 */ Node::Tiles { of: &[0, 1], at_most: 96275, otherwise: 38 },
-        /* 35 */ Node::Tiles { of: &[1, 0], at_most: 179, otherwise: 37 },
-        /* 36 */ Node::Leaf(&[20_097, 44_096, 41_095, 15_094, 37_091, 34_089, 0_083]),
-        /* 37 */ Node::Leaf(&[44_099, 20_098, 41_097, 15_094, 37_092, 34_091, 0_086]),
-        /* 38 */ Node::Leaf(&[20_097, 44_093, 41_092, 15_090, 37_088, 34_086, 0_081]),
-        /* 39 */ Node::Leaf(&[44_099, 41_098, 20_096, 15_091, 37_090, 34_088, 0_083]),
-        /* 40 */ Node::Leaf(&[44_098, 41_096, 20_096, 15_092, 37_090, 34_090, 0_083]),
-        /* 41 */ Node::Leaf(&[44_098, 20_097, 41_097, 15_093, 37_091, 34_089, 0_084]),
-        /* 42 */ Node::Leaf(&[44_098, 41_096, 20_094, 15_088, 37_086, 34_085, 0_081]),
-        /* 43 */ Node::Tiles { of: &[512, 1], at_most: 1276, otherwise: 45 },
-        /* 44 */ Node::Leaf(&[34_089, 0_083]),
-        /* 45 */ Node::Leaf(&[20_096, 44_096, 41_095, 15_093, 34_090, 37_088, 0_083]),
-        /* 46 */ Node::Tiles { of: &[32, 1], at_most: 90060, otherwise: 48 },
-        /* 47 */ Node::Leaf(&[34_095, 15_093, 41_093, 20_090, 44_088, 0_085]),
-        /* 48 */ Node::Leaf(&[44_098, 41_097, 20_097, 15_094, 34_091, 37_090, 0_086]),
+    static PREDICTOR_1_0: [Node<&[usize]>; 31] = [
+        /* 0 */ Node::Multiple { field: 1, of: 2, otherwise: 30 },
+        /* 1 */ Node::Tiles { of: &[1, 1], at_most: 1036215, otherwise: 3 },
+        /* 2 */ Node::Leaf(&[54_099, 50_098, 55_098, 51_097, 52_096, 0_086]),
+        /* 3 */ Node::Multiple { field: 0, of: 2, otherwise: 29 },
+        /* 4 */ Node::Tiles { of: &[1, 0], at_most: 5799, otherwise: 16 },
+        /* 5 */ Node::Tiles { of: &[0, 1], at_most: 1518, otherwise: 15 },
+        /* 6 */ Node::Multiple { field: 1, of: 8, otherwise: 14 },
+        /* 7 */ Node::Tiles { of: &[1, 0], at_most: 2016, otherwise: 9 },
+        /* 8 */ Node::Leaf(&[54_099, 50_098, 51_097, 55_097, 52_095, 53_081, 0_079]),
+        /* 9 */ Node::Tiles { of: &[0, 1], at_most: 717, otherwise: 11 },
+        /* 10 */ Node::Leaf(&[55_096, 50_094, 54_094, 52_091, 51_086, 53_077, 0_073]),
+        /* 11 */ Node::Tiles { of: &[1, 1], at_most: 4434345, otherwise: 13 },
+        /* 12 */ Node::Leaf(&[54_099, 50_099, 55_097, 52_095, 51_094, 53_078, 0_073]),
+        /* 13 */ Node::Leaf(&[50_099, 54_098, 55_098, 52_096, 51_093, 53_079, 0_073]),
+        /* 14 */ Node::Leaf(&[54_097, 55_097, 50_096, 52_092, 51_089, 53_071, 0_069]),
+        /* 15 */ Node::Leaf(&[55_100, 52_099, 50_098, 54_097, 53_093, 51_092, 0_086]),
+        /* 16 */ Node::Tiles { of: &[1, 1], at_most: 585918447, otherwise: 28 },
+        /* 17 */ Node::Tiles { of: &[1, 0], at_most: 23743, otherwise: 27 },
+        /* 18 */ Node::Multiple { field: 1, of: 8, otherwise: 26 },
+        /* 19 */ Node::Tiles { of: &[0, 1], at_most: 1709, otherwise: 25 },
+        /* 20 */ Node::Multiple { field: 0, of: 16, otherwise: 24 },
+        /* 21 */ Node::Tiles { of: &[0, 1], at_most: 829, otherwise: 23 },
+        /* 22 */ Node::Leaf(&[55_096, 50_091, 52_090, 54_088, 51_082, 53_075, 0_072]),
+        /* 23 */ Node::Leaf(&[50_099, 55_096, 52_096, 54_094, 51_088, 53_080, 0_075]),
+        /* 24 */ Node::Leaf(&[55_096, 50_091, 52_090, 54_087, 51_081, 53_070, 0_068]),
+        /* 25 */ Node::Leaf(&[52_100, 50_098, 55_097, 54_091, 53_090, 51_086, 0_082]),
+        /* 26 */ Node::Leaf(&[52_100, 50_098, 55_097, 53_091, 54_090, 51_087, 0_084]),
+        /* 27 */ Node::Leaf(&[52_099, 50_098, 55_094, 54_088, 53_088, 51_087, 0_083]),
+        /* 28 */ Node::Leaf(&[52_099, 50_097, 55_095, 54_090, 53_089, 51_086, 0_083]),
+        /* 29 */ Node::Leaf(&[55_098, 50_098, 52_098, 54_095, 53_092, 51_090, 0_087]),
+        /* 30 */ Node::Leaf(&[50_098, 55_098, 52_098, 54_096, 51_093, 53_090, 0_086]),
     ];
 
     static INDEX: phf::Map<u64, u32> = phf::Map {
@@ -536,6 +546,60 @@ mod pretune_table {
     const GUARD_3: Guard<Call> = Guard {
         text: "min(alignment(out), alignment(input)) >= 16",
         holds: |call| Some(call.alignment_out.min(call.alignment_input) >= 16),
+        selects: false,
+    };
+
+    const GUARD_4: Guard<Call> = Guard {
+        text: "rows * cols <= 536870912",
+        holds: |call| Some(call.rows.checked_mul(call.cols)? <= 536870912),
+        selects: false,
+    };
+
+    const GUARD_5: Guard<Call> = Guard {
+        text: "rows * cols >= 1048576",
+        holds: |call| Some(call.rows.checked_mul(call.cols)? >= 1048576),
+        selects: false,
+    };
+
+    const GUARD_6: Guard<Call> = Guard {
+        text: "rows >= 128",
+        holds: |call| Some(call.rows >= 128),
+        selects: false,
+    };
+
+    const GUARD_7: Guard<Call> = Guard {
+        text: "rows * cols >= 3006003",
+        holds: |call| Some(call.rows.checked_mul(call.cols)? >= 3006003),
+        selects: false,
+    };
+
+    const GUARD_8: Guard<Call> = Guard {
+        text: "rows * cols <= 130816",
+        holds: |call| Some(call.rows.checked_mul(call.cols)? <= 130816),
+        selects: false,
+    };
+
+    const GUARD_9: Guard<Call> = Guard {
+        text: "rows * cols >= 73984",
+        holds: |call| Some(call.rows.checked_mul(call.cols)? >= 73984),
+        selects: false,
+    };
+
+    const GUARD_10: Guard<Call> = Guard {
+        text: "rows <= 32769",
+        holds: |call| Some(call.rows <= 32769),
+        selects: false,
+    };
+
+    const GUARD_11: Guard<Call> = Guard {
+        text: "rows * cols >= 67600",
+        holds: |call| Some(call.rows.checked_mul(call.cols)? >= 67600),
+        selects: false,
+    };
+
+    const GUARD_12: Guard<Call> = Guard {
+        text: "rows <= 32770",
+        holds: |call| Some(call.rows <= 32770),
         selects: false,
     };
 
