@@ -23,6 +23,7 @@ impl Extent {
 /// Whether a kernel writes the buffer that it reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Placement {
     /// It must.
     InPlace,

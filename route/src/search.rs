@@ -12,6 +12,7 @@ use crate::{Chain, Merit, Place, Refusal, Route, Rule};
 /// When to stop offering more temporaries. All but the last stop once a route has every fusion that the chain allows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Strategy {
     /// As soon as there is a route.
     LeastMemory,

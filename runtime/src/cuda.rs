@@ -25,6 +25,7 @@ impl Code for Executable<'_> {
 /// The architecture that an image was built for, as in [`Gpu::arch`](crate::Gpu::arch).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Target {
     /// Machine code, which also runs on later minor versions of the same generation.
     Cubin(u32),

@@ -7,6 +7,7 @@ use crate::library::Release;
 /// The hardware that a plan was tuned for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Device {
     /// An NVIDIA GPU, or a MIG slice of one.
     Cuda(Gpu),
@@ -18,6 +19,7 @@ pub enum Device {
 
 /// The identity of a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(deny_unknown_fields))]
 pub struct Gpu {
     /// The compute capability as in `sm_90`: ten times the major number, plus the minor.
     pub arch: u32,
@@ -28,6 +30,7 @@ pub struct Gpu {
     /// The size of the memory, from [`Gpu::memory_class`].
     pub memory_class_gib: u32,
     /// For an op that calls a library, its version. Under another one the same card is another device.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::serde::is_default"))]
     pub library: Option<Release>,
 }
 
@@ -40,16 +43,19 @@ impl Gpu {
 
 /// The identity of a CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(deny_unknown_fields))]
 pub struct Cpu {
     /// The instruction set.
     pub arch: CpuArch,
     /// Bit `i` is set where the CPU has `Cpu::FEATURES[i]`.
+    #[cfg_attr(feature = "serde", serde(with = "crate::serde::cpu_features"))]
     pub features: u32,
 }
 
 /// A CPU's instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum CpuArch {
     /// 64-bit x86.
     X86_64,

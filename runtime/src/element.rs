@@ -7,6 +7,7 @@ use crate::arith::Number;
 #[non_exhaustive]
 #[repr(u8)]
 #[allow(missing_docs)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Type {
     F64,
     F32,

@@ -14,6 +14,7 @@
 //! | `std` (default) | handles, drivers, pins, the log of misses and the plan cache |
 //! | `measure` | verifying and racing candidates |
 //! | `live` (default) | the live tuner |
+//! | `serde` | `Serialize` and `Deserialize` for the types that results hold |
 //! | `tracing` | events for misses, the plan cache and the live tuner |
 
 #![cfg_attr(not(feature = "std"), no_std)]
@@ -76,6 +77,8 @@ mod misses;
 mod registry;
 #[cfg(feature = "std")]
 mod sequence;
+#[cfg(feature = "serde")]
+mod serde;
 
 #[doc(hidden)]
 pub use phf;

@@ -9,14 +9,19 @@ pub const MAX_ARGS: usize = 128;
 /// What an op does with a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Access {
     /// Reads it.
+    #[cfg_attr(feature = "serde", serde(alias = "read"))]
     Read,
     /// Writes all of it, or all of its [`Written`] region, whatever that held.
+    #[cfg_attr(feature = "serde", serde(alias = "write"))]
     Write,
     /// Updates it in place.
+    #[cfg_attr(feature = "serde", serde(alias = "readwrite", alias = "read_write"))]
     ReadWrite,
     /// Reads it, and may leave anything in it.
+    #[cfg_attr(feature = "serde", serde(alias = "consume"))]
     Consume,
 }
 

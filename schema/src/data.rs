@@ -6,8 +6,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::Text;
+use crate::document::is_default;
 use crate::expr::Bindings;
-use crate::mirror::is_default;
 
 /// Where each key's data set comes from. In every string, `{name}` stands for a field of the key or
 /// a layout parameter.

@@ -156,3 +156,8 @@ impl Document {
         self.error_at(offset, message, help)
     }
 }
+
+/// Whether a field is left out when it is written.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

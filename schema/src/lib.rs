@@ -11,7 +11,6 @@ mod document;
 pub mod expr;
 pub mod library;
 mod map;
-mod mirror;
 mod recipe;
 pub mod results;
 pub mod shapes;
@@ -39,9 +38,3 @@ pub use spec::kernel::{is_identifier, is_one_macro};
 pub use text::Text;
 pub use types::{TypeSpec, in_cpp, in_rust, rust_item, type_named};
 pub use value::{Key, Params, Value, plan_id};
-
-/// Modules for `#[serde(with)]`, for the runtime's types.
-pub mod with {
-    pub use crate::library::{GeneratorDef, ProviderDef, notes};
-    pub use crate::mirror::{DeviceDef, MethodDef, RejectionDef, TargetDef, disturbances};
-}

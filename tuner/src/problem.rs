@@ -10,7 +10,7 @@ use pretune::{Device, Geometry, Passed, Supplied, Type};
 use pretune_schema::expr::Bindings;
 use pretune_schema::results::Format;
 use pretune_schema::{
-    self as schema, Arg, Expr, Key, Params, Recipe, Scope, Signature, Text, TypeSpec, Value, with,
+    self as schema, Arg, Expr, Key, Params, Recipe, Scope, Signature, Text, TypeSpec, Value,
 };
 use serde::{Deserialize, Serialize};
 
@@ -26,10 +26,8 @@ pub struct Problem {
     pub key: Key,
     /// As for [`Signature::scope`].
     pub given: Params,
-    #[serde(with = "with::DeviceDef")]
     pub device: Device,
     pub cold: Vec<Text>,
-    #[serde(with = "with::MethodDef")]
     pub method: Method,
 }
 
@@ -44,7 +42,7 @@ pub struct Unfit {
 pub enum Code {
     Built(Built),
     /// A call of a library, whose settings are the parameters.
-    Routine(#[serde(with = "with::ProviderDef")] Provider),
+    Routine(Provider),
 }
 
 /// A candidate that is ready to run, and how it is called.

@@ -7,7 +7,6 @@ use pretune::Device;
 use pretune::measure::race::{Casualty, Heat};
 use pretune::measure::{Data, Reason, Rejection};
 use pretune_schema::library::LibraryOp;
-use pretune_schema::with;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -30,7 +29,6 @@ pub struct Hardware {
     /// The product's name.
     pub name: String,
     /// The identity.
-    #[serde(with = "with::DeviceDef")]
     pub device: Device,
     /// The newest CUDA that the driver supports.
     pub cuda: Option<(u32, u32)>,

@@ -6,6 +6,7 @@ use crate::argument::Argument;
 
 /// A cross-correlation, as deep learning has it, or one of its gradients. It is summed in `f32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(deny_unknown_fields))]
 pub struct Conv {
     /// The type of every tensor.
     pub of: Type,
@@ -14,13 +15,16 @@ pub struct Conv {
     /// How the tensors are stored.
     pub layout: Layout,
     /// Whether a forward pass adds a bias to each channel.
+    #[cfg_attr(feature = "serde", serde(default))]
     pub bias: bool,
     /// Whether it ends with a ReLU.
+    #[cfg_attr(feature = "serde", serde(default))]
     pub relu: bool,
 }
 
 /// The tensor that a convolution writes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Pass {
     /// `y`, from `x` and the filter.
     #[default]
@@ -33,11 +37,14 @@ pub enum Pass {
 
 /// The order of a tensor's axes in memory. A filter's are output channel, input channel, height and width.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Layout {
     /// Width is contiguous.
     #[default]
+    #[cfg_attr(feature = "serde", serde(alias = "NCHW", alias = "nchw"))]
     Nchw,
     /// The channel is.
+    #[cfg_attr(feature = "serde", serde(alias = "NHWC", alias = "nhwc"))]
     Nhwc,
 }
 

@@ -6,6 +6,7 @@ use crate::argument::Argument;
 
 /// `out = activation(a_scale * b_scale * op(a) · op(b) + bias)`, summed in `f32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(deny_unknown_fields))]
 pub struct Matmul {
     /// The type of `a`.
     pub a: Type,
@@ -14,17 +15,22 @@ pub struct Matmul {
     /// The type of `out`.
     pub out: Type,
     /// How the matrices are stored.
+    #[cfg_attr(feature = "serde", serde(default))]
     pub order: Order,
     /// Whether there is a bias. It runs along the contiguous axis of `out`.
+    #[cfg_attr(feature = "serde", serde(default))]
     pub bias: bool,
     /// What follows the bias.
+    #[cfg_attr(feature = "serde", serde(default))]
     pub activation: Activation,
     /// Whether the rows of `a` and `out` fall into groups, each with a `b` and a bias of its own.
+    #[cfg_attr(feature = "serde", serde(default))]
     pub grouped: bool,
 }
 
 /// How a matrix is stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Order {
     /// A row is contiguous, as in C and PyTorch.
     #[default]
@@ -36,13 +42,16 @@ pub enum Order {
 /// A function of each element of an output.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Activation {
     /// The identity.
     #[default]
     None,
     /// `max(x, 0)`.
+    #[cfg_attr(feature = "serde", serde(alias = "relu", alias = "ReLU", alias = "RELU"))]
     Relu,
     /// GELU by the `tanh` approximation.
+    #[cfg_attr(feature = "serde", serde(alias = "gelu", alias = "GELU"))]
     Gelu,
 }
 

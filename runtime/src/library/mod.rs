@@ -26,6 +26,7 @@ pub use self::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize))]
 pub enum Operation {
     Matmul(Matmul),
     Conv(Conv),
@@ -44,6 +45,7 @@ impl Operation {
 /// Who computes an [`Operation`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Provider {
     /// cuBLASLt, with an algorithm.
     CublasLt,
@@ -58,6 +60,7 @@ pub enum Provider {
 /// A way to ask a library for candidates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Generator {
     /// Its heuristic's list. For cuDNN that is mode A.
     Heuristic,

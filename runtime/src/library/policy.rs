@@ -7,18 +7,22 @@ use super::Version;
 /// Something that a library says of a kernel's numerics or behaviour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Note {
     /// Its bits may differ from run to run.
+    #[cfg_attr(feature = "serde", serde(alias = "Nondeterministic"))]
     NotDeterministic,
     /// It keeps partial sums in the output's narrow type.
     ReducedPrecision,
     /// It converts the inputs to a narrower type.
     DownConverted,
     /// It multiplies `f32` as TF32.
+    #[cfg_attr(feature = "serde", serde(alias = "TF32", alias = "tf32"))]
     Tf32,
     /// It is a Winograd convolution.
     Winograd,
     /// It convolves through an FFT.
+    #[cfg_attr(feature = "serde", serde(alias = "FFT"))]
     Fft,
     /// It is compiled when its plan is built.
     RuntimeCompiled,

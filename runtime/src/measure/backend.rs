@@ -153,6 +153,7 @@ pub trait Laboratory: Driver {
 /// Something that makes a sample say more about the moment than about the candidate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Disturbance {
     /// The clocks were lowered to keep within the power limit.
     PowerCap,

@@ -3,6 +3,7 @@
 /// How samples are taken and summed up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Sampling {
     /// Batches sized to the kernel, hopeless candidates dropped early, leaders timed interleaved.
     #[default]
@@ -18,6 +19,7 @@ pub enum Sampling {
 /// The load under which the final round runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Load {
     /// Short bursts on a warmed-up device.
     #[default]
@@ -29,6 +31,7 @@ pub enum Load {
 /// How candidates are timed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(deny_unknown_fields))]
 pub struct Method {
     pub sampling: Sampling,
     pub load: Load,

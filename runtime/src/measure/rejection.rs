@@ -7,6 +7,7 @@ use crate::{DriverError, DriverErrorKind};
 /// The kinds of rejection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Reason {
     /// It did not compile.
     Compile,
@@ -50,10 +51,12 @@ impl Reason {
 /// A reason, and the particulars for a person.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Rejection {
     pub reason: Reason,
     pub detail: String,
     /// Whether a wrong output misses the tolerance by so little that rounding may be the cause.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::serde::is_default"))]
     pub marginal: bool,
 }
 

@@ -13,16 +13,13 @@ use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use pretune_route::{Placement, Strategy};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::follow::{Leg, Routed};
+use crate::document::is_default;
 use crate::document::{Checked, mistake};
 use crate::library::LibraryOp;
-use crate::mirror::{is_default, mirror};
 use crate::{Arg, Expr, Map, Params, Recipe, Signature, Text, TypeSpec, Value};
-
-mirror!(pub(crate) PlacementDef of Placement: InPlace, OutOfPlace, Either, EitherIfSameLayout);
-mirror!(pub(crate) StrategyDef of Strategy: LeastMemory, Balanced, MostFusion, Thorough);
 
 /// The names by which a launch knows what it reads and what it writes.
 pub(crate) struct Side {
@@ -51,7 +48,6 @@ pub struct Chain {
     pub(crate) equivalent: Vec<(Text, Text)>,
     /// The layouts that each may hold. With none it holds any.
     pub(crate) temporaries: Vec<Vec<Text>>,
-    #[serde(with = "StrategyDef")]
     pub(crate) strategy: Strategy,
     pub(crate) routes: usize,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -98,7 +94,6 @@ pub(crate) struct Step {
 pub(crate) struct Stage {
     pub name: Text,
     pub forms: Vec<(Text, Text)>,
-    #[serde(with = "PlacementDef")]
     pub placement: Placement,
     #[serde(default, skip_serializing_if = "is_default")]
     pub takes_pitch: bool,

@@ -1,17 +1,9 @@
 //! What a library op computes and may use, as the results hold it.
 
-mod mirror;
-
 use pretune::library::{self as runtime, Note, Operation, Provider, Routine, Version};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::mirror::{
-    ActivationDef, LayoutDef, OrderDef, PassDef, optional_provider, optional_text,
-};
-#[doc(hidden)]
-pub use self::mirror::{GeneratorDef, ProviderDef, notes};
-use self::mirror::{OperationDef, text};
-use crate::mirror::is_default;
+use crate::document::is_default;
 use crate::{Map, Params, Text, Value};
 
 /// The part of a `Matmul` or a `Conv` that its arguments do not state.
@@ -20,12 +12,10 @@ use crate::{Map, Params, Text, Value};
 #[non_exhaustive]
 pub struct LibraryOp {
     /// What it computes.
-    #[serde(with = "OperationDef")]
     pub operation: Operation,
     /// The most workspace of any plan.
     pub workspace_bytes: usize,
     /// The notes that rule a library's kernel out.
-    #[serde(with = "notes")]
     pub blocked: runtime::Notes,
     /// Whether every plan must give the very bits of the default.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -44,9 +34,8 @@ pub struct LibraryOp {
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub struct Erratum {
-    #[serde(with = "text")]
     pub from: Version,
-    #[serde(default, skip_serializing_if = "is_default", with = "optional_text")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub before: Option<Version>,
     pub settings: Map<i64>,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -4,9 +4,9 @@ use pretune::signature::Access;
 use pretune::{Geometry, Supplied};
 use serde::{Deserialize, Serialize};
 
+use crate::document::is_default;
 use crate::document::{Checked, mistake, require_distinct};
 use crate::expr::Bindings;
-use crate::mirror::is_default;
 use crate::signature::size;
 use crate::{Arg, Expr, Map, Scalar, Scratch, Signature, Struct, Text};
 

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 pub use self::invocation::{Invocation, Packed};
 pub use self::launch::{Launch, Passing};
 use crate::chain::Routed;
+use crate::document::is_default;
 use crate::document::{Checked, mistake};
 use crate::expr::{Bindings, Node};
-use crate::library::{optional_provider, settings};
-use crate::mirror::is_default;
+use crate::library::settings;
 use crate::signature::check_names;
 use crate::{Chain, Expr, Map, Params, Scope, Signature, Text, Value};
 
@@ -26,7 +26,7 @@ pub struct Recipe {
     /// The source's name within its op.
     pub name: Text,
     /// Who runs it, if it is a call of a library. Its plans' parameters are then settings, and its default has none.
-    #[serde(default, skip_serializing_if = "is_default", with = "optional_provider")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub provider: Option<Provider>,
     /// The parameters that run without tuning.
     #[serde(default, skip_serializing_if = "is_default")]

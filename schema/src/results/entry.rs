@@ -6,8 +6,7 @@ use pretune::measure::{Disturbance, Method};
 use serde::{Deserialize, Serialize};
 
 use super::{Cells, Plan, layout};
-use crate::mirror::is_default;
-use crate::mirror::{MethodDef, disturbances};
+use crate::document::is_default;
 use crate::{Key, Map, Text, Value};
 
 /// What was found for one key.
@@ -98,7 +97,6 @@ pub struct Failure {
 #[allow(missing_docs)]
 #[non_exhaustive]
 pub struct Measured {
-    #[serde(with = "MethodDef")]
     pub method: Method,
     /// The buffers that were kept out of the cache.
     pub cold: Vec<Text>,
@@ -111,7 +109,7 @@ pub struct Measured {
     #[serde(default, skip_serializing_if = "is_default")]
     pub power_limit_watts: Option<u32>,
     /// What disturbed samples that had to be kept.
-    #[serde(default, skip_serializing_if = "is_default", with = "disturbances")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub flags: Vec<Disturbance>,
 }
 

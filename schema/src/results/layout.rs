@@ -1,6 +1,5 @@
 //! Writes results so that they read and diff well: one argument, plan or kernel a line.
 
-use pretune::Device;
 use ron::ser::PrettyConfig;
 use ron::value::RawValue;
 use serde::ser::Error;
@@ -8,7 +7,6 @@ use serde::{Serialize, Serializer};
 
 use crate::Map;
 use crate::document::dialect;
-use crate::mirror::DeviceDef;
 
 /// RON with line breaks down to a depth, and the same line ends on every system.
 fn render(value: &impl Serialize, depth: usize) -> Result<String, ron::Error> {
@@ -27,14 +25,6 @@ fn raw<E: Error>(text: Result<String, ron::Error>) -> Result<Box<RawValue>, E> {
 /// The value on one line.
 pub fn line<S: Serializer>(value: &impl Serialize, serializer: S) -> Result<S::Ok, S::Error> {
     raw(render(value, 0))?.serialize(serializer)
-}
-
-/// A device's identity on one line.
-pub fn device<S: Serializer>(device: &Device, serializer: S) -> Result<S::Ok, S::Error> {
-    #[derive(Serialize)]
-    #[serde(transparent)]
-    struct Identity(#[serde(with = "DeviceDef")] Device);
-    line(&Identity(*device), serializer)
 }
 
 /// Each item on a line of its own.

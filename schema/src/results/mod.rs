@@ -30,9 +30,8 @@ pub use self::shard::{Shard, Shards};
 pub use self::source::{DefaultBuild, Format, Kernel, Provenance, Reference, Source};
 pub use self::verification::{CHECKS, Probed, Restriction, Unsound};
 use crate::document::Document;
+use crate::document::is_default;
 use crate::library::LibraryOp;
-use crate::mirror::DeviceDef;
-use crate::mirror::is_default;
 use crate::{Arg, Data, Diagnostic, Key, Map, Params, Scope, Signature, Text, Value};
 
 /// The version of the format that this crate writes, and the newest that it reads.
@@ -61,7 +60,7 @@ pub struct DeviceResults {
     /// The product's name, which plays no part in matching.
     pub name: Text,
     /// The identity.
-    #[serde(serialize_with = "layout::device", deserialize_with = "DeviceDef::deserialize")]
+    #[serde(serialize_with = "layout::line")]
     pub device: Device,
     /// The driver's version.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -5,8 +5,7 @@ use pretune::cuda::{Target, Version};
 use serde::{Deserialize, Serialize};
 
 use super::{KernelNames, layout};
-use crate::mirror::TargetDef;
-use crate::mirror::is_default;
+use crate::document::is_default;
 use crate::{Expr, Map, Params, Recipe, Text};
 
 /// A source as it was tuned.
@@ -94,7 +93,7 @@ pub struct Kernel {
 #[non_exhaustive]
 pub enum Format {
     /// The very image that was timed, or PTX.
-    Cuda(#[serde(with = "TargetDef")] Target),
+    Cuda(Target),
     /// The Rust file with its includes inlined, which the table embeds.
     Rust,
 }

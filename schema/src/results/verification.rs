@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Build, Cell, Choice, DeviceResults, Entry, Failure, layout};
+use crate::document::is_default;
 use crate::expr::{Node, Unary};
-use crate::mirror::is_default;
 use crate::{Expr, Guard, Key, Params, Recipe, Scope, Text, Value, digest, plan_id};
 
 /// The version of the checks that the tuner applies to a key's plans. Entries of the first release have 0.

@@ -5,9 +5,8 @@ use pretune::signature::Access;
 use serde::{Deserialize, Serialize};
 
 use super::size;
+use crate::document::is_default;
 use crate::expr::Bindings;
-use crate::mirror::AccessDef;
-use crate::mirror::is_default;
 use crate::{Expr, Text, TypeSpec};
 
 /// One argument of an op.
@@ -34,7 +33,6 @@ pub struct Buffer {
     /// The number of elements.
     pub len: Expr,
     /// What the op does with it.
-    #[serde(with = "AccessDef")]
     pub access: Access,
     /// What it holds while tuning.
     #[serde(default, skip_serializing_if = "is_default")]

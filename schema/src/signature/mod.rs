@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 pub use self::arg::{Arg, Buffer, Fill, Scalar, Scratch, Split, Struct, Tolerance, Written};
 pub use self::scope::Scope;
 pub(crate) use self::validate::check_names;
+use crate::document::is_default;
 use crate::expr::Bindings;
 use crate::library::LibraryOp;
-use crate::mirror::is_default;
 use crate::{Expr, Key, Map, Params, Text, TypeSpec, Value};
 
 /// What all sources of an op have in common.

@@ -9,7 +9,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use pretune::measure::{Reason, Rejection};
-use pretune_schema::{Params, with};
+use pretune_schema::Params;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Result};
@@ -22,7 +22,7 @@ const SUFFIX: &str = ".v1.jsonl";
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     TimeUs(f64),
-    Rejected(#[serde(with = "with::RejectionDef")] Rejection),
+    Rejected(Rejection),
 }
 
 /// One candidate on one key. `key` is for people, and the digests for the tuner.

@@ -7,7 +7,7 @@ use pretune::cuda::Target;
 use pretune::library::{Generator, Notes, Suggestion};
 use pretune::measure::{Disturbance, Rejection};
 use pretune_schema::spec::Compiler;
-use pretune_schema::{Map, Params, library, with};
+use pretune_schema::{Map, Params, library};
 use serde::{Deserialize, Serialize};
 
 use crate::data::Files;
@@ -27,7 +27,7 @@ pub enum Request {
     /// The same if the policy allowed sums in a narrow type, as the libraries themselves do.
     PickFreely(Program),
     /// Asks a generator of a library for its kernels. The answer is [`Reply::Suggested`].
-    Generate(Program, #[serde(with = "with::GeneratorDef")] Generator),
+    Generate(Program, Generator),
     /// Checks a candidate and estimates its time. The answer is [`Reply::Screened`].
     Screen { program: Program, best_us: Option<f64> },
     /// Checks finalists on other data, and races them. The answer is [`Reply::Raced`].
@@ -94,7 +94,6 @@ pub struct CompileJob {
     pub options: Vec<String>,
     /// The kernel, then its constants.
     pub symbols: Vec<String>,
-    #[serde(with = "with::TargetDef")]
     pub target: Target,
     pub output: PathBuf,
 }
@@ -124,7 +123,7 @@ pub enum Reply {
     /// With the number of the kind of data.
     Drawn(usize),
     /// The reference gives no finite outputs for that data.
-    Declined(#[serde(with = "with::RejectionDef")] Rejection),
+    Declined(Rejection),
     Passed,
     /// Why the right outputs prove nothing.
     NoEvidence(String),
@@ -134,12 +133,11 @@ pub enum Reply {
     },
     Rejected {
         lane: usize,
-        #[serde(with = "with::RejectionDef")]
         rejection: Rejection,
         /// Whether the worker's state can no longer be trusted.
         spoiled: bool,
     },
-    ReferenceFailed(#[serde(with = "with::RejectionDef")] Rejection),
+    ReferenceFailed(Rejection),
     /// No candidate is at fault, and none could do better.
     Failed(String),
 }
@@ -148,7 +146,6 @@ pub enum Reply {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Suggested {
     pub settings: Params,
-    #[serde(with = "with::notes")]
     pub notes: Notes,
     pub workspace_bytes: usize,
 }
@@ -166,7 +163,6 @@ pub struct Final {
     pub samples: Vec<Vec<f64>>,
     /// By lane: whether every check gave the same bits.
     pub repeatable: Vec<bool>,
-    #[serde(with = "with::disturbances")]
     pub flags: Vec<Disturbance>,
     pub core_mhz: Option<u32>,
     pub memory_mhz: Option<u32>,

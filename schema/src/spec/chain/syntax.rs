@@ -5,8 +5,7 @@ use pretune::library::{Activation, Layout, Order, Pass};
 use pretune_route::{Placement, Strategy};
 use serde::Deserialize;
 
-use crate::chain::{PlacementDef, StrategyDef};
-use crate::library::{ActivationDef, LayoutDef, LibraryOp, OrderDef, PassDef};
+use crate::library::LibraryOp;
 use crate::spec::library::Policy;
 use crate::spec::syntax::{Kernel, lists};
 use crate::{Expr, Map, Text, TypeSpec, Value};
@@ -42,7 +41,7 @@ pub struct Chain {
     /// The temporaries on offer, if not three that hold anything.
     pub temporaries: Option<Vec<Temporary>>,
     /// When to stop offering more of them.
-    #[serde(default, with = "StrategyDef")]
+    #[serde(default)]
     pub strategy: Strategy,
     /// How many of the leading routes are timed, if not eight.
     pub routes: Option<usize>,
@@ -95,7 +94,7 @@ pub struct Step {
     #[serde(default)]
     pub forms: Vec<(Text, Text)>,
     /// Whether it runs in place.
-    #[serde(default = "out_of_place", with = "PlacementDef")]
+    #[serde(default = "out_of_place")]
     pub placement: Placement,
     /// How much it writes.
     #[serde(default)]
@@ -142,15 +141,15 @@ pub struct Call {
     pub of: TypeSpec,
     pub b_of: Option<TypeSpec>,
     pub out: Option<TypeSpec>,
-    #[serde(default, with = "OrderDef")]
+    #[serde(default)]
     pub order: Order,
-    #[serde(default, with = "PassDef")]
+    #[serde(default)]
     pub pass: Pass,
-    #[serde(default, with = "LayoutDef")]
+    #[serde(default)]
     pub layout: Layout,
     #[serde(default)]
     pub bias: bool,
-    #[serde(default, with = "ActivationDef")]
+    #[serde(default)]
     pub activation: Activation,
     #[serde(default)]
     pub(crate) policy: Policy,

@@ -13,7 +13,7 @@ use super::{
     tolerance,
 };
 use crate::document::{Checked, Document, mistake};
-use crate::library::{ActivationDef, LayoutDef, LibraryOp, PassDef};
+use crate::library::LibraryOp;
 use crate::spec::Cold;
 use crate::spec::chain::Call;
 use crate::spec::syntax::{self, Shapes};
@@ -33,13 +33,13 @@ pub struct Conv<'a> {
     key: Vec<Text>,
     #[serde(default)]
     fixed: Map<Expr>,
-    #[serde(default, with = "PassDef")]
+    #[serde(default)]
     pass: Pass,
-    #[serde(default, with = "LayoutDef")]
+    #[serde(default)]
     layout: Layout,
     #[serde(default)]
     bias: bool,
-    #[serde(default, with = "ActivationDef")]
+    #[serde(default)]
     activation: Activation,
     #[serde(default)]
     sources: Vec<Source>,

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::terms::require_size;
 use crate::diagnostic::suggest;
 use crate::document::{Checked, Document, mistake};
-use crate::library::{Erratum, optional_text};
+use crate::library::Erratum;
 use crate::{Diagnostic, Map, Text};
 
 const MAX_MIB: u64 = 1;
@@ -24,9 +24,9 @@ pub enum Entry {
         knobs: Map<i64>,
         #[serde(default)]
         shape: Map<i64>,
-        #[serde(default, with = "optional_text")]
+        #[serde(default)]
         from: Option<Version>,
-        #[serde(default, with = "optional_text")]
+        #[serde(default)]
         before: Option<Version>,
     },
     File(Text),

@@ -11,7 +11,7 @@ use super::{
     scalars, tolerance, unaligned,
 };
 use crate::document::{Checked, Document, mistake};
-use crate::library::{ActivationDef, LibraryOp, OrderDef};
+use crate::library::LibraryOp;
 use crate::spec::Cold;
 use crate::spec::chain::Call;
 use crate::spec::syntax::{self, Shapes};
@@ -34,11 +34,11 @@ pub struct Matmul<'a> {
     key: Vec<Text>,
     #[serde(default)]
     fixed: Map<Expr>,
-    #[serde(default, with = "OrderDef")]
+    #[serde(default)]
     order: Order,
     #[serde(default)]
     bias: bool,
-    #[serde(default, with = "ActivationDef")]
+    #[serde(default)]
     activation: Activation,
     groups: Option<usize>,
     #[serde(default)]

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::errata::{self, Entry};
 use crate::document::{Checked, Document, mistake};
-use crate::library::{LibraryOp, notes};
+use crate::library::LibraryOp;
 use crate::{Diagnostic, Text};
 
 /// More than any GPU has.
@@ -18,9 +18,7 @@ pub struct Policy {
     workspace_mib: Option<usize>,
     deterministic: bool,
     pub batch_invariant: bool,
-    #[serde(with = "notes")]
     allow: Notes,
-    #[serde(with = "notes")]
     block: Notes,
 }
 

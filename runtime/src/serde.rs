@@ -1,0 +1,81 @@
+//! The forms in which results, journals and the tuner's workers write those types that derive none.
+
+use serde::ser::SerializeStructVariant;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::library::{Note, Notes, Operation, Release, Version};
+
+/// Whether a field is left out when it is written.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Has some types written as their text.
+macro_rules! as_text {
+    ($($name:ident),*) => {$(
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let text = String::deserialize(deserializer)?;
+                text.parse().map_err(|help| de::Error::custom(format!("`{text}` cannot be read\n{help}")))
+            }
+        }
+    )*};
+}
+
+as_text!(Version, Release);
+
+impl Serialize for Notes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Vec::from_iter(self.iter()).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Notes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Vec::<Note>::deserialize(deserializer).map(Self::from_iter)
+    }
+}
+
+/// An operation's fields stand right in its variant, and those with their default are left out. Stored digests rest on that.
+impl Serialize for Operation {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        macro_rules! variant {
+            ($index:literal, $name:literal, $op:ident: $($always:ident),*; $($optional:ident),*) => {{
+                let len = [$(stringify!($always)),*].len() $(+ usize::from(!is_default(&$op.$optional)))*;
+                let mut fields = serializer.serialize_struct_variant("Operation", $index, $name, len)?;
+                $(fields.serialize_field(stringify!($always), &$op.$always)?;)*
+                $(if !is_default(&$op.$optional) {
+                    fields.serialize_field(stringify!($optional), &$op.$optional)?;
+                })*
+                fields.end()
+            }};
+        }
+        match self {
+            Self::Matmul(op) => variant!(0, "Matmul", op: a, b, out; order, bias, activation, grouped),
+            Self::Conv(op) => variant!(1, "Conv", op: of, pass, layout; bias, relu),
+        }
+    }
+}
+
+/// A CPU's feature bits as a list of their names.
+pub mod cpu_features {
+    use super::{Deserialize, Deserializer, Serialize, Serializer, de};
+    use crate::{Cpu, CpuArch};
+
+    pub fn serialize<S: Serializer>(&features: &u32, serializer: S) -> Result<S::Ok, S::Error> {
+        Vec::from_iter(Cpu { arch: CpuArch::Other, features }.feature_names()).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+        Vec::<String>::deserialize(deserializer)?.iter().try_fold(0, |bits, name| {
+            let bit = Cpu::FEATURES.iter().position(|known| known == name);
+            bit.map(|bit| bits | 1 << bit).ok_or_else(|| de::Error::unknown_variant(name, &Cpu::FEATURES))
+        })
+    }
+}
