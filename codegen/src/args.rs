@@ -26,26 +26,22 @@ pub fn arg(model: &Model<'_>, arg: &Arg, shared: &mut Shared) -> TokenStream {
             );
             let (of, access) = (type_of(of), format_ident!("{access:?}"));
             let stand_in = stand_in(model, buffer).map_or(quote!(None), |it| quote!(Some(|call| Some(#it))));
-            quote! {
-                Arg::Buffer(Buffer {
-                    name: #name, of: |call| Some(#of), access: Access::#access, len: #len, optional: #optional, stand_in: #stand_in,
-                })
-            }
+            quote!(make::buffer(#name, |call| Some(#of), Access::#access, #len, #optional, #stand_in))
         }
         Arg::Scalar(Scalar { of, value, .. }) if !model.signature.is_supplied(arg) => {
             let of = type_of(of);
             match value.as_ref().map(|value| compiler.number(&value.root().specialise(&()))) {
                 Some(value) => {
-                    quote!(Arg::Derived { name: #name, of: |call| Some(#of), value: |call| Some(#value) })
+                    quote!(make::derived_scalar(#name, |call| Some(#of), |call| Some(#value)))
                 }
-                None => quote!(Arg::Passed { name: #name, of: |call| Some(#of) }),
+                None => quote!(make::passed_scalar(#name, |call| Some(#of))),
             }
         }
         Arg::Split(split) => {
             let (parts, total) = (number(split.parts), compiler.size(&split.total.root().specialise(&())));
-            quote!(Arg::Split { name: #name, parts: #parts, total: |call| Some(#total) })
+            quote!(make::split(#name, #parts, |call| Some(#total)))
         }
-        _ => quote!(Arg::Supplied { name: #name }),
+        _ => quote!(make::supplied(#name)),
     }
 }
 
@@ -85,8 +81,8 @@ fn stand_in(model: &Model<'_>, buffer: &Buffer) -> Option<TokenStream> {
         let tolerance = buffer.effective_tolerance(of);
         let (relative, absolute) = (float(tolerance.relative), float(tolerance.absolute));
         let sampled = tolerance.sampled;
-        quote!(Tolerance { relative: #relative, absolute: #absolute, sampled: #sampled })
+        quote!(make::tolerance(#relative, #absolute, #sampled))
     });
     let cold = model.catalogue.entries.iter().any(|entry| entry.measured.cold.contains(&buffer.name));
-    Some(quote!(StandIn { fill: #fill, tolerance: #tolerance, written: #written, cold: #cold }))
+    Some(quote!(make::stand_in(#fill, #tolerance, #written, #cold)))
 }

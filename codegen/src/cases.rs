@@ -117,7 +117,7 @@ impl Layouts {
             }
 
             const fn layout_place(device: &Device) -> usize {
-                match TABLE.choices.place_of(device) {
+                match ::pretune::__private::index_of(&TABLE, device) {
                     Some(place) => [#(#places),*][place],
                     None => 0,
                 }

@@ -22,20 +22,20 @@ fn write_row(text: &mut String, row: &[usize], ranks_from: usize) {
 fn node(node: &Node<Vec<usize>>) -> String {
     match node {
         Node::Tiles { of, at_most, otherwise } => {
-            format!("Node::Tiles {{ of: &{of:?}, at_most: {at_most}, otherwise: {otherwise} }}")
+            format!("make::tiles(&{of:?}, {at_most}, {otherwise})")
         }
         Node::Multiple { field, of, otherwise } => {
-            format!("Node::Multiple {{ field: {field}, of: {of}, otherwise: {otherwise} }}")
+            format!("make::multiple({field}, {of}, {otherwise})")
         }
         Node::Leaf(ranks) => {
             let mut listed = String::new();
             write_row(&mut listed, ranks, 0);
-            format!("Node::Leaf(&[{}])", listed.trim_end_matches(", "))
+            format!("make::leaf(&[{}])", listed.trim_end_matches(", "))
         }
     }
 }
 
-/// A `Region { … }`. Its tree or its rows go to `statics`, under this name.
+/// An expression for a region. Its tree or its rows go to `statics`, under this name.
 fn region(
     Region { bounds, default_percent, model }: &Region<Owned>,
     name: &str,
@@ -58,11 +58,11 @@ fn region(
                 "\n/// A key, then its ranks.\n{}",
                 array(name, rows, bounds.len(), |_| String::new())
             );
-            format!("Nearest(Nearest::{rule:?}, Rows {{ width: {}, words: &{name} }})", rows.width)
+            format!("Nearest(Nearest::{rule:?}, make::rows({}, &{name}))", rows.width)
         }
         _ => "Unproven".into(),
     };
-    format!("Region {{ bounds: &{bounds:?}, default_percent: {default_percent}, model: <Model>::{model} }}")
+    format!("make::region(&{bounds:?}, {default_percent}, <Model>::{model})")
 }
 
 /// A `static` with a row on each line. `remark` gives a row's comment by its place.
@@ -96,8 +96,7 @@ fn index(choices: &Choices<Owned>) -> (u64, String) {
 
 /// `CHOICES`, and the statics that it names.
 pub fn items(Catalogue { choices, entries, .. }: &Catalogue<'_>) -> String {
-    let field =
-        |Field { name, words }: &Field<Owned>| format!("Field {{ name: {name:?}, words: &{words:?} }}");
+    let field = |Field { name, words }: &Field<Owned>| format!("make::field({name:?}, &{words:?})");
     let (mut regions, mut predictors) = (String::new(), String::new());
     for (device, of_the_device) in choices.regions.iter().enumerate() {
         let one = |(place, it)| region(it, &format!("PREDICTOR_{device}_{place}"), &mut predictors);
@@ -114,16 +113,12 @@ pub fn items(Catalogue { choices, entries, .. }: &Catalogue<'_>) -> String {
         (array("ENTRIES", &choices.entries, 1 + choices.key.len(), remark), index(choices));
     format!(
         "#[rustfmt::skip]
-const CHOICES: Choices = Choices {{
-    op: {op:?},
-    key: &[{key}],
-    devices: DEVICES,
-    entries: Rows {{ width: {width}, words: &ENTRIES }},
-    index: Some(Index {{ salt: {salt}, map: &INDEX }}),
-    regions: &[
-{regions}    ],
-    defaults: &{defaults:?},
-    confined: &{confined:?},
+const CHOICES: Choices = {{
+    const REGIONS: &[&[Region]] = &[
+{regions}    ];
+    let (entries, index) = (make::rows({width}, &ENTRIES), make::index({salt}, &INDEX));
+    let (defaults, confined) = (&{defaults:?}, &{confined:?});
+    make::choices({op:?}, const {{ &[{key}] }}, DEVICES, entries, Some(index), REGIONS, defaults, confined)
 }};
 
 /// A device's place and a key, then the ranks: `7_098` is `PLAN_7`, at 98% of the winner's speed.

@@ -29,7 +29,7 @@ impl Writer<'_> {
                     |name| quote!(static #name: Executable<'static> = #value;),
                 ))
             }
-            (None, None) => Ok(format_ident!("Elsewhere")),
+            (None, None) => Ok(format_ident!("Imported")),
         }
     }
 
@@ -54,7 +54,7 @@ impl Writer<'_> {
                     number(bytes),
                     fields.into_iter().map(|(place, offset)| (number(place), number(offset))).unzip(),
                 );
-                quote!(Parameter { bytes: #bytes, fields: &[#((#places, #offsets)),*] })
+                quote!(make::parameter(#bytes, &[#((#places, #offsets)),*]))
             },
         );
         let parameters = quote!(&[#(#parameters),*]);
@@ -67,14 +67,9 @@ impl Writer<'_> {
         let (constants, places) =
             (&kernel.constants, invocation.constant_places(signature).into_iter().map(number));
         let value = quote! {
-            Executable::Kernel(Kernel {
-                image: include_bytes!(#path),
-                target: Target::#format(#arch),
-                oldest_driver: (#major, #minor),
-                symbol: #symbol,
-                parameters: #parameters,
-                constants: &[#((#constants, #places)),*],
-            })
+            Executable::Kernel(make::kernel(
+                include_bytes!(#path), Target::#format(#arch), (#major, #minor), #symbol, #parameters, &[#((#constants, #places)),*],
+            ))
         };
         Ok(self.shared.intern(
             "KERNEL",

@@ -112,7 +112,8 @@ fn dispatch(
         let mut call = self.call(key, #(#scalars),*)?;
         let mut args = [#(#erased),*];
         #(#observations)*
-        self.0.run(&call, chosen, &mut args, #workspace, #stream)
+        let (workspace, stream) = (#workspace, #stream);
+        vouched!(self.0.run(&call, chosen, &mut args, workspace, stream))
     }
 }
 
@@ -217,7 +218,7 @@ pub fn launcher(model: &Model<'_>) -> TokenStream {
         };
         (
             quote!(
-                use ::pretune::driver::Codeless;
+                use ::pretune::__private::Codeless;
             ),
             quote!(),
             quote!(Table),
@@ -259,6 +260,7 @@ pub fn launcher(model: &Model<'_>) -> TokenStream {
 
         #allow
         mod pretune_launcher {
+            use ::pretune::__private::vouched;
             use ::pretune::driver::{Argument, RawStream};
             use ::pretune::{Answer, Device, Error, Handle, Job, Origin, Type};
             #imports

@@ -27,11 +27,11 @@ fn pairs<'a>(pairs: impl IntoIterator<Item = (&'a str, i64)>) -> TokenStream {
     quote!(&[#(#pairs),*])
 }
 
-/// An `Option<Release>`.
+/// An optional library with its version.
 pub fn release(release: Option<Release>) -> TokenStream {
     release.map_or(quote!(None), |release| {
         let (library, version) = (variant(release.library), version(release.version));
-        quote!(Some(library::Release { library: library::Library::#library, version: #version }))
+        quote!(Some((library::Library::#library, #version)))
     })
 }
 
@@ -46,13 +46,11 @@ fn operation(operation: Operation) -> TokenStream {
         Operation::Matmul(Matmul { a, b, out, order, bias, activation, grouped }) => {
             let ([a, b, out], order, activation) =
                 ([a, b, out].map(type_tag), variant(order), variant(activation));
-            quote!(library::Operation::Matmul(library::Matmul {
-                a: #a, b: #b, out: #out, order: library::Order::#order, bias: #bias, activation: library::Activation::#activation, grouped: #grouped,
-            }))
+            quote!(make::matmul([#a, #b, #out], library::Order::#order, #bias, library::Activation::#activation, #grouped))
         }
         Operation::Conv(Conv { of, pass, layout, bias, relu }) => {
             let (of, pass, layout) = (type_tag(of), variant(pass), variant(layout));
-            quote!(library::Operation::Conv(library::Conv { of: #of, pass: library::Pass::#pass, layout: library::Layout::#layout, bias: #bias, relu: #relu }))
+            quote!(make::conv(#of, library::Pass::#pass, library::Layout::#layout, #bias, #relu))
         }
         _ => quote!(compile_error!("this op needs a newer pretune-codegen")),
     }
@@ -63,24 +61,19 @@ fn erratum(erratum: &Erratum) -> TokenStream {
     let (from, before) =
         (version(erratum.from), erratum.before.map_or(quote!(library::Version::MAX), version));
     let (settings, sizes) = (listed(&erratum.settings), listed(&erratum.sizes));
-    quote!(library::Erratum { from: #from, before: #before, settings: #settings, sizes: #sizes })
+    quote!(make::erratum(#from, #before, #settings, #sizes))
 }
 
 fn policy(op: &LibraryOp) -> TokenStream {
     let (workspace_bytes, batch_invariant) = (number(op.workspace_bytes), op.batch_invariant);
     let (blocked, errata) = (op.blocked.iter().map(variant), op.errata.iter().map(erratum));
-    quote!(library::Policy {
-        workspace_bytes: #workspace_bytes,
-        blocked: library::Notes::of(&[#(library::Note::#blocked),*]),
-        batch_invariant: #batch_invariant,
-        errata: &[#(#errata),*],
-    })
+    quote!(make::policy(#workspace_bytes, &[#(library::Note::#blocked),*], #batch_invariant, const { &[#(#errata),*] }))
 }
 
 /// The `Executable` of a chain's step, which has an operation and a policy of its own.
 pub fn routine_of_a_step(provider: Provider, op: &LibraryOp) -> TokenStream {
     let (provider, operation, policy) = (variant(provider), operation(op.operation), policy(op));
-    quote!(Executable::Routine(library::Routine { operation: #operation, policy: #policy, provider: library::Provider::#provider, settings: &[] }))
+    quote!(Executable::Routine(make::routine(#operation, #policy, library::Provider::#provider, &[])))
 }
 
 /// What all of an op's routines share, and the function that makes one.
@@ -92,7 +85,7 @@ pub fn items(op: &LibraryOp) -> TokenStream {
         /// What its plans may use. A library's kernel is held to this when it is first built.
         pub const POLICY: library::Policy<'static> = #policy;
         const fn routine(provider: library::Provider, settings: &'static [(&'static str, i64)]) -> Executable<'static> {
-            Executable::Routine(library::Routine { operation: OPERATION, policy: POLICY, provider, settings })
+            Executable::Routine(make::routine(OPERATION, POLICY, provider, settings))
         }
     }
 }

@@ -66,20 +66,20 @@ impl Writer<'_> {
         self.model.call.compiler()
     }
 
-    /// A `Plan { … }`.
+    /// An expression for a plan.
     pub fn plan(&mut self, place: usize, params: &ParamsType) -> syn::Result<TokenStream> {
         let catalogue = &self.model.catalogue;
         let choice = catalogue.plans[place];
         let (id, launch) = (plan_id(&choice.source.recipe.name, choice.params), self.launch(choice)?);
         let guards = self.guards(catalogue.guards(place));
         let params = params.value(&choice.source.recipe, choice.params);
-        Ok(quote!(Plan { id: #id, params: #params, guards: #guards, launch: #launch }))
+        Ok(quote!(make::plan(#id, #params, #guards, #launch)))
     }
 
-    /// A `Reference { … }`.
+    /// An expression for a build of the reference.
     pub fn reference(&mut self, choice: Choice<'_>) -> syn::Result<TokenStream> {
         let (launch, guards) = (self.launch(choice)?, self.guards(choice.guards()));
-        Ok(quote!(Reference { guards: #guards, launch: #launch }))
+        Ok(quote!(make::reference(#guards, #launch)))
     }
 
     fn launch(&mut self, choice: Choice<'_>) -> syn::Result<TokenStream> {
@@ -88,11 +88,12 @@ impl Writer<'_> {
         for (launch, kernel) in choice.launches(signature) {
             let (code, geometry, args) =
                 (self.code(&launch, kernel)?, self.geometry(&launch, params), self.args(&launch, params));
-            steps.push(quote!(Step { code: &#code, geometry: #geometry, args: #args }));
+            steps.push(quote!(make::step(&#code, #geometry, #args)));
         }
         let supplies = choice.source.recipe.supplies(signature, params);
         let supplies = Vec::from_iter(supplies.iter().map(|(place, arg)| self.supply(*place, arg, choice)));
-        Ok(quote!(Launch { steps: &[#(#steps),*], supplies: &[#(#supplies),*] }))
+        // Without the `const` block, a reference to a static would not outlive the call.
+        Ok(quote!(make::launch(const { &[#(#steps),*] }, &[#(#supplies),*])))
     }
 
     /// What a launch of a chain takes.
@@ -106,7 +107,7 @@ impl Writer<'_> {
             "`{}`.",
             Vec::from_iter(launch.signature.args.iter().map(|it| it.name().as_str())).join("`, `")
         ));
-        let define = |name: &Ident| quote!(#doc const #name: &[::pretune::Formula<Call, Passed>] = #value;);
+        let define = |name: &Ident| quote!(#doc const #name: &[Formula<Call, Passed>] = #value;);
         let name = self.shared.intern("ARGS", value.to_string(), define);
         quote!(#name)
     }
@@ -138,7 +139,8 @@ impl Writer<'_> {
     fn guards(&mut self, guards: impl Iterator<Item = Guard>) -> TokenStream {
         let names = guards.map(|Guard { node, selects }| {
             let (text, holds) = (node.to_string(), self.compiler().condition(&node));
-            let value = quote!(Guard { text: #text, holds: |call| Some(#holds), selects: #selects });
+            let make = if selects { quote!(make::selector) } else { quote!(make::guard) };
+            let value = quote!(#make(#text, |call| Some(#holds)));
             self.shared.intern("GUARD", value.to_string(), |name| quote!(const #name: Guard<Call> = #value;))
         });
         quote!(&[#(#names),*])
@@ -197,7 +199,7 @@ impl Writer<'_> {
             _ => (String::new(), quote!(None)),
         };
         let (doc, place) = (doc(&text), number(place));
-        let value = quote!(Supply { place: #place, value: |call| #value });
+        let value = quote!(make::supply(#place, |call| #value));
         self.shared.intern(
             "SUPPLY",
             value.to_string(),

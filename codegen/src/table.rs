@@ -53,14 +53,14 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
         (
             quote!(Executable<'static>),
             quote!(
-                use ::pretune::cuda::{Executable, Kernel, Parameter, Target};
+                use ::pretune::cuda::{Executable, Parameter, Target};
             ),
         )
     } else if model.is_imported {
         (
-            quote!(Elsewhere),
+            quote!(Imported),
             quote!(
-                use ::pretune::Elsewhere;
+                use ::pretune::__private::Imported;
             ),
         )
     } else {
@@ -85,6 +85,7 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
     let (aligned, as_tuned) = (model.call.aligned(), model.call.as_tuned());
     let (op, batch_invariant) = (model.signature.library.as_ref(), model.signature.is_batch_invariant());
     let (library, routines) = (crate::library::library(op), op.map(crate::library::items));
+    let interface = number(pretune::__private::INTERFACE);
     let has_kinds = !model.call.kinds.is_empty();
     let kinds_import = has_kinds.then(|| {
         quote!(
@@ -101,74 +102,74 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
         }
     });
     Ok(quote! {
-    #kinds
+        #kinds
 
-    #[allow(unused_imports, unreachable_pub)]
-        pub use self::pretune_table::*;
+        #[allow(unused_imports, unreachable_pub)]
+            pub use self::pretune_table::*;
 
-        #allow
-        mod pretune_table {
-            use ::pretune::arith::{self, Number};
-            use ::pretune::choices::{Choices, Field, Index, Model, Nearest, Node, Region, Rows};
-            use ::pretune::signature::{Access, Arg, Buffer, Fill, StandIn, Tolerance, Written};
-            use ::pretune::{Cpu, CpuArch, Device, Geometry, Gpu, Guard, Launch, Passed, Reference, Step, Supplied, Supply, Type, library, phf};
-            #code_imports
-            #kinds_import
+            #allow
+            mod pretune_table {
+                use ::pretune::__private::{
+                    Access, Arg, Choices, Fill, Formula, Model, Nearest, Node, Number, Passed, Reference, Region, Supplied, Supply, Written, arith, make, phf,
+                    require_interface, vouched,
+                };
+                use ::pretune::{CpuArch, Device, Geometry, Guard, Type, library};
+                #code_imports
+                #kinds_import
 
-            #types
-            #params
+    const _: () = require_interface(#interface);
 
-            /// Ties the op's types together.
-            #[derive(Clone, Copy, Debug)]
-            pub enum Op {}
+                #types
+                #params
 
-            impl ::pretune::Op for Op {
-                type Key = Key;
-                type Call = Call;
-                type Params = Params;
-                type Code = #code;
+                /// Ties the op's types together.
+                #[derive(Clone, Copy, Debug)]
+                pub enum Op {}
 
-                #[inline]
-                fn key(call: &Call) -> Key { call.key }
+                impl ::pretune::Op for Op {
+                    type Key = Key;
+                    type Call = Call;
+                    type Params = Params;
+                    type Code = #code;
 
-                #[inline]
-                fn fields(key: Key) -> impl AsRef<[usize]> { key.fields() }
+                    #[inline]
+                    fn key(call: &Call) -> Key { call.key }
 
-                #aligned
-                #as_tuned
+                    #[inline]
+                    fn fields(key: Key) -> impl AsRef<[usize]> { key.fields() }
+
+                    #aligned
+                    #as_tuned
+                }
+
+                /// A way to run the op, with its parameters, guards and launch geometry.
+                pub type Plan = ::pretune::Plan<Op>;
+
+                /// The winner for a device and a key, if that was tuned. It works in a `const`.
+                pub const fn lookup(device: &Device, key: Key) -> Option<&'static Plan> {
+                    TABLE.winner(device, &key.fields())
+                }
+
+                #devices_doc
+                pub const DEVICES: &[Device] = &[#(#devices),*];
+
+                #needs
+                #routines
+
+                /// All that is known of the op.
+                pub static TABLE: ::pretune::Table<Op> = {
+                    const ARGS: &[Arg<Call>] = &[#(#args),*];
+                    const PLANS: &[Plan] = &[#(#plans),*];
+                    const REFERENCES: &[Reference<Op>] = &[#(#references),*];
+                    let (library, batch_invariant, digests) = (#library, #batch_invariant, [#code_digest, #whole_digest]);
+                    vouched!(make::table(CHOICES, library, batch_invariant, ARGS, PLANS, REFERENCES, digests))
+                };
+
+                #listing
+                #choices
+                #shared
             }
-
-            /// A way to run the op, with its parameters, guards and launch geometry.
-            pub type Plan = ::pretune::Plan<Op>;
-
-            /// The winner for a device and a key, if that was tuned. It works in a `const`.
-            pub const fn lookup(device: &Device, key: Key) -> Option<&'static Plan> {
-                TABLE.winner(device, &key.fields())
-            }
-
-            #devices_doc
-            pub const DEVICES: &[Device] = &[#(#devices),*];
-
-            #needs
-            #routines
-
-            /// All that is known of the op.
-            pub static TABLE: ::pretune::Table<Op> = ::pretune::Table {
-                choices: CHOICES,
-                library: #library,
-                batch_invariant: #batch_invariant,
-                args: &[#(#args),*],
-                plans: &[#(#plans),*],
-                references: &[#(#references),*],
-                code_digest: #code_digest,
-                digest: #whole_digest,
-            };
-
-            #listing
-            #choices
-            #shared
-        }
-    })
+        })
 }
 
 /// The constants that say what a deployment must provide.
@@ -254,11 +255,11 @@ fn device(device: &Device) -> TokenStream {
             let [arch, multiprocessors, cache, memory] =
                 [gpu.arch, gpu.multiprocessors, gpu.cache_kib, gpu.memory_class_gib].map(number);
             let library = crate::library::release(gpu.library);
-            quote!(Device::Cuda(Gpu { arch: #arch, multiprocessors: #multiprocessors, cache_kib: #cache, memory_class_gib: #memory, library: #library }))
+            quote!(make::gpu(#arch, #multiprocessors, #cache, #memory, #library))
         }
         Device::Cpu(cpu) => {
             let (arch, features) = (format_ident!("{}", format!("{:?}", cpu.arch)), number(cpu.features));
-            quote!(Device::Cpu(Cpu { arch: CpuArch::#arch, features: #features }))
+            quote!(make::cpu(CpuArch::#arch, #features))
         }
         Device::Named(digest) => {
             Some(number(digest)).map(|digest| quote!(Device::Named(#digest))).unwrap_or_default()

@@ -118,7 +118,7 @@ impl Sharing {
 
     fn load(&self) -> Result<Function> {
         let parameters =
-            Vec::from_iter(self.parameters.iter().map(|(bytes, fields)| Parameter { bytes: *bytes, fields }));
+            Vec::from_iter(self.parameters.iter().map(|(bytes, fields)| Parameter::new(*bytes, fields)));
         let constants = Vec::from_iter(self.constants.iter().map(|(name, place)| (name.as_str(), *place)));
         outside_capture(|| {
             Function::new(Module::new(&self.gpu, &self.image)?, &self.symbol, &parameters, &constants)

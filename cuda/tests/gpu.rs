@@ -1,7 +1,8 @@
 //! The GPU's backend and launcher, held against the CPU's backend.
 
+use pretune::__private::make;
 use pretune::arith::Number;
-use pretune::cuda::{Kernel, Parameter, Target};
+use pretune::cuda::{Parameter, Target};
 use pretune::driver::{Argument, RawStream};
 use pretune::gpu::GpuDriver;
 use pretune::measure::{
@@ -84,14 +85,8 @@ fn load(
     let target = Target::Cubin(gpu.identity().arch);
     let unit = Unit { name: "k.cu", text, options: &[], symbols: &["k".into()], target };
     let compiled = Nvrtc::find(gpu.cuda_version().unwrap().0).unwrap().compile(&unit).unwrap();
-    let kernel = Kernel {
-        image: &compiled.image,
-        target,
-        symbol: &compiled.symbols[0],
-        oldest_driver,
-        parameters: &[Parameter { bytes, fields: &[(0, 0)] }],
-        constants: &[],
-    };
+    let parameters = [Parameter::new(bytes, &[(0, 0)])];
+    let kernel = make::kernel(&compiled.image, target, oldest_driver, &compiled.symbols[0], &parameters, &[]);
     LoadedKernel::new(gpu, &kernel)
 }
 

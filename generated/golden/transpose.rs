@@ -6,14 +6,15 @@ pub use self::pretune_table::*;
 #[allow(unused, non_snake_case, non_camel_case_types, unreachable_pub)]
 #[allow(clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
 mod pretune_table {
-    use ::pretune::arith::{self, Number};
-    use ::pretune::choices::{Choices, Field, Index, Model, Nearest, Node, Region, Rows};
-    use ::pretune::signature::{Access, Arg, Buffer, Fill, StandIn, Tolerance, Written};
-    use ::pretune::{
-        Cpu, CpuArch, Device, Geometry, Gpu, Guard, Launch, Passed, Reference, Step,
-        Supplied, Supply, Type, library, phf,
+    use ::pretune::__private::{
+        Access, Arg, Choices, Fill, Formula, Model, Nearest, Node, Number, Passed,
+        Reference, Region, Supplied, Supply, Written, arith, make, phf,
+        require_interface, vouched,
     };
-    use ::pretune::cuda::{Executable, Kernel, Parameter, Target};
+    use ::pretune::{CpuArch, Device, Geometry, Guard, Type, library};
+    use ::pretune::cuda::{Executable, Parameter, Target};
+
+    const _: () = require_interface(1);
 
     /// One problem of the op.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -120,20 +121,8 @@ mod pretune_table {
 
     /// The devices that were tuned: `NVIDIA H100 80GB HBM3`, `NVIDIA H200`.
     pub const DEVICES: &[Device] = &[
-        Device::Cuda(Gpu {
-            arch: 90,
-            multiprocessors: 132,
-            cache_kib: 51200,
-            memory_class_gib: 128,
-            library: None,
-        }),
-        Device::Cuda(Gpu {
-            arch: 90,
-            multiprocessors: 132,
-            cache_kib: 61440,
-            memory_class_gib: 256,
-            library: None,
-        }),
+        make::gpu(90, 132, 51200, 128, None),
+        make::gpu(90, 132, 61440, 256, None),
     ];
 
     /// A workspace that serves every plan of every tuned key, given the sample scalars.
@@ -144,57 +133,51 @@ mod pretune_table {
     pub const OLDEST_DRIVER: (u32, u32) = (13, 0);
 
     /// All that is known of the op.
-    pub static TABLE: ::pretune::Table<Op> = ::pretune::Table {
-        choices: CHOICES,
-        library: None,
-        batch_invariant: false,
-        args: &[
-            Arg::Buffer(Buffer {
-                name: "out",
-                of: |call| Some(Type::F32),
-                access: Access::Write,
-                len: len_0,
-                optional: false,
-                stand_in: Some(|call| Some(StandIn {
-                    fill: Fill::Unbounded,
-                    tolerance: Tolerance {
-                        relative: 0.0001,
-                        absolute: 1.2e-38,
-                        sampled: false,
-                    },
-                    written: None,
-                    cold: false,
-                })),
-            }),
-            Arg::Buffer(Buffer {
-                name: "input",
-                of: |call| Some(Type::F32),
-                access: Access::Read,
-                len: len_0,
-                optional: false,
-                stand_in: Some(|call| Some(StandIn {
-                    fill: Fill::Unbounded,
-                    tolerance: Tolerance {
-                        relative: 0.0001,
-                        absolute: 1.2e-38,
-                        sampled: false,
-                    },
-                    written: None,
-                    cold: false,
-                })),
-            }),
-            Arg::Derived {
-                name: "rows",
-                of: |call| Some(Type::I32),
-                value: |call| Some(Number::Int(call.rows)),
-            },
-            Arg::Derived {
-                name: "cols",
-                of: |call| Some(Type::I32),
-                value: |call| Some(Number::Int(call.cols)),
-            },
-        ],
-        plans: &[
+    pub static TABLE: ::pretune::Table<Op> = {
+        const ARGS: &[Arg<Call>] = &[
+            make::buffer(
+                "out",
+                |call| Some(Type::F32),
+                Access::Write,
+                len_0,
+                false,
+                Some(|call| Some(
+                    make::stand_in(
+                        Fill::Unbounded,
+                        make::tolerance(0.0001, 1.2e-38, false),
+                        None,
+                        false,
+                    ),
+                )),
+            ),
+            make::buffer(
+                "input",
+                |call| Some(Type::F32),
+                Access::Read,
+                len_0,
+                false,
+                Some(|call| Some(
+                    make::stand_in(
+                        Fill::Unbounded,
+                        make::tolerance(0.0001, 1.2e-38, false),
+                        None,
+                        false,
+                    ),
+                )),
+            ),
+            make::derived_scalar(
+                "rows",
+                |call| Some(Type::I32),
+                |call| Some(Number::Int(call.rows)),
+            ),
+            make::derived_scalar(
+                "cols",
+                |call| Some(Type::I32),
+                |call| Some(Number::Int(call.cols)),
+            ),
+        ];
+
+        const PLANS: &[Plan] = &[
             PLAN_0,
             PLAN_1,
             PLAN_2,
@@ -251,165 +234,151 @@ mod pretune_table {
             PLAN_53,
             PLAN_54,
             PLAN_55,
-        ],
-        references: &[
-            Reference {
-                guards: &[],
-                launch: Launch {
-                    steps: &[
-                        Step {
-                            code: &KERNEL_46,
-                            geometry: geometry_22,
-                            args: &[],
-                        },
-                    ],
-                    supplies: &[],
-                },
-            },
-            Reference {
-                guards: &[],
-                launch: Launch {
-                    steps: &[
-                        Step {
-                            code: &KERNEL_47,
-                            geometry: geometry_22,
-                            args: &[],
-                        },
-                    ],
-                    supplies: &[],
-                },
-            },
-        ],
-        code_digest: 0x7d699fd373877625,
-        digest: 0x4e8a70160a661b52,
+        ];
+
+        const REFERENCES: &[Reference<Op>] = &[
+            make::reference(
+                &[],
+                make::launch(const { &[make::step(&KERNEL_46, geometry_22, &[])] }, &[]),
+            ),
+            make::reference(
+                &[],
+                make::launch(const { &[make::step(&KERNEL_47, geometry_22, &[])] }, &[]),
+            ),
+        ];
+        let (library, batch_invariant, digests) = (
+            None,
+            false,
+            [0x7d699fd373877625, 0x41961b6b3a285283],
+        );
+        vouched!(
+            make::table(CHOICES, library, batch_invariant, ARGS, PLANS, REFERENCES,
+            digests)
+        )
     };
 
     /// The default.
-    const PLAN_0: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_0, geometry: geometry_0, args: &[] }], supplies: &[] } };
+    const PLAN_0: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=1", Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 1 }, &[], make::launch(const { &[make::step(&KERNEL_0, geometry_0, &[])] }, &[]));
     /// The default.
-    const PLAN_1: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_1, geometry: geometry_0, args: &[] }], supplies: &[] } };
+    const PLAN_1: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=1", Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 1 }, &[], make::launch(const { &[make::step(&KERNEL_1, geometry_0, &[])] }, &[]));
     /// Wins 1 key, at up to 1.05 times the default's speed.
-    const PLAN_2: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_2, geometry: geometry_1, args: &[] }], supplies: &[] } };
+    const PLAN_2: Plan = make::plan("transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=2", Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_2, geometry_1, &[])] }, &[]));
     /// Wins 1 key, at up to 1.04 times the default's speed.
-    const PLAN_3: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_3, geometry: geometry_1, args: &[] }], supplies: &[] } };
+    const PLAN_3: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=2", Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_3, geometry_1, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_4: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=128 VEC=4", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 128, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_4, geometry: geometry_2, args: &[] }], supplies: &[] } };
+    const PLAN_4: Plan = make::plan("transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=128 VEC=4", Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 128, vec: 4 }, &[GUARD_2, GUARD_3], make::launch(const { &[make::step(&KERNEL_4, geometry_2, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_5: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=128 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 128, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_5, geometry: geometry_2, args: &[] }], supplies: &[] } };
+    const PLAN_5: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=128 VEC=4", Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 128, vec: 4 }, &[GUARD_2, GUARD_3], make::launch(const { &[make::step(&KERNEL_5, geometry_2, &[])] }, &[]));
     /// Wins 1 key, at up to 1.07 times the default's speed.
-    const PLAN_6: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_6, geometry: geometry_3, args: &[] }], supplies: &[] } };
+    const PLAN_6: Plan = make::plan("transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=16 VEC=1", Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 16, vec: 1 }, &[], make::launch(const { &[make::step(&KERNEL_6, geometry_3, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_7: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_7, geometry: geometry_3, args: &[] }], supplies: &[] } };
+    const PLAN_7: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=16 TILE_ROWS=16 VEC=1", Params { by_column: false, threads: 256, tile_cols: 16, tile_rows: 16, vec: 1 }, &[], make::launch(const { &[make::step(&KERNEL_7, geometry_3, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_8: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: true, threads: 128, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_8, geometry: geometry_4, args: &[] }], supplies: &[] } };
+    const PLAN_8: Plan = make::plan("transpose BY_COLUMN=true THREADS=128 TILE_COLS=16 TILE_ROWS=16 VEC=1", Params { by_column: true, threads: 128, tile_cols: 16, tile_rows: 16, vec: 1 }, &[], make::launch(const { &[make::step(&KERNEL_8, geometry_4, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_9: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: false, threads: 128, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_9, geometry: geometry_4, args: &[] }], supplies: &[] } };
+    const PLAN_9: Plan = make::plan("transpose BY_COLUMN=false THREADS=128 TILE_COLS=16 TILE_ROWS=16 VEC=1", Params { by_column: false, threads: 128, tile_cols: 16, tile_rows: 16, vec: 1 }, &[], make::launch(const { &[make::step(&KERNEL_9, geometry_4, &[])] }, &[]));
     /// Wins 1 key, at up to 1.05 times the default's speed.
-    const PLAN_10: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_10, geometry: geometry_1, args: &[] }], supplies: &[] } };
+    const PLAN_10: Plan = make::plan("transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=1", Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 1 }, &[], make::launch(const { &[make::step(&KERNEL_10, geometry_1, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_11: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_11, geometry: geometry_1, args: &[] }], supplies: &[] } };
+    const PLAN_11: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=1", Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 1 }, &[], make::launch(const { &[make::step(&KERNEL_11, geometry_1, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_12: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: false, threads: 512, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_12, geometry: geometry_5, args: &[] }], supplies: &[] } };
+    const PLAN_12: Plan = make::plan("transpose BY_COLUMN=false THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=1", Params { by_column: false, threads: 512, tile_cols: 64, tile_rows: 64, vec: 1 }, &[], make::launch(const { &[make::step(&KERNEL_12, geometry_5, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_13: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_13, geometry: geometry_5, args: &[] }], supplies: &[] } };
+    const PLAN_13: Plan = make::plan("transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=1", Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 1 }, &[], make::launch(const { &[make::step(&KERNEL_13, geometry_5, &[])] }, &[]));
     /// Wins 1 key, at up to 1.20 times the default's speed.
-    const PLAN_14: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_14, geometry: geometry_6, args: &[] }], supplies: &[] } };
+    const PLAN_14: Plan = make::plan("transpose BY_COLUMN=false THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", Params { by_column: false, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, &[GUARD_2, GUARD_3], make::launch(const { &[make::step(&KERNEL_14, geometry_6, &[])] }, &[]));
     /// Wins 1 key, at up to 1.27 times the default's speed.
-    const PLAN_15: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_15, geometry: geometry_7, args: &[] }], supplies: &[] } };
+    const PLAN_15: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_15, geometry_7, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_16: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_16, geometry: geometry_8, args: &[] }], supplies: &[] } };
+    const PLAN_16: Plan = make::plan("transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=2", Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_16, geometry_8, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_17: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_17, geometry: geometry_9, args: &[] }], supplies: &[] } };
+    const PLAN_17: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=64 VEC=2", Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 64, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_17, geometry_9, &[])] }, &[]));
     /// Wins 1 key, at up to 1.37 times the default's speed.
-    const PLAN_18: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_18, geometry: geometry_6, args: &[] }], supplies: &[] } };
+    const PLAN_18: Plan = make::plan("transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=2", Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_18, geometry_6, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_19: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 128, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_19, geometry: geometry_10, args: &[] }], supplies: &[] } };
+    const PLAN_19: Plan = make::plan("transpose BY_COLUMN=true THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=2", Params { by_column: true, threads: 256, tile_cols: 128, tile_rows: 32, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_19, geometry_10, &[])] }, &[]));
     /// Wins 2 keys, at up to 1.18 times the default's speed.
-    const PLAN_20: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_20, geometry: geometry_1, args: &[] }], supplies: &[] } };
+    const PLAN_20: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, &[GUARD_2, GUARD_3], make::launch(const { &[make::step(&KERNEL_20, geometry_1, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_21: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_21, geometry: geometry_5, args: &[] }], supplies: &[] } };
+    const PLAN_21: Plan = make::plan("transpose BY_COLUMN=false THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", Params { by_column: false, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_21, geometry_5, &[])] }, &[]));
     /// Wins 1 key, at up to 1.15 times the default's speed.
-    const PLAN_22: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_22, geometry: geometry_1, args: &[] }], supplies: &[] } };
+    const PLAN_22: Plan = make::plan("transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, &[GUARD_2, GUARD_3], make::launch(const { &[make::step(&KERNEL_22, geometry_1, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_23: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 128, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_23, geometry: geometry_11, args: &[] }], supplies: &[] } };
+    const PLAN_23: Plan = make::plan("transpose BY_COLUMN=true THREADS=128 TILE_COLS=64 TILE_ROWS=64 VEC=2", Params { by_column: true, threads: 128, tile_cols: 64, tile_rows: 64, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_23, geometry_11, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_24: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=128 VEC=4", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 128, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_24, geometry: geometry_12, args: &[] }], supplies: &[] } };
+    const PLAN_24: Plan = make::plan("transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=128 VEC=4", Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 128, vec: 4 }, &[GUARD_2, GUARD_3], make::launch(const { &[make::step(&KERNEL_24, geometry_12, &[])] }, &[]));
     /// Wins 1 key, at up to 1.05 times the default's speed.
-    const PLAN_25: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=64 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 64, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_25, geometry: geometry_13, args: &[] }], supplies: &[] } };
+    const PLAN_25: Plan = make::plan("transpose BY_COLUMN=false THREADS=64 TILE_COLS=64 TILE_ROWS=64 VEC=2", Params { by_column: false, threads: 64, tile_cols: 64, tile_rows: 64, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_25, geometry_13, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_26: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_26, geometry: geometry_11, args: &[] }], supplies: &[] } };
+    const PLAN_26: Plan = make::plan("transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=64 VEC=4", Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 64, vec: 4 }, &[GUARD_2, GUARD_3], make::launch(const { &[make::step(&KERNEL_26, geometry_11, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_27: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=128 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 128, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_27, geometry: geometry_14, args: &[] }], supplies: &[] } };
+    const PLAN_27: Plan = make::plan("transpose BY_COLUMN=false THREADS=128 TILE_COLS=128 TILE_ROWS=64 VEC=2", Params { by_column: false, threads: 128, tile_cols: 128, tile_rows: 64, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_27, geometry_14, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_28: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=128 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 128, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_28, geometry: geometry_15, args: &[] }], supplies: &[] } };
+    const PLAN_28: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=128 TILE_ROWS=64 VEC=4", Params { by_column: false, threads: 256, tile_cols: 128, tile_rows: 64, vec: 4 }, &[GUARD_2, GUARD_3], make::launch(const { &[make::step(&KERNEL_28, geometry_15, &[])] }, &[]));
     /// Wins 1 key, at up to 1.05 times the default's speed.
-    const PLAN_29: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=128 VEC=2", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 128, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_29, geometry: geometry_16, args: &[] }], supplies: &[] } };
+    const PLAN_29: Plan = make::plan("transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=128 VEC=2", Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 128, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_29, geometry_16, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_30: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 512, tile_cols: 128, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_30, geometry: geometry_17, args: &[] }], supplies: &[] } };
+    const PLAN_30: Plan = make::plan("transpose BY_COLUMN=false THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=2", Params { by_column: false, threads: 512, tile_cols: 128, tile_rows: 64, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_30, geometry_17, &[])] }, &[]));
     /// It serves predictions.
-    const PLAN_31: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1, GUARD_4, GUARD_5], launch: Launch { steps: &[Step { code: &KERNEL_3, geometry: geometry_1, args: &[] }], supplies: &[] } };
+    const PLAN_31: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=2", Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 2 }, &[GUARD_0, GUARD_1, GUARD_4, GUARD_5], make::launch(const { &[make::step(&KERNEL_3, geometry_1, &[])] }, &[]));
     /// It serves predictions.
-    const PLAN_32: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1, GUARD_4, GUARD_6], launch: Launch { steps: &[Step { code: &KERNEL_15, geometry: geometry_7, args: &[] }], supplies: &[] } };
+    const PLAN_32: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, &[GUARD_0, GUARD_1, GUARD_4, GUARD_6], make::launch(const { &[make::step(&KERNEL_15, geometry_7, &[])] }, &[]));
     /// It serves predictions.
-    const PLAN_33: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 1 }, guards: &[GUARD_4, GUARD_7], launch: Launch { steps: &[Step { code: &KERNEL_10, geometry: geometry_1, args: &[] }], supplies: &[] } };
+    const PLAN_33: Plan = make::plan("transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=1", Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 64, vec: 1 }, &[GUARD_4, GUARD_7], make::launch(const { &[make::step(&KERNEL_10, geometry_1, &[])] }, &[]));
     /// It serves predictions.
-    const PLAN_34: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=16 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 16, vec: 1 }, guards: &[GUARD_8], launch: Launch { steps: &[Step { code: &KERNEL_6, geometry: geometry_3, args: &[] }], supplies: &[] } };
+    const PLAN_34: Plan = make::plan("transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=16 VEC=1", Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 16, vec: 1 }, &[GUARD_8], make::launch(const { &[make::step(&KERNEL_6, geometry_3, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_35: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_31, geometry: geometry_18, args: &[] }], supplies: &[] } };
+    const PLAN_35: Plan = make::plan("transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=64 VEC=4", Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 64, vec: 4 }, &[GUARD_2, GUARD_3], make::launch(const { &[make::step(&KERNEL_31, geometry_18, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_36: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_32, geometry: geometry_19, args: &[] }], supplies: &[] } };
+    const PLAN_36: Plan = make::plan("transpose BY_COLUMN=true THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", Params { by_column: true, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, &[GUARD_2, GUARD_3], make::launch(const { &[make::step(&KERNEL_32, geometry_19, &[])] }, &[]));
     /// Wins 1 key, at up to 1.07 times the default's speed.
-    const PLAN_37: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_33, geometry: geometry_0, args: &[] }], supplies: &[] } };
+    const PLAN_37: Plan = make::plan("transpose BY_COLUMN=true THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", Params { by_column: true, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_33, geometry_0, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_38: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_34, geometry: geometry_0, args: &[] }], supplies: &[] } };
+    const PLAN_38: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_34, geometry_0, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_39: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_35, geometry: geometry_20, args: &[] }], supplies: &[] } };
+    const PLAN_39: Plan = make::plan("transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_35, geometry_20, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_40: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_36, geometry: geometry_20, args: &[] }], supplies: &[] } };
+    const PLAN_40: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=16 VEC=2", Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 16, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_36, geometry_20, &[])] }, &[]));
     /// Wins 1 key, at up to 1.04 times the default's speed.
-    const PLAN_41: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_37, geometry: geometry_8, args: &[] }], supplies: &[] } };
+    const PLAN_41: Plan = make::plan("transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, &[], make::launch(const { &[make::step(&KERNEL_37, geometry_8, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_42: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: true, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_38, geometry: geometry_8, args: &[] }], supplies: &[] } };
+    const PLAN_42: Plan = make::plan("transpose BY_COLUMN=true THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", Params { by_column: true, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, &[], make::launch(const { &[make::step(&KERNEL_38, geometry_8, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_43: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=128 VEC=1", params: Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 128, vec: 1 }, guards: &[], launch: Launch { steps: &[Step { code: &KERNEL_39, geometry: geometry_21, args: &[] }], supplies: &[] } };
+    const PLAN_43: Plan = make::plan("transpose BY_COLUMN=true THREADS=256 TILE_COLS=16 TILE_ROWS=128 VEC=1", Params { by_column: true, threads: 256, tile_cols: 16, tile_rows: 128, vec: 1 }, &[], make::launch(const { &[make::step(&KERNEL_39, geometry_21, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_44: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", params: Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_40, geometry: geometry_6, args: &[] }], supplies: &[] } };
+    const PLAN_44: Plan = make::plan("transpose BY_COLUMN=true THREADS=64 TILE_COLS=32 TILE_ROWS=32 VEC=4", Params { by_column: true, threads: 64, tile_cols: 32, tile_rows: 32, vec: 4 }, &[GUARD_2, GUARD_3], make::launch(const { &[make::step(&KERNEL_40, geometry_6, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_45: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_41, geometry: geometry_7, args: &[] }], supplies: &[] } };
+    const PLAN_45: Plan = make::plan("transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_41, geometry_7, &[])] }, &[]));
     /// Wins 1 key, at up to 1.51 times the default's speed.
-    const PLAN_46: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 128, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_42, geometry: geometry_10, args: &[] }], supplies: &[] } };
+    const PLAN_46: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=128 TILE_ROWS=32 VEC=4", Params { by_column: false, threads: 256, tile_cols: 128, tile_rows: 32, vec: 4 }, &[GUARD_2, GUARD_3], make::launch(const { &[make::step(&KERNEL_42, geometry_10, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_47: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", params: Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_43, geometry: geometry_19, args: &[] }], supplies: &[] } };
+    const PLAN_47: Plan = make::plan("transpose BY_COLUMN=false THREADS=128 TILE_COLS=64 TILE_ROWS=32 VEC=4", Params { by_column: false, threads: 128, tile_cols: 64, tile_rows: 32, vec: 4 }, &[GUARD_2, GUARD_3], make::launch(const { &[make::step(&KERNEL_43, geometry_19, &[])] }, &[]));
     /// Wins 3 keys, at up to 1.21 times the default's speed.
-    const PLAN_48: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1], launch: Launch { steps: &[Step { code: &KERNEL_44, geometry: geometry_5, args: &[] }], supplies: &[] } };
+    const PLAN_48: Plan = make::plan("transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, &[GUARD_0, GUARD_1], make::launch(const { &[make::step(&KERNEL_44, geometry_5, &[])] }, &[]));
     /// A runner-up.
-    const PLAN_49: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=4", params: Params { by_column: true, threads: 512, tile_cols: 128, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3], launch: Launch { steps: &[Step { code: &KERNEL_45, geometry: geometry_17, args: &[] }], supplies: &[] } };
+    const PLAN_49: Plan = make::plan("transpose BY_COLUMN=true THREADS=512 TILE_COLS=128 TILE_ROWS=64 VEC=4", Params { by_column: true, threads: 512, tile_cols: 128, tile_rows: 64, vec: 4 }, &[GUARD_2, GUARD_3], make::launch(const { &[make::step(&KERNEL_45, geometry_17, &[])] }, &[]));
     /// It serves predictions.
-    const PLAN_50: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1, GUARD_4, GUARD_9], launch: Launch { steps: &[Step { code: &KERNEL_41, geometry: geometry_7, args: &[] }], supplies: &[] } };
+    const PLAN_50: Plan = make::plan("transpose BY_COLUMN=true THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", Params { by_column: true, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, &[GUARD_0, GUARD_1, GUARD_4, GUARD_9], make::launch(const { &[make::step(&KERNEL_41, geometry_7, &[])] }, &[]));
     /// It serves predictions.
-    const PLAN_51: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1, GUARD_4], launch: Launch { steps: &[Step { code: &KERNEL_34, geometry: geometry_0, args: &[] }], supplies: &[] } };
+    const PLAN_51: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=32 TILE_ROWS=32 VEC=2", Params { by_column: false, threads: 256, tile_cols: 32, tile_rows: 32, vec: 2 }, &[GUARD_0, GUARD_1, GUARD_4], make::launch(const { &[make::step(&KERNEL_34, geometry_0, &[])] }, &[]));
     /// It serves predictions.
-    const PLAN_52: Plan = Plan { id: "transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", params: Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, guards: &[GUARD_0, GUARD_1, GUARD_4, GUARD_5], launch: Launch { steps: &[Step { code: &KERNEL_44, geometry: geometry_5, args: &[] }], supplies: &[] } };
+    const PLAN_52: Plan = make::plan("transpose BY_COLUMN=true THREADS=512 TILE_COLS=64 TILE_ROWS=64 VEC=2", Params { by_column: true, threads: 512, tile_cols: 64, tile_rows: 64, vec: 2 }, &[GUARD_0, GUARD_1, GUARD_4, GUARD_5], make::launch(const { &[make::step(&KERNEL_44, geometry_5, &[])] }, &[]));
     /// It serves predictions.
-    const PLAN_53: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", params: Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, guards: &[GUARD_5, GUARD_10], launch: Launch { steps: &[Step { code: &KERNEL_37, geometry: geometry_8, args: &[] }], supplies: &[] } };
+    const PLAN_53: Plan = make::plan("transpose BY_COLUMN=false THREADS=128 TILE_COLS=32 TILE_ROWS=32 VEC=1", Params { by_column: false, threads: 128, tile_cols: 32, tile_rows: 32, vec: 1 }, &[GUARD_5, GUARD_10], make::launch(const { &[make::step(&KERNEL_37, geometry_8, &[])] }, &[]));
     /// It serves predictions.
-    const PLAN_54: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, guards: &[GUARD_0, GUARD_1, GUARD_11, GUARD_12], launch: Launch { steps: &[Step { code: &KERNEL_15, geometry: geometry_7, args: &[] }], supplies: &[] } };
+    const PLAN_54: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=32 VEC=2", Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 32, vec: 2 }, &[GUARD_0, GUARD_1, GUARD_11, GUARD_12], make::launch(const { &[make::step(&KERNEL_15, geometry_7, &[])] }, &[]));
     /// It serves predictions.
-    const PLAN_55: Plan = Plan { id: "transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", params: Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, guards: &[GUARD_2, GUARD_3, GUARD_4, GUARD_5], launch: Launch { steps: &[Step { code: &KERNEL_20, geometry: geometry_1, args: &[] }], supplies: &[] } };
+    const PLAN_55: Plan = make::plan("transpose BY_COLUMN=false THREADS=256 TILE_COLS=64 TILE_ROWS=64 VEC=4", Params { by_column: false, threads: 256, tile_cols: 64, tile_rows: 64, vec: 4 }, &[GUARD_2, GUARD_3, GUARD_4, GUARD_5], make::launch(const { &[make::step(&KERNEL_20, geometry_1, &[])] }, &[]));
 
     #[rustfmt::skip]
-    const CHOICES: Choices = Choices {
-        op: "transpose",
-        key: &[Field { name: "rows", words: &[] }, Field { name: "cols", words: &[] }],
-        devices: DEVICES,
-        entries: Rows { width: 8, words: &ENTRIES },
-        index: Some(Index { salt: 1, map: &INDEX }),
-        regions: &[
-            &[Region { bounds: &[(64, 131072), (128, 262144)], default_percent: 90, model: <Model>::Tree(&PREDICTOR_0_0) }],
-            &[Region { bounds: &[(64, 131072), (128, 262144)], default_percent: 83, model: <Model>::Tree(&PREDICTOR_1_0) }],
-        ],
-        defaults: &[0, 1],
-        confined: &[],
+    const CHOICES: Choices = {
+        const REGIONS: &[&[Region]] = &[
+            &[make::region(&[(64, 131072), (128, 262144)], 90, <Model>::Tree(&PREDICTOR_0_0))],
+            &[make::region(&[(64, 131072), (128, 262144)], 83, <Model>::Tree(&PREDICTOR_1_0))],
+        ];
+        let (entries, index) = (make::rows(8, &ENTRIES), make::index(1, &INDEX));
+        let (defaults, confined) = (&[0, 1], &[]);
+        make::choices("transpose", const { &[make::field("rows", &[]), make::field("cols", &[])] }, DEVICES, entries, Some(index), REGIONS, defaults, confined)
     };
 
     /// A device's place and a key, then the ranks: `7_098` is `PLAN_7`, at 98% of the winner's speed.
@@ -437,60 +406,60 @@ mod pretune_table {
 
     #[rustfmt::skip]
     static PREDICTOR_0_0: [Node<&[usize]>; 19] = [
-        /* 0 */ Node::Tiles { of: &[1, 1], at_most: 2930534, otherwise: 18 },
-        /* 1 */ Node::Tiles { of: &[1, 1], at_most: 124776, otherwise: 3 },
-        /* 2 */ Node::Leaf(&[34_094, 31_093, 33_091, 32_091, 0_088]),
-        /* 3 */ Node::Multiple { field: 1, of: 2, otherwise: 17 },
-        /* 4 */ Node::Tiles { of: &[1, 1], at_most: 1036215, otherwise: 6 },
-        /* 5 */ Node::Leaf(&[32_090, 31_090, 34_087, 33_086, 0_082]),
-        /* 6 */ Node::Multiple { field: 0, of: 2, otherwise: 16 },
-        /* 7 */ Node::Tiles { of: &[0, 1], at_most: 1547, otherwise: 11 },
-        /* 8 */ Node::Multiple { field: 1, of: 256, otherwise: 10 },
-        /* 9 */ Node::Leaf(&[32_100, 31_093, 34_086, 0_083]),
-        /* 10 */ Node::Leaf(&[31_092, 32_089, 33_080, 34_079, 0_074]),
-        /* 11 */ Node::Tiles { of: &[1, 0], at_most: 170, otherwise: 13 },
-        /* 12 */ Node::Leaf(&[31_100, 33_097, 34_096, 0_095]),
-        /* 13 */ Node::Tiles { of: &[1, 1], at_most: 1882832, otherwise: 15 },
-        /* 14 */ Node::Leaf(&[32_097, 31_096, 33_095, 34_095, 0_093]),
-        /* 15 */ Node::Leaf(&[31_098, 33_096, 32_095, 34_093, 0_090]),
-        /* 16 */ Node::Leaf(&[32_096, 31_095, 33_091, 34_090, 0_087]),
-        /* 17 */ Node::Leaf(&[31_095, 32_094, 33_089, 34_089, 0_085]),
-        /* 18 */ Node::Leaf(&[31_099, 33_096, 32_095, 34_093, 0_091]),
+        /* 0 */ make::tiles(&[1, 1], 2930534, 18),
+        /* 1 */ make::tiles(&[1, 1], 124776, 3),
+        /* 2 */ make::leaf(&[34_094, 31_093, 33_091, 32_091, 0_088]),
+        /* 3 */ make::multiple(1, 2, 17),
+        /* 4 */ make::tiles(&[1, 1], 1036215, 6),
+        /* 5 */ make::leaf(&[32_090, 31_090, 34_087, 33_086, 0_082]),
+        /* 6 */ make::multiple(0, 2, 16),
+        /* 7 */ make::tiles(&[0, 1], 1547, 11),
+        /* 8 */ make::multiple(1, 256, 10),
+        /* 9 */ make::leaf(&[32_100, 31_093, 34_086, 0_083]),
+        /* 10 */ make::leaf(&[31_092, 32_089, 33_080, 34_079, 0_074]),
+        /* 11 */ make::tiles(&[1, 0], 170, 13),
+        /* 12 */ make::leaf(&[31_100, 33_097, 34_096, 0_095]),
+        /* 13 */ make::tiles(&[1, 1], 1882832, 15),
+        /* 14 */ make::leaf(&[32_097, 31_096, 33_095, 34_095, 0_093]),
+        /* 15 */ make::leaf(&[31_098, 33_096, 32_095, 34_093, 0_090]),
+        /* 16 */ make::leaf(&[32_096, 31_095, 33_091, 34_090, 0_087]),
+        /* 17 */ make::leaf(&[31_095, 32_094, 33_089, 34_089, 0_085]),
+        /* 18 */ make::leaf(&[31_099, 33_096, 32_095, 34_093, 0_091]),
     ];
 
     #[rustfmt::skip]
     static PREDICTOR_1_0: [Node<&[usize]>; 31] = [
-        /* 0 */ Node::Multiple { field: 1, of: 2, otherwise: 30 },
-        /* 1 */ Node::Tiles { of: &[1, 1], at_most: 1036215, otherwise: 3 },
-        /* 2 */ Node::Leaf(&[54_099, 50_098, 55_098, 51_097, 52_096, 0_086]),
-        /* 3 */ Node::Multiple { field: 0, of: 2, otherwise: 29 },
-        /* 4 */ Node::Tiles { of: &[1, 0], at_most: 5799, otherwise: 16 },
-        /* 5 */ Node::Tiles { of: &[0, 1], at_most: 1518, otherwise: 15 },
-        /* 6 */ Node::Multiple { field: 1, of: 8, otherwise: 14 },
-        /* 7 */ Node::Tiles { of: &[1, 0], at_most: 2016, otherwise: 9 },
-        /* 8 */ Node::Leaf(&[54_099, 50_098, 51_097, 55_097, 52_095, 53_081, 0_079]),
-        /* 9 */ Node::Tiles { of: &[0, 1], at_most: 717, otherwise: 11 },
-        /* 10 */ Node::Leaf(&[55_096, 50_094, 54_094, 52_091, 51_086, 53_077, 0_073]),
-        /* 11 */ Node::Tiles { of: &[1, 1], at_most: 4434345, otherwise: 13 },
-        /* 12 */ Node::Leaf(&[54_099, 50_099, 55_097, 52_095, 51_094, 53_078, 0_073]),
-        /* 13 */ Node::Leaf(&[50_099, 54_098, 55_098, 52_096, 51_093, 53_079, 0_073]),
-        /* 14 */ Node::Leaf(&[54_097, 55_097, 50_096, 52_092, 51_089, 53_071, 0_069]),
-        /* 15 */ Node::Leaf(&[55_100, 52_099, 50_098, 54_097, 53_093, 51_092, 0_086]),
-        /* 16 */ Node::Tiles { of: &[1, 1], at_most: 585918447, otherwise: 28 },
-        /* 17 */ Node::Tiles { of: &[1, 0], at_most: 23743, otherwise: 27 },
-        /* 18 */ Node::Multiple { field: 1, of: 8, otherwise: 26 },
-        /* 19 */ Node::Tiles { of: &[0, 1], at_most: 1709, otherwise: 25 },
-        /* 20 */ Node::Multiple { field: 0, of: 16, otherwise: 24 },
-        /* 21 */ Node::Tiles { of: &[0, 1], at_most: 829, otherwise: 23 },
-        /* 22 */ Node::Leaf(&[55_096, 50_091, 52_090, 54_088, 51_082, 53_075, 0_072]),
-        /* 23 */ Node::Leaf(&[50_099, 55_096, 52_096, 54_094, 51_088, 53_080, 0_075]),
-        /* 24 */ Node::Leaf(&[55_096, 50_091, 52_090, 54_087, 51_081, 53_070, 0_068]),
-        /* 25 */ Node::Leaf(&[52_100, 50_098, 55_097, 54_091, 53_090, 51_086, 0_082]),
-        /* 26 */ Node::Leaf(&[52_100, 50_098, 55_097, 53_091, 54_090, 51_087, 0_084]),
-        /* 27 */ Node::Leaf(&[52_099, 50_098, 55_094, 54_088, 53_088, 51_087, 0_083]),
-        /* 28 */ Node::Leaf(&[52_099, 50_097, 55_095, 54_090, 53_089, 51_086, 0_083]),
-        /* 29 */ Node::Leaf(&[55_098, 50_098, 52_098, 54_095, 53_092, 51_090, 0_087]),
-        /* 30 */ Node::Leaf(&[50_098, 55_098, 52_098, 54_096, 51_093, 53_090, 0_086]),
+        /* 0 */ make::multiple(1, 2, 30),
+        /* 1 */ make::tiles(&[1, 1], 1036215, 3),
+        /* 2 */ make::leaf(&[54_099, 50_098, 55_098, 51_097, 52_096, 0_086]),
+        /* 3 */ make::multiple(0, 2, 29),
+        /* 4 */ make::tiles(&[1, 0], 5799, 16),
+        /* 5 */ make::tiles(&[0, 1], 1518, 15),
+        /* 6 */ make::multiple(1, 8, 14),
+        /* 7 */ make::tiles(&[1, 0], 2016, 9),
+        /* 8 */ make::leaf(&[54_099, 50_098, 51_097, 55_097, 52_095, 53_081, 0_079]),
+        /* 9 */ make::tiles(&[0, 1], 717, 11),
+        /* 10 */ make::leaf(&[55_096, 50_094, 54_094, 52_091, 51_086, 53_077, 0_073]),
+        /* 11 */ make::tiles(&[1, 1], 4434345, 13),
+        /* 12 */ make::leaf(&[54_099, 50_099, 55_097, 52_095, 51_094, 53_078, 0_073]),
+        /* 13 */ make::leaf(&[50_099, 54_098, 55_098, 52_096, 51_093, 53_079, 0_073]),
+        /* 14 */ make::leaf(&[54_097, 55_097, 50_096, 52_092, 51_089, 53_071, 0_069]),
+        /* 15 */ make::leaf(&[55_100, 52_099, 50_098, 54_097, 53_093, 51_092, 0_086]),
+        /* 16 */ make::tiles(&[1, 1], 585918447, 28),
+        /* 17 */ make::tiles(&[1, 0], 23743, 27),
+        /* 18 */ make::multiple(1, 8, 26),
+        /* 19 */ make::tiles(&[0, 1], 1709, 25),
+        /* 20 */ make::multiple(0, 16, 24),
+        /* 21 */ make::tiles(&[0, 1], 829, 23),
+        /* 22 */ make::leaf(&[55_096, 50_091, 52_090, 54_088, 51_082, 53_075, 0_072]),
+        /* 23 */ make::leaf(&[50_099, 55_096, 52_096, 54_094, 51_088, 53_080, 0_075]),
+        /* 24 */ make::leaf(&[55_096, 50_091, 52_090, 54_087, 51_081, 53_070, 0_068]),
+        /* 25 */ make::leaf(&[52_100, 50_098, 55_097, 54_091, 53_090, 51_086, 0_082]),
+        /* 26 */ make::leaf(&[52_100, 50_098, 55_097, 53_091, 54_090, 51_087, 0_084]),
+        /* 27 */ make::leaf(&[52_099, 50_098, 55_094, 54_088, 53_088, 51_087, 0_083]),
+        /* 28 */ make::leaf(&[52_099, 50_097, 55_095, 54_090, 53_089, 51_086, 0_083]),
+        /* 29 */ make::leaf(&[55_098, 50_098, 52_098, 54_095, 53_092, 51_090, 0_087]),
+        /* 30 */ make::leaf(&[50_098, 55_098, 52_098, 54_096, 51_093, 53_090, 0_086]),
     ];
 
     static INDEX: phf::Map<u64, u32> = phf::Map {
@@ -525,533 +494,604 @@ mod pretune_table {
         ],
     };
 
-    const GUARD_0: Guard<Call> = Guard {
-        text: "rows % 2 == 0 and cols % 2 == 0",
-        holds: |call| Some(call.rows.rem_euclid(2) == 0 && call.cols.rem_euclid(2) == 0),
-        selects: false,
-    };
+    const GUARD_0: Guard<Call> = make::guard(
+        "rows % 2 == 0 and cols % 2 == 0",
+        |call| Some(call.rows.rem_euclid(2) == 0 && call.cols.rem_euclid(2) == 0),
+    );
 
-    const GUARD_1: Guard<Call> = Guard {
-        text: "min(alignment(out), alignment(input)) >= 8",
-        holds: |call| Some(call.alignment_out.min(call.alignment_input) >= 8),
-        selects: false,
-    };
+    const GUARD_1: Guard<Call> = make::guard(
+        "min(alignment(out), alignment(input)) >= 8",
+        |call| Some(call.alignment_out.min(call.alignment_input) >= 8),
+    );
 
-    const GUARD_2: Guard<Call> = Guard {
-        text: "rows % 4 == 0 and cols % 4 == 0",
-        holds: |call| Some(call.rows.rem_euclid(4) == 0 && call.cols.rem_euclid(4) == 0),
-        selects: false,
-    };
+    const GUARD_2: Guard<Call> = make::guard(
+        "rows % 4 == 0 and cols % 4 == 0",
+        |call| Some(call.rows.rem_euclid(4) == 0 && call.cols.rem_euclid(4) == 0),
+    );
 
-    const GUARD_3: Guard<Call> = Guard {
-        text: "min(alignment(out), alignment(input)) >= 16",
-        holds: |call| Some(call.alignment_out.min(call.alignment_input) >= 16),
-        selects: false,
-    };
+    const GUARD_3: Guard<Call> = make::guard(
+        "min(alignment(out), alignment(input)) >= 16",
+        |call| Some(call.alignment_out.min(call.alignment_input) >= 16),
+    );
 
-    const GUARD_4: Guard<Call> = Guard {
-        text: "rows * cols <= 536870912",
-        holds: |call| Some(call.rows.checked_mul(call.cols)? <= 536870912),
-        selects: false,
-    };
+    const GUARD_4: Guard<Call> = make::guard(
+        "rows * cols <= 536870912",
+        |call| Some(call.rows.checked_mul(call.cols)? <= 536870912),
+    );
 
-    const GUARD_5: Guard<Call> = Guard {
-        text: "rows * cols >= 1048576",
-        holds: |call| Some(call.rows.checked_mul(call.cols)? >= 1048576),
-        selects: false,
-    };
+    const GUARD_5: Guard<Call> = make::guard(
+        "rows * cols >= 1048576",
+        |call| Some(call.rows.checked_mul(call.cols)? >= 1048576),
+    );
 
-    const GUARD_6: Guard<Call> = Guard {
-        text: "rows >= 128",
-        holds: |call| Some(call.rows >= 128),
-        selects: false,
-    };
+    const GUARD_6: Guard<Call> = make::guard(
+        "rows >= 128",
+        |call| Some(call.rows >= 128),
+    );
 
-    const GUARD_7: Guard<Call> = Guard {
-        text: "rows * cols >= 3006003",
-        holds: |call| Some(call.rows.checked_mul(call.cols)? >= 3006003),
-        selects: false,
-    };
+    const GUARD_7: Guard<Call> = make::guard(
+        "rows * cols >= 3006003",
+        |call| Some(call.rows.checked_mul(call.cols)? >= 3006003),
+    );
 
-    const GUARD_8: Guard<Call> = Guard {
-        text: "rows * cols <= 130816",
-        holds: |call| Some(call.rows.checked_mul(call.cols)? <= 130816),
-        selects: false,
-    };
+    const GUARD_8: Guard<Call> = make::guard(
+        "rows * cols <= 130816",
+        |call| Some(call.rows.checked_mul(call.cols)? <= 130816),
+    );
 
-    const GUARD_9: Guard<Call> = Guard {
-        text: "rows * cols >= 73984",
-        holds: |call| Some(call.rows.checked_mul(call.cols)? >= 73984),
-        selects: false,
-    };
+    const GUARD_9: Guard<Call> = make::guard(
+        "rows * cols >= 73984",
+        |call| Some(call.rows.checked_mul(call.cols)? >= 73984),
+    );
 
-    const GUARD_10: Guard<Call> = Guard {
-        text: "rows <= 32769",
-        holds: |call| Some(call.rows <= 32769),
-        selects: false,
-    };
+    const GUARD_10: Guard<Call> = make::guard(
+        "rows <= 32769",
+        |call| Some(call.rows <= 32769),
+    );
 
-    const GUARD_11: Guard<Call> = Guard {
-        text: "rows * cols >= 67600",
-        holds: |call| Some(call.rows.checked_mul(call.cols)? >= 67600),
-        selects: false,
-    };
+    const GUARD_11: Guard<Call> = make::guard(
+        "rows * cols >= 67600",
+        |call| Some(call.rows.checked_mul(call.cols)? >= 67600),
+    );
 
-    const GUARD_12: Guard<Call> = Guard {
-        text: "rows <= 32770",
-        holds: |call| Some(call.rows <= 32770),
-        selects: false,
-    };
+    const GUARD_12: Guard<Call> = make::guard(
+        "rows <= 32770",
+        |call| Some(call.rows <= 32770),
+    );
 
-    static KERNEL_0: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/995ff11782b8f22f.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_0: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/995ff11782b8f22f.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_1: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/37461303e873b463.ptx"),
-        target: Target::Ptx(75),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_1: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/37461303e873b463.ptx"),
+            Target::Ptx(75),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_2: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/897e8bf1fb2ecdaf.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_2: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/897e8bf1fb2ecdaf.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_3: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/23f21d21eaca7895.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_3: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/23f21d21eaca7895.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_4: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/d5e2bfdf08fae3b8.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_4: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/d5e2bfdf08fae3b8.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_5: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/4168942b69c363fc.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_5: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/4168942b69c363fc.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_6: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/f4e5c58401b73027.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_6: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/f4e5c58401b73027.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_7: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/b5fdbeb071c4b499.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_7: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/b5fdbeb071c4b499.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_8: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/05298486730573df.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_8: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/05298486730573df.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_9: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/86bcc6627a819573.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_9: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/86bcc6627a819573.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_10: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/d0f9779269e71609.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_10: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/d0f9779269e71609.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_11: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/6d483833db94ad7b.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_11: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/6d483833db94ad7b.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_12: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/845317fda10cbdd0.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_12: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/845317fda10cbdd0.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_13: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/7e94491c6e001ca2.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_13: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/7e94491c6e001ca2.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_14: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/9e38d9206c1ff817.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_14: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/9e38d9206c1ff817.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_15: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/cfab0fb0534f7cbf.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_15: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/cfab0fb0534f7cbf.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_16: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/787e26fe84f1395a.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_16: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/787e26fe84f1395a.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_17: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/3817d1523ddab780.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_17: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/3817d1523ddab780.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_18: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/fb83700d950dd7da.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_18: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/fb83700d950dd7da.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_19: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/2e6ab6a7a6a618cf.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_19: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/2e6ab6a7a6a618cf.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_20: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/d1dd31dbed7ed586.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_20: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/d1dd31dbed7ed586.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_21: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/285d04f84b315c68.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_21: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/285d04f84b315c68.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_22: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/eec742505f354b23.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_22: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/eec742505f354b23.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_23: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/7f3868ca053fdadc.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_23: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/7f3868ca053fdadc.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_24: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/f1e4e0ac39019a84.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_24: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/f1e4e0ac39019a84.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_25: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/6b3945aeb44529c6.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_25: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/6b3945aeb44529c6.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_26: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/ffde3cafad89e2d9.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_26: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/ffde3cafad89e2d9.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_27: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/958d254d41ae2900.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_27: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/958d254d41ae2900.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_28: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/6dc10e075bbfb037.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_28: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/6dc10e075bbfb037.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_29: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/2ae2e3b39076f623.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_29: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/2ae2e3b39076f623.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_30: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/bc19fbe096c0cd10.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_30: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/bc19fbe096c0cd10.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_31: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/a172a5bdd076251d.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_31: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/a172a5bdd076251d.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_32: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/c20cfa57b25ba127.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_32: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/c20cfa57b25ba127.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_33: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/72cd0948fe4b590f.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_33: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/72cd0948fe4b590f.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_34: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/e4cee838ae67a4a6.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_34: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/e4cee838ae67a4a6.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_35: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/fad453a690dfe2d1.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_35: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/fad453a690dfe2d1.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_36: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/9ca2a408b5b7c1aa.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_36: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/9ca2a408b5b7c1aa.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_37: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/ae65fdf382de1de8.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_37: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/ae65fdf382de1de8.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_38: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/fdbb5599bef8f265.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_38: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/fdbb5599bef8f265.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_39: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/11c42a5c556be1ec.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_39: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/11c42a5c556be1ec.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_40: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/3b2f00eb1ea35f9d.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_40: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/3b2f00eb1ea35f9d.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_41: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/14bbded69607d594.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_41: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/14bbded69607d594.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_42: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/b25dc3dc911cc4af.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_42: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/b25dc3dc911cc4af.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_43: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/d4877a2dddce4e5d.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_43: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/d4877a2dddce4e5d.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_44: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/d3876497bb5fc9d6.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_44: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/d3876497bb5fc9d6.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_45: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/0a5603d9f7d2f9eb.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z9transposePfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_45: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/0a5603d9f7d2f9eb.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z9transposePfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_46: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/854ec99f085cf20a.cubin"),
-        target: Target::Cubin(90),
-        oldest_driver: (13, 0),
-        symbol: "_Z15transpose_plainPfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_46: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/854ec99f085cf20a.cubin"),
+            Target::Cubin(90),
+            (13, 0),
+            "_Z15transpose_plainPfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
-    static KERNEL_47: Executable<'static> = Executable::Kernel(Kernel {
-        image: include_bytes!("../transpose.tuned.kernels/eafa96881747d196.ptx"),
-        target: Target::Ptx(75),
-        oldest_driver: (13, 0),
-        symbol: "_Z15transpose_plainPfPKfii",
-        parameters: PARAMETERS_0,
-        constants: &[],
-    });
+    static KERNEL_47: Executable<'static> = Executable::Kernel(
+        make::kernel(
+            include_bytes!("../transpose.tuned.kernels/eafa96881747d196.ptx"),
+            Target::Ptx(75),
+            (13, 0),
+            "_Z15transpose_plainPfPKfii",
+            PARAMETERS_0,
+            &[],
+        ),
+    );
 
     const PARAMETERS_0: &[Parameter<'static>] = &[
-        Parameter {
-            bytes: 8,
-            fields: &[(0, 0)],
-        },
-        Parameter {
-            bytes: 8,
-            fields: &[(1, 0)],
-        },
-        Parameter {
-            bytes: 4,
-            fields: &[(2, 0)],
-        },
-        Parameter {
-            bytes: 4,
-            fields: &[(3, 0)],
-        },
+        make::parameter(8, &[(0, 0)]),
+        make::parameter(8, &[(1, 0)]),
+        make::parameter(4, &[(2, 0)]),
+        make::parameter(4, &[(3, 0)]),
     ];
 
     /// A grid of `ceil_div(rows, 32) * ceil_div(cols, 32)` by `1` by `1`.
@@ -1314,6 +1354,7 @@ pub use self::pretune_launcher::{Table, answer};
 #[allow(unused, non_snake_case, non_camel_case_types, unreachable_pub)]
 #[allow(clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
 mod pretune_launcher {
+    use ::pretune::__private::vouched;
     use ::pretune::driver::{Argument, RawStream};
     use ::pretune::{Answer, Device, Error, Handle, Job, Origin, Type};
     use ::pretune::gpu::{DeviceSlice, DeviceSliceMut, GpuDriver, Input, Output};
@@ -1373,7 +1414,8 @@ mod pretune_launcher {
             ];
             call.alignment_out = args[0].alignment();
             call.alignment_input = args[1].alignment();
-            self.0.run(&call, chosen, &mut args, workspace.into(), stream)
+            let (workspace, stream) = (workspace.into(), stream);
+            vouched!(self.0.run(& call, chosen, & mut args, workspace, stream))
         }
 
         /// The plan that well-aligned buffers and an ample workspace would get now.

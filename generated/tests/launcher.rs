@@ -5,10 +5,10 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use pretune::Explanation;
 use pretune::cuda::{Executable, Target};
 use pretune::driver::{Argument, Driver, RawStream};
 use pretune::gpu::{DeviceSlice, DeviceSliceMut, GpuDriver};
-use pretune::ladder::Explanation;
 use pretune::{Device, DriverError, DriverErrorKind, Error, Geometry, Gpu, Origin};
 use pretune_generated::{conv2d, rms_norm, transpose};
 use pretune_schema::Results;

@@ -69,6 +69,7 @@ pub type Version = (u32, u32);
 
 /// A parameter of a kernel: one of the op's arguments, or a struct of several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Parameter<'a> {
     /// Its size.
     pub bytes: usize,
@@ -76,8 +77,16 @@ pub struct Parameter<'a> {
     pub fields: &'a [(usize, usize)],
 }
 
+impl<'a> Parameter<'a> {
+    /// A parameter of this size, with these arguments in it.
+    pub const fn new(bytes: usize, fields: &'a [(usize, usize)]) -> Self {
+        Self { bytes, fields }
+    }
+}
+
 /// A kernel within a cubin or PTX image.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub struct Kernel<'a> {
     /// The file that the compiler wrote.
     pub image: &'a [u8],

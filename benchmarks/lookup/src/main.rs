@@ -7,7 +7,7 @@ use std::sync::{Barrier, RwLock};
 use std::thread;
 use std::time::Instant;
 
-use pretune::cuda::Kernel;
+use pretune::cuda::Executable;
 use pretune::driver::{Argument, Driver, RawStream};
 use pretune::gpu::{DeviceSlice, DeviceSliceMut, GpuDriver};
 use pretune::measure::{Timing, mix};
@@ -36,14 +36,14 @@ pub fn threads_of_a_constant_key() -> i64 {
 struct Idle;
 
 impl Driver for Idle {
-    type Code = Kernel<'static>;
+    type Code = Executable<'static>;
     type Loaded = ();
 
     fn device(&self) -> Device {
         transpose::DEVICES[0]
     }
 
-    fn load(&self, _: &Kernel<'static>) -> Result<(), DriverError> {
+    fn load(&self, _: &Executable<'static>) -> Result<(), DriverError> {
         Ok(())
     }
 
@@ -105,10 +105,11 @@ fn medians(threads: usize, rows: &[(&str, Pass<'_>)]) -> Vec<f64> {
 /// The first device's tuned keys, and as many others that get a prediction.
 fn keys<O: Op>(
     table: &pretune::Table<O>,
+    device: &Device,
     key: fn(&[usize]) -> O::Key,
     is_predicted: impl Fn(&O::Key) -> bool,
 ) -> [Vec<O::Key>; 2] {
-    let rows = || table.choices.entries.iter().filter(|row| row[0] == 0).map(|row| &row[1..]);
+    let rows = || table.tuned_keys(device);
     let others = rows().map(|row| key(&[&[row[0] + 4], &row[1..]].concat()));
     [rows().map(key).collect(), others.filter(is_predicted).collect()]
 }
@@ -148,14 +149,24 @@ fn main() -> Result<(), Error> {
     let table = &imported::Table::new(imported::DEVICES[0])?;
     let layer = table.prepare(1..=1000, |m| table.call(imported::Key { m, n: 4096, k: 4096 }))?;
     let is_predicted = |&key: &_| table.plan(key).is_ok_and(|answer| answer.origin() == Origin::Predicted);
-    let asked = keys(&imported::TABLE, |row| imported::Key { m: row[0], n: row[1], k: row[2] }, is_predicted);
+    let asked = keys(
+        &imported::TABLE,
+        &imported::DEVICES[0],
+        |row| imported::Key { m: row[0], n: row[1], k: row[2] },
+        is_predicted,
+    );
     report(&asked, |key| table.plan(key), &layer, []);
 
     println!("transpose");
     let table = &transpose::Table::new(Idle)?;
     let layer = table.prepare(1..=1000, |rows| table.call(transpose::Key { rows, cols: 4096 }))?;
     let is_predicted = |&key: &_| table.plan(key).is_ok_and(|answer| answer.origin() == Origin::Predicted);
-    let asked = keys(&transpose::TABLE, |row| transpose::Key { rows: row[0], cols: row[1] }, is_predicted);
+    let asked = keys(
+        &transpose::TABLE,
+        &transpose::DEVICES[0],
+        |row| transpose::Key { rows: row[0], cols: row[1] },
+        is_predicted,
+    );
     let run = |key: transpose::Key| {
         // SAFETY: the driver follows no pointer.
         let (out, input) = unsafe {

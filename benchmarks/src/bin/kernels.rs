@@ -18,12 +18,12 @@ fn measure<O: Op>(
     element_bytes: usize,
     mut run: impl FnMut(bool, usize, usize) -> std::result::Result<pretune::Origin, pretune::Error>,
 ) -> Result {
-    let device =
-        table.choices.place_of(&pretune::Device::Cuda(gpu.identity())).ok_or("this GPU was not tuned")?;
+    let device = pretune::Device::Cuda(gpu.identity());
+    table.tuned_keys(&device).next().ok_or("this GPU was not tuned")?;
     let (from, mut to) = (random(stream, LEN, |x| x)?, stream.alloc_zeros::<f32>(LEN)?);
     let mut gains = Vec::new();
-    for row in table.choices.entries.iter().filter(|row| row[0] == device) {
-        let (a, b) = (row[1], row[2]);
+    for row in table.tuned_keys(&device) {
+        let (a, b) = (row[0], row[1]);
         let tuned = Replay::capture(stream, || Ok(run(false, a, b).map(drop)?))?;
         let default = Replay::capture(stream, || Ok(run(true, a, b).map(drop)?))?;
         let words = a * b * element_bytes / 4;

@@ -89,7 +89,7 @@ mod tests {
                 library: None,
             });
             let call = Call::new(&device, Key { nx: 9, ny: 9, nz: 9, real }, 0.5, 0.5).unwrap();
-            let mut defaults = TABLE.choices.defaults.iter().map(|&place| &TABLE.plans[place]);
+            let mut defaults = TABLE.defaults();
             let plan =
                 defaults.find(|plan| plan.launch.runs_on(&device) && plan.admit(&call, 0).is_ok()).unwrap();
             let pretune::cuda::Executable::Kernel(kernel) = plan.launch.steps[0].code else {

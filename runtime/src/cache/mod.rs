@@ -3,8 +3,8 @@
 //! A table needs none, since it answers sooner than a cache could. A cache is for selectors that
 //! cost more, for lists and groups, and for holding an answer still once it was given.
 
+mod clock;
 mod selector;
-mod shelf;
 #[cfg(test)]
 mod tests;
 
@@ -17,8 +17,8 @@ use std::sync::RwLock;
 #[cfg(test)]
 use loom::sync::RwLock;
 
+use self::clock::ClockMap;
 pub use self::selector::Selector;
-use self::shelf::Shelf;
 use crate::counter::Counter;
 use crate::{Device, Top};
 
@@ -71,7 +71,7 @@ pub struct Stats {
 pub struct PlanCache<K, A> {
     name: String,
     saturation: u32,
-    shelf: RwLock<Shelf<Topic<K>, Memory<A>>>,
+    map: RwLock<ClockMap<Topic<K>, Memory<A>>>,
     hits: Counter,
     misses: Counter,
 }
@@ -117,7 +117,7 @@ impl<K: Clone + Debug + Eq + Hash, A: Clone + PartialEq> PlanCache<K, A> {
     /// A cache of at most `capacity` keys and groups. Past that, one that was not used of late goes.
     pub fn new(name: impl Into<String>, capacity: usize) -> Self {
         let (hits, misses) = Default::default();
-        Self { name: name.into(), saturation: 1, shelf: RwLock::new(Shelf::new(capacity)), hits, misses }
+        Self { name: name.into(), saturation: 1, map: RwLock::new(ClockMap::new(capacity)), hits, misses }
     }
 
     /// Admits a plan only once it has been the best for its key this many times.
@@ -138,8 +138,8 @@ impl<K: Clone + Debug + Eq + Hash, A: Clone + PartialEq> PlanCache<K, A> {
 
     /// The best answer, if the cache has it. No selector is asked, and nothing in the cache changes.
     pub fn probe(&self, device: Device, key: &K) -> Option<A> {
-        let shelf = self.shelf.read().unwrap_or_else(PoisonError::into_inner);
-        shelf.peek(&(device, Question::Key(key.clone())))?.best()
+        let map = self.map.read().unwrap_or_else(PoisonError::into_inner);
+        map.peek(&(device, Question::Key(key.clone())))?.best()
     }
 
     /// Counts a win for a plan. Gives what the cache then holds for the key: the first that it admitted.
@@ -149,18 +149,18 @@ impl<K: Clone + Debug + Eq + Hash, A: Clone + PartialEq> PlanCache<K, A> {
 
     /// Forgets every answer, as is due once pins or live findings have changed.
     pub fn clear(&self) {
-        self.shelf.write().unwrap_or_else(PoisonError::into_inner).clear();
+        self.map.write().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
     /// Its counts.
     pub fn stats(&self) -> Stats {
-        let shelf = self.shelf.read().unwrap_or_else(PoisonError::into_inner);
+        let map = self.map.read().unwrap_or_else(PoisonError::into_inner);
         let (hits, misses) = (self.hits.get(), self.misses.get());
-        Stats { lookups: hits + misses, hits, misses, evictions: shelf.evictions(), entries: shelf.len() }
+        Stats { lookups: hits + misses, hits, misses, evictions: map.evictions(), entries: map.len() }
     }
 
     fn recall<T>(&self, question: &Topic<K>, read: impl FnOnce(&Memory<A>) -> Option<T>) -> Option<T> {
-        let known = self.shelf.read().unwrap_or_else(PoisonError::into_inner).get(question).and_then(read);
+        let known = self.map.read().unwrap_or_else(PoisonError::into_inner).get(question).and_then(read);
         if known.is_some() { &self.hits } else { &self.misses }.raise();
         event!(TRACE, cache = self.name, ?question, hit = known.is_some(), "a lookup");
         known
@@ -174,11 +174,11 @@ impl<K: Clone + Debug + Eq + Hash, A: Clone + PartialEq> PlanCache<K, A> {
         then: impl FnOnce(&mut Memory<A>) -> Option<T>,
     ) -> Option<T> {
         event!(DEBUG, cache = self.name, ?question, "an insert");
-        let mut shelf = self.shelf.write().unwrap_or_else(PoisonError::into_inner);
-        let (memory, evicted) = shelf.entry(question, || Memory::Contested(Vec::new()))?;
+        let mut map = self.map.write().unwrap_or_else(PoisonError::into_inner);
+        let (memory, evicted) = map.entry(question, || Memory::Contested(Vec::new()))?;
         memory.elect(winner, self.saturation);
         let known = then(memory);
-        drop(shelf);
+        drop(map);
         if let Some(_question) = evicted {
             event!(DEBUG, cache = self.name, question = ?_question, "an eviction");
         }

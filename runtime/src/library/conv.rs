@@ -2,7 +2,7 @@
 
 use crate::Type;
 #[cfg(feature = "std")]
-use crate::argument::Argument;
+use crate::driver::Argument;
 
 /// A cross-correlation, as deep learning has it, or one of its gradients. It is summed in `f32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use crate::Type;
 #[cfg(feature = "std")]
-use crate::argument::Argument;
+use crate::driver::Argument;
 
 /// `out = activation(a_scale * b_scale * op(a) · op(b) + bias)`, summed in `f32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

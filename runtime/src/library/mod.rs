@@ -74,6 +74,7 @@ pub enum Generator {
 
 /// A call of a library.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Routine<'a> {
     /// What it computes.
     pub operation: Operation,
@@ -105,7 +106,7 @@ macro_rules! sizes {
 
             #[cfg(feature = "std")]
             #[inline]
-            fn read<'a>(args: &mut impl Iterator<Item = &'a crate::argument::Argument<'a>>) -> Option<Self> {
+            fn read<'a>(args: &mut impl Iterator<Item = &'a crate::driver::Argument<'a>>) -> Option<Self> {
                 Some(Self { $($field: args.next()?.size()?),* })
             }
         }

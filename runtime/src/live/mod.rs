@@ -19,9 +19,9 @@ use self::schedule::{Schedule, Turn};
 use self::trial::{Lab, Limits, Trials};
 use crate::driver::RawStream;
 use crate::ladder::Found;
+use crate::launch::loaded::Loaded;
 use crate::library::Settings;
 use crate::lines::Patience;
-use crate::loaded::Loaded;
 use crate::measure::Laboratory;
 use crate::{DriverError, DriverErrorKind, Error, Handle, Op};
 

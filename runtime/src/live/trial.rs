@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 use super::Order;
 use super::finalists::HardChecks;
 use crate::driver::{Argument, RawStream};
+use crate::launch::loaded::{self, Codes, Loaded};
+use crate::launch::sequence::Sequence;
 use crate::library::Settings;
-use crate::loaded::{self, Codes, Loaded};
 use crate::measure::race::{self, Track};
 use crate::measure::{
     Backend, Bench, Contestant, Disturbance, Laboratory, Method, Reason, Reference, Rejection, Timing,
 };
-use crate::sequence::Sequence;
 use crate::{DriverError, DriverErrorKind, Launch, Op, Table};
 
 /// A race of fewer laps says too little to put one plan ahead of another.

@@ -4,15 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use pretune::choices::{Choices, Field, Model, Node, Region, Rows};
+use pretune::__private::{Access, Arg, Fill, Launch, Model, make};
 use pretune::driver::{Argument, Driver, RawStream};
 use pretune::host::{Args, Function, Host};
 use pretune::measure::{HostBackend, Laboratory};
-use pretune::signature::{Access, Arg, Buffer, Fill, StandIn, Tolerance};
-use pretune::{
-    Answer, Cpu, CpuArch, Device, DriverError, Error, Geometry, Guard, Launch, Origin, Plan, Reference,
-    Table, Type,
-};
+use pretune::{Answer, Cpu, CpuArch, Device, DriverError, Error, Geometry, Guard, Origin, Plan, Table, Type};
 
 pub enum Bump {}
 
@@ -65,71 +61,53 @@ fn bump<const STEP: usize>(mut args: Args<'_>) -> Option<()> {
 }
 
 const fn launch<const STEP: usize>() -> Launch<Bump> {
-    Launch {
-        steps: &[pretune::Step { code: &Function(bump::<STEP>), geometry: Geometry::serial, args: &[] }],
-        supplies: &[],
-    }
+    make::launch(const { &[make::step(&Function(bump::<STEP>), Geometry::serial, &[])] }, &[])
 }
 
-const fn guard(text: &'static str, holds: fn(&Call) -> Option<bool>) -> Guard<Call> {
-    Guard { text, holds, selects: false }
-}
-
-const SMALL: Guard<Call> = guard("n < 100000", |call| Some(call.n < 100_000));
-const BY_8: Guard<Call> = guard("n % 8 == 0", |call| Some(call.n % 8 == 0));
-const BY_32: Guard<Call> = guard("n % 32 == 0", |call| Some(call.n % 32 == 0));
-const ALIGNED: Guard<Call> = guard("x is aligned", |call| Some(call.is_aligned));
+const SMALL: Guard<Call> = make::guard("n < 100000", |call| Some(call.n < 100_000));
+const BY_8: Guard<Call> = make::guard("n % 8 == 0", |call| Some(call.n % 8 == 0));
+const BY_32: Guard<Call> = make::guard("n % 32 == 0", |call| Some(call.n % 32 == 0));
+const ALIGNED: Guard<Call> = make::guard("x is aligned", |call| Some(call.is_aligned));
 
 pub const TUNED: Device = Device::Cpu(Cpu { arch: CpuArch::X86_64, features: 1 });
 pub const RELATIVE: Device = Device::Cpu(Cpu { arch: CpuArch::X86_64, features: 3 });
 pub const STRANGER: Device = Device::Cpu(Cpu { arch: CpuArch::Aarch64, features: 1 });
 
 /// Tuned on 32, 64 and 640. Predictions reach from 8 to 256, and prefer a step of 8 up to 100.
-pub static TABLE: Table<Bump> = Table {
-    choices: Choices {
-        op: "bump",
-        key: &[Field { name: "n", words: &[] }, Field { name: "kind", words: &["plain", "=odd, one"] }],
-        devices: &[TUNED],
-        entries: Rows {
-            width: 6,
-            words: &[0, 32, 0, 2_100, 1_025, 3, 0, 64, 0, 2_100, 3_006, 0, 0, 640, 0, 5_100, 0, 0],
-        },
-        index: None,
-        regions: &[&[Region {
-            bounds: &[(8, 256), (0, 0)],
-            default_percent: 10,
-            model: <Model>::Tree(&[
-                Node::Tiles { of: &[1, 0], at_most: 100, otherwise: 2 },
-                Node::Leaf(&[1_090, 2_080]),
-                Node::Leaf(&[2_095, 1_030]),
-            ]),
-        }]],
-        defaults: &[0],
-        confined: &[5],
-    },
-    library: None,
-    batch_invariant: false,
-    args: &[Arg::Buffer(Buffer {
-        name: "x",
-        of: |_| Some(Type::I32),
-        access: Access::ReadWrite,
-        len: |call| call.n.try_into().ok(),
-        optional: false,
-        stand_in: Some(|_| {
-            Some(StandIn { fill: Fill::Unbounded, tolerance: Tolerance::EXACT, written: None, cold: false })
-        }),
-    })],
-    plans: &[
-        Plan { id: "k N=0 STEP=1", params: 1, guards: &[SMALL], launch: launch::<1>() },
-        Plan { id: "k N=1 STEP=8", params: 8, guards: &[BY_8], launch: launch::<8>() },
-        Plan { id: "k N=1 STEP=32", params: 32, guards: &[BY_32, ALIGNED], launch: launch::<32>() },
-        Plan { id: "k N=0 STEP=2", params: 2, guards: &[SMALL], launch: launch::<2>() },
-        Plan { id: "k N=0 STEP=3", params: 3, guards: &[SMALL], launch: launch::<3>() },
-        Plan { id: "k N=0 STEP=64", params: 64, guards: &[], launch: launch::<64>() },
-    ],
-    references: &[Reference { guards: &[], launch: launch::<1>() }],
-    code_digest: 7,
-    digest: 8,
+pub static TABLE: Table<Bump> = {
+    const TREE: Model = <Model>::Tree(&[
+        make::tiles(&[1, 0], 100, 2),
+        make::leaf(&[1_090, 2_080]),
+        make::leaf(&[2_095, 1_030]),
+    ]);
+    let choices = make::choices(
+        "bump",
+        &[make::field("n", &[]), make::field("kind", &["plain", "=odd, one"])],
+        &[TUNED],
+        make::rows(6, &[0, 32, 0, 2_100, 1_025, 3, 0, 64, 0, 2_100, 3_006, 0, 0, 640, 0, 5_100, 0, 0]),
+        None,
+        &[&[make::region(&[(8, 256), (0, 0)], 10, TREE)]],
+        &[0],
+        &[5],
+    );
+    const X: Arg<Call> = make::buffer(
+        "x",
+        |_| Some(Type::I32),
+        Access::ReadWrite,
+        |call| call.n.try_into().ok(),
+        false,
+        Some(|_| Some(make::stand_in(Fill::Unbounded, make::tolerance(0.0, 0.0, false), None, false))),
+    );
+    const PLANS: &[Plan<Bump>] = &[
+        make::plan("k N=0 STEP=1", 1, &[SMALL], launch::<1>()),
+        make::plan("k N=1 STEP=8", 8, &[BY_8], launch::<8>()),
+        make::plan("k N=1 STEP=32", 32, &[BY_32, ALIGNED], launch::<32>()),
+        make::plan("k N=0 STEP=2", 2, &[SMALL], launch::<2>()),
+        make::plan("k N=0 STEP=3", 3, &[SMALL], launch::<3>()),
+        make::plan("k N=0 STEP=64", 64, &[], launch::<64>()),
+    ];
+    // SAFETY: the kernels are safe Rust, and every index is one of this table's.
+    unsafe { make::table(choices, None, false, &[X], PLANS, &[make::reference(&[], launch::<1>())], [7, 8]) }
 };
 
 #[derive(Default)]
@@ -212,13 +190,9 @@ pub fn on(device: Device) -> Handle {
 #[track_caller]
 pub fn run_with(handle: &Handle, call: Call, chosen: Option<Answer<Bump>>) -> Result<Origin, Error> {
     let mut x = vec![5; call.n];
-    let origin = handle.run(
-        &call,
-        chosen,
-        &mut [Argument::slice_mut(&mut x)],
-        Argument::ABSENT,
-        RawStream::DEFAULT,
-    )?;
+    let args = &mut [Argument::slice_mut(&mut x)];
+    // SAFETY: the buffer is the host's, and no kernel here depends on its alignment.
+    let origin = unsafe { handle.run(&call, chosen, args, Argument::ABSENT, RawStream::DEFAULT) }?;
     assert!(x.iter().all(|&x| x == 6), "{call:?} by {origin}");
     Ok(origin)
 }

@@ -83,11 +83,7 @@ impl LibraryOp {
             sizes,
         }));
         let Self { operation, workspace_bytes, blocked, batch_invariant, .. } = *self;
-        borrower(Routine {
-            operation,
-            policy: runtime::Policy { workspace_bytes, blocked, batch_invariant, errata: &errata },
-            provider,
-            settings,
-        })
+        let policy = runtime::Policy { workspace_bytes, blocked, batch_invariant, errata: &errata };
+        borrower(pretune::__private::make::routine(operation, policy, provider, settings))
     }
 }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use pretune::Device;
+use pretune::Explanation;
 use pretune::choices::{self, Choices, Field, Model, Node, Owned, Rank};
-use pretune::ladder::{Explanation, IN_RANGE, Ladder, Listed};
+use pretune::ladder::{IN_RANGE, Ladder, Listed};
 
 use super::{Build, Cell, Choice, DeviceResults, Entry, Prediction, Region, Restriction, Rule, defaults};
 use crate::{Guard, Key, Scope, Signature, Text, Value, digest, plan_id};

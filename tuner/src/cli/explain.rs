@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use pretune::Explanation;
 use pretune::Pins;
-use pretune::ladder::Explanation;
 use pretune_schema::results::{Catalogue, Choice, DeviceResults};
 use pretune_schema::{Key, Params, Results, shapes};
 

@@ -48,7 +48,7 @@ impl<'a, B: Backend> LoadedReference<'a, B> {
     pub fn get(&self) -> Reference<'_, B> {
         match self {
             Self::OnThisDevice(contestant) => Reference::Run(contestant),
-            Self::OnTheCpu(run) => Reference::Elsewhere(run),
+            Self::OnTheCpu(run) => Reference::OtherDevice(run),
             Self::InFiles(outputs) => Reference::Fixed(outputs),
         }
     }

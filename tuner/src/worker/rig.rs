@@ -1,6 +1,7 @@
 //! The two devices as a worker sees them: a backend, and a way to load a program onto it.
 
-use pretune::cuda::{Kernel, Parameter};
+use pretune::__private::make;
+use pretune::cuda::Parameter;
 use pretune::driver::{Argument, with_passed};
 use pretune::measure::{Backend, Bench, Contestant, HostBackend};
 use pretune::signature::MAX_ARGS;
@@ -150,18 +151,12 @@ impl GpuRig {
         let Format::Cuda(target) = built.format else { return Err(unloadable("it is not for a GPU")) };
         let image = std::fs::read(&built.runnable).map_err(unloadable)?;
         let packed = invocation.packed(signature, params).map_err(unloadable)?;
-        let kernel = Kernel {
-            image: &image,
-            target,
-            oldest_driver: built.oldest_driver.unwrap_or_default(),
-            symbol: &built.symbol,
-            parameters: &Vec::from_iter(
-                packed.iter().map(|it| Parameter { bytes: it.bytes, fields: &it.fields }),
-            ),
-            constants: &Vec::from_iter(
-                built.constants.iter().map(String::as_str).zip(invocation.constant_places(signature)),
-            ),
-        };
+        let parameters = Vec::from_iter(packed.iter().map(|it| Parameter::new(it.bytes, &it.fields)));
+        let constants = Vec::from_iter(
+            built.constants.iter().map(String::as_str).zip(invocation.constant_places(signature)),
+        );
+        let oldest_driver = built.oldest_driver.unwrap_or_default();
+        let kernel = make::kernel(&image, target, oldest_driver, &built.symbol, &parameters, &constants);
         LoadedKernel::new(&self.gpu, &kernel)
     }
 }

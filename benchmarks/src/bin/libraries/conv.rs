@@ -28,12 +28,12 @@ pub fn compare(gpu: &Gpu, stream: &Arc<CudaStream>) -> Result {
         Ok(table.run(stream, key, y, &x, filter, workspace).map(drop)?)
     };
     let mut by_batch = BTreeMap::<_, Vec<_>>::new();
-    let device = TABLE.choices.place_of(&tuned.device()).ok_or("this GPU was not tuned under this cuDNN")?;
+    TABLE.tuned_keys(&tuned.device()).next().ok_or("this GPU was not tuned under this cuDNN")?;
     println!("{}", tuned.device());
     println!("  n     c    h     k  filter stride   ours µs  theirs µs   gain");
-    for row in TABLE.choices.entries.iter().filter(|row| row[0] == device) {
+    for row in TABLE.tuned_keys(&tuned.device()) {
         let [n, c, h, w, k, filter_h, filter_w, pad_h, pad_w, stride_h, stride_w] =
-            std::array::from_fn(|field| row[field + 1]);
+            std::array::from_fn(|field| row[field]);
         let key = Key { n, c, h, w, k, filter_h, filter_w, pad_h, pad_w, stride_h, stride_w };
         let [ours, theirs] = weights.race(
             k * c * filter_h * filter_w,

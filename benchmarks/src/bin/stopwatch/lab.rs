@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pretune::cuda::{Kernel, Parameter, Target};
+use pretune::__private::make;
+use pretune::cuda::{Parameter, Target};
 use pretune::driver::{Argument, RawStream};
 use pretune::gpu::GpuDriver;
 use pretune::measure::race::{self, Track};
@@ -40,13 +41,9 @@ impl Lab {
         let unit =
             Unit { name: "probes.cu", text: include_str!("probes.cu"), options: &[], symbols: &[], target };
         let image = &Nvrtc::find(gpu.cuda_version()?.0)?.compile(&unit)?.image;
-        let parameters = &[&[(0, 0)], &[(1, 0)], &[(2, 0)]].map(|fields| Parameter { bytes: 8, fields });
-        let load = |symbol| {
-            LoadedKernel::new(
-                gpu,
-                &Kernel { image, target, oldest_driver: (0, 0), symbol, parameters, constants: &[] },
-            )
-        };
+        let parameters = &[&[(0, 0)], &[(1, 0)], &[(2, 0)]].map(|fields| Parameter::new(8, fields));
+        let load =
+            |symbol| LoadedKernel::new(gpu, &make::kernel(image, target, (0, 0), symbol, parameters, &[]));
         let mut geometry = Geometry::SERIAL;
         (geometry.grid[0], geometry.block[0]) = (gpu.identity().multiprocessors, THREADS);
         Ok(Self {

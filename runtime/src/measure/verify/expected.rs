@@ -29,7 +29,7 @@ pub enum Reference<'a, B> {
     /// A run of this contestant.
     Run(&'a Contestant<'a, B>),
     /// A run on another device, which draws the inputs for itself.
-    Elsewhere(&'a dyn Fn(Inputs) -> Result<Outputs, Rejection>),
+    OtherDevice(&'a dyn Fn(Inputs) -> Result<Outputs, Rejection>),
     /// These bytes, which hold only for the usual inputs.
     Fixed(&'a Outputs),
 }
@@ -105,7 +105,7 @@ impl<B: Backend> Bench<'_, B> {
         };
         match reference {
             Reference::Run(reference) => self.run_clean(reference, Start::Usual),
-            Reference::Elsewhere(run) => upload(&run(inputs)?),
+            Reference::OtherDevice(run) => upload(&run(inputs)?),
             Reference::Fixed(outputs) => upload(outputs),
         }
     }
@@ -133,7 +133,7 @@ impl<B: Backend> Bench<'_, B> {
         Ok(())
     }
 
-    /// The right outputs, as [`Reference::Elsewhere`] gives them to a bench on another device.
+    /// The right outputs, as [`Reference::OtherDevice`] gives them to a bench on another device.
     ///
     /// # Errors
     /// The device's own.

@@ -2,8 +2,8 @@
 //! once the steps are loaded.
 
 use crate::driver::{Argument, Driver, Kind, RawStream};
-use crate::plan::SCRATCH_ALIGNMENT;
 use crate::signature::MAX_ARGS;
+use crate::table::SCRATCH_ALIGNMENT;
 use crate::{DriverError, DriverErrorKind, Geometry, Launch, Op, Passed, Step, Type};
 
 type Result<T = ()> = std::result::Result<T, DriverError>;

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use super::Handle;
 use super::arguments::require_in_range;
 use super::refusal::Refusal;
-use crate::answer::Basis;
 use crate::driver::Driver;
-use crate::ladder::{Explanation, Ladder, Offer};
-use crate::{Answer, Error, Op, Origin, Plan, Top};
+use crate::ladder::{Ladder, Offer};
+use crate::select::Basis;
+use crate::{Answer, Error, Explanation, Op, Origin, Plan, Top};
 
 impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     #[inline]

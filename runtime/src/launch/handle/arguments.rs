@@ -1,8 +1,8 @@
 //! Checks the arguments that a caller passes, and fills in those that it does not.
 
 use crate::driver::{Argument, Driver, Kind, RawStream};
-use crate::plan::SCRATCH_ALIGNMENT;
 use crate::signature::{Access, Arg, Buffer};
+use crate::table::SCRATCH_ALIGNMENT;
 use crate::{DriverError, Error, Formula, Launch, Op, Supplied, Table, Type};
 
 // An error that is made for `ok_or` and then dropped would cost every call.

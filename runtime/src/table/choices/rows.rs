@@ -93,6 +93,7 @@ pub(super) const fn search(words: &[usize], width: usize, device: usize, key: &[
 
 /// A perfect hash from an entry's [`fingerprint`] to its row.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Index {
     /// The salt under which no two entries share a fingerprint.
     pub salt: u64,

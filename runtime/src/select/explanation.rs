@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Found, Ladder, Objection, Offer};
+use super::ladder::{Found, Ladder, Objection, Offer};
 use crate::Origin;
 use crate::choices::{Model, Storage};
 

@@ -3,11 +3,12 @@
 use std::ffi::c_void;
 use std::marker::PhantomData;
 
-pub use crate::argument::Argument;
-pub(crate) use crate::argument::Kind;
+pub use super::argument::Argument;
+pub(crate) use super::argument::Kind;
+#[doc(hidden)]
+pub use super::sequence::with_passed;
 use crate::library::{Library, Release, Settings};
-pub use crate::sequence::with_passed;
-use crate::{Code, Device, DriverError, DriverErrorKind, Elsewhere, Geometry};
+use crate::{Code, Device, DriverError, DriverErrorKind, Geometry, Imported};
 
 /// Loads and launches code on one device. Implement it to use your own CUDA bindings.
 pub trait Driver: Send + Sync {
@@ -93,6 +94,7 @@ pub trait Driver: Send + Sync {
 }
 
 /// The driver of a table of imported plans, which only selects.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 pub struct Codeless(pub Device);
 
@@ -101,14 +103,14 @@ fn no_code() -> Result<(), DriverError> {
 }
 
 impl Driver for Codeless {
-    type Code = Elsewhere;
+    type Code = Imported;
     type Loaded = ();
 
     fn device(&self) -> Device {
         self.0
     }
 
-    fn load(&self, _: &Elsewhere) -> Result<(), DriverError> {
+    fn load(&self, _: &Imported) -> Result<(), DriverError> {
         Ok(())
     }
 

@@ -2,14 +2,8 @@
 //!
 //! A handle and `pretune explain` both climb a [`Ladder`], and differ only in who tests the guards.
 
-mod explanation;
-mod pins;
-mod shortcut;
-
-pub use self::explanation::{Explanation, Remark};
-pub use self::pins::Pins;
-use self::pins::Rule;
-use self::shortcut::Shortcut;
+use super::pins::{Pins, Rule};
+use super::shortcut::Shortcut;
 use crate::choices::{Choices, Model, Rank, Static, Storage};
 use crate::{Device, FileError, Origin};
 
@@ -77,12 +71,12 @@ pub(crate) enum Objection {
 
 /// An op's choices, resolved for one device and an operator's pins.
 pub struct Ladder<'a, S: Storage = Static> {
-    choices: &'a Choices<S>,
-    plans: Box<[Listed<'a>]>,
+    pub(super) choices: &'a Choices<S>,
+    pub(super) plans: Box<[Listed<'a>]>,
     /// The device's entries, if it was tuned.
-    own: Option<Shortcut>,
+    pub(super) own: Option<Shortcut>,
     /// The place of the device whose predictor serves: its own, or else that of its closest relative.
-    guide: Option<usize>,
+    pub(super) guide: Option<usize>,
     pins: Vec<Rule>,
     denials: Vec<Rule>,
 }
@@ -143,7 +137,7 @@ impl<'a, S: Storage> Ladder<'a, S> {
     }
 
     /// The plans of every rung in order, before any objection.
-    fn rungs(&self, key: &[usize], found: Option<&Found>) -> impl Iterator<Item = Offer> {
+    pub(super) fn rungs(&self, key: &[usize], found: Option<&Found>) -> impl Iterator<Item = Offer> {
         let known = self.pinned(key).chain(ranked(self.exact(key), Origin::Exact));
         known.chain(Self::live(found)).chain(self.guesses(key))
     }

@@ -11,7 +11,7 @@ struct Slot<K, V> {
     is_fresh: AtomicBool,
 }
 
-pub struct Shelf<K, V> {
+pub struct ClockMap<K, V> {
     capacity: usize,
     places: HashMap<K, usize>,
     slots: Vec<Slot<K, V>>,
@@ -19,7 +19,7 @@ pub struct Shelf<K, V> {
     evictions: u64,
 }
 
-impl<K: Clone + Eq + Hash, V> Shelf<K, V> {
+impl<K: Clone + Eq + Hash, V> ClockMap<K, V> {
     pub fn new(capacity: usize) -> Self {
         Self { capacity, places: HashMap::new(), slots: Vec::new(), hand: 0, evictions: 0 }
     }
@@ -49,7 +49,7 @@ impl<K: Clone + Eq + Hash, V> Shelf<K, V> {
         Some(&slot.value)
     }
 
-    /// A key's value, made if need be, and the key that went for it. None on a shelf with no room at all.
+    /// A key's value, made if need be, and the key that went for it. None on a map with no room at all.
     pub fn entry(&mut self, key: K, make: impl FnOnce() -> V) -> Option<(&mut V, Option<K>)> {
         if let Some(&place) = self.places.get(&key) {
             return Some((&mut self.slots[place].value, None));

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Listed;
+use super::ladder::Listed;
 use crate::choices::{Choices, Storage};
 use crate::{FileError, lines};
 

@@ -7,7 +7,7 @@ use super::arguments::{require_in_range, with_outline, writes_anything};
 use super::refusal::Refusal;
 use crate::driver::Driver;
 use crate::ladder::Offer;
-use crate::sequence::Sequence;
+use crate::launch::sequence::Sequence;
 use crate::{Answer, Error, Op, Origin, Prepared};
 
 /// A plan that is on no rung for a key counts as this share of the slowest that is.

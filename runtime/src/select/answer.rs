@@ -33,6 +33,7 @@ pub(crate) enum Basis {
 
 impl<O: Op> Answer<O> {
     /// The winner for a device and a key with these fields, in a `const`. Generated code wraps this.
+    #[doc(hidden)]
     pub const fn constant(table: &Table<O>, device: &Device, key: O::Key, fields: &[usize]) -> Option<Self> {
         let Some(place) = table.choices.winner(device, fields) else { return None };
         let (offer, device) = (Offer::rated(place, Origin::Exact, 100), table.choices.place_of(device));

@@ -4,6 +4,7 @@ use crate::arith::Number;
 use crate::{Formula, Geometry, Op, Type};
 
 /// One launch of a plan.
+#[non_exhaustive]
 pub struct Step<O: Op> {
     /// What runs.
     pub code: &'static O::Code,

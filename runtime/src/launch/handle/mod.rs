@@ -14,10 +14,10 @@ use crate::counter::Counter;
 use crate::driver::Driver;
 use crate::hash::hash;
 use crate::ladder::{Found, Ladder, Listed, Offer};
+use crate::launch::loaded::Loaded;
 #[cfg(feature = "live")]
 use crate::live::Live;
-use crate::loaded::Loaded;
-use crate::misses::MissLog;
+use crate::select::MissLog;
 use crate::{Answer, Device, DriverError, DriverErrorKind, Error, Op, Origin, Pins, Table};
 
 /// A [`Table`] on one device. The generated `Table` type wraps it, and derefs to it.
@@ -169,7 +169,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         #[cfg(feature = "live")]
         if let Some(settings) = self.settings_of(offer) {
             return self.variants.get_with(usize::from(offer.variant) - 1, || {
-                crate::loaded::variant(&*self.driver, launch, settings)
+                crate::launch::loaded::variant(&*self.driver, launch, settings)
             });
         }
         self.loaded.get(offer.place, &self.driver, launch)

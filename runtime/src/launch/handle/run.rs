@@ -3,10 +3,10 @@
 use super::Handle;
 use super::arguments::{aligned, complete, supply};
 use super::refusal::Refusal;
-use crate::answer::Basis;
 use crate::driver::{Argument, Driver, RawStream};
 use crate::ladder::{Found, Ladder, Offer};
-use crate::sequence::Sequence;
+use crate::launch::sequence::Sequence;
+use crate::select::Basis;
 use crate::signature::{Arg, MAX_ARGS};
 use crate::{Answer, DriverError, DriverErrorKind, Error, Op, Origin};
 
@@ -27,9 +27,14 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     ///
     /// `args` has a place for each of the table's arguments. Generated launchers fill it.
     ///
+    /// # Safety
+    /// `call` must describe `args`: it has the very scalars that they do, and their alignments and presence.
+    /// The buffers and the workspace must be memory of the driver's device.
+    ///
     /// # Errors
     /// If a buffer is too short, no plan is legal, the driver fails, or the call misses in strict mode.
-    pub fn run(
+    #[doc(hidden)]
+    pub unsafe fn run(
         &self,
         call: &O::Call,
         chosen: Option<Answer<O>>,
@@ -114,7 +119,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         let launched = self.load(offer).and_then(|codes| match codes {
             [code] if plan.launch.is_plain() => {
                 let launched = supply(driver, &plan.launch, call, args, workspace, *stream)
-                    // SAFETY: the lengths and guards hold, and under those the plan was verified.
+                    // SAFETY: the lengths and guards hold, and the table vouches for its plans under those.
                     .and_then(|()| unsafe { driver.launch(code, geometry, args, *stream) });
                 // Scratch borrows the workspace, which `args` may outlive.
                 plan.launch.supplies.iter().for_each(|supply| args[supply.place] = Argument::SUPPLIED);
@@ -144,7 +149,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         steps.admit()?;
         supply(steps.driver, steps.launch, steps.call, &mut all, workspace, stream)?;
         let mut begun = false;
-        // SAFETY: the lengths and guards hold, and under those the plan was verified.
+        // SAFETY: the lengths and guards hold, and the table vouches for its plans under those.
         unsafe { steps.queue(&all, stream, &mut begun) }.map_err(|mut error| {
             // Another plan would start from an input that this one may have changed.
             let is_lost = |arg: &Arg<O::Call>| matches!(arg, Arg::Buffer(it) if it.access.overwrites_input());

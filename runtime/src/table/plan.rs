@@ -43,9 +43,9 @@ pub trait Code {
 
 /// The code of an imported plan, which the program has and the table does not.
 #[derive(Clone, Copy, Debug)]
-pub struct Elsewhere;
+pub struct Imported;
 
-impl Code for Elsewhere {
+impl Code for Imported {
     fn runs_on(&self, _: &Device) -> bool {
         true
     }
@@ -56,6 +56,7 @@ pub type Formula<C, T> = fn(&C) -> Option<T>;
 
 /// A condition that a call must meet.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Guard<C> {
     /// The condition, with the plan's parameters filled in.
     pub text: &'static str,
@@ -112,6 +113,7 @@ impl Supplied {
 
 /// An argument that each plan works out for itself.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Supply<C> {
     /// Its place among the op's arguments, or past them for a temporary.
     pub place: usize,
@@ -120,6 +122,7 @@ pub struct Supply<C> {
 }
 
 /// Code, and what it takes to launch it.
+#[non_exhaustive]
 pub struct Launch<O: Op> {
     /// What runs, in order. Only a chain has more than one.
     pub steps: &'static [Step<O>],
@@ -131,7 +134,7 @@ pub struct Launch<O: Op> {
 fn workspace_end(supplied: impl IntoIterator<Item = Option<Supplied>>, rest: usize) -> Option<usize> {
     supplied.into_iter().try_fold(0_usize, |end, supplied| match supplied? {
         Supplied::Scratch { of, len, .. } => {
-            end.checked_next_multiple_of(SCRATCH_ALIGNMENT)?.checked_add(len * of.size())
+            end.checked_next_multiple_of(SCRATCH_ALIGNMENT)?.checked_add(len.checked_mul(of.size())?)
         }
         Supplied::Rest { most } if rest > 0 => {
             end.checked_next_multiple_of(SCRATCH_ALIGNMENT)?.checked_add(most.min(rest))
@@ -176,6 +179,7 @@ impl<O: Op> Launch<O> {
 }
 
 /// A candidate that was verified, timed and kept.
+#[non_exhaustive]
 pub struct Plan<O: Op> {
     /// Its source and parameters, which name it whatever its place in the table.
     pub id: &'static str,
@@ -184,6 +188,7 @@ pub struct Plan<O: Op> {
     /// What a call must meet.
     pub guards: &'static [Guard<O::Call>],
     /// How it runs.
+    #[doc(hidden)]
     pub launch: Launch<O>,
 }
 
@@ -209,6 +214,7 @@ impl<O: Op> Plan<O> {
     ///
     /// # Errors
     /// The first condition that the call does not meet.
+    #[doc(hidden)]
     #[inline]
     pub fn admit(&self, call: &O::Call, workspace_bytes: usize) -> Result<Geometry, Unmet> {
         if let Some(guard) = self.guards.iter().find(|guard| (guard.holds)(call) != Some(true)) {

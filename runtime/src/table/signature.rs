@@ -133,6 +133,7 @@ impl Written {
 
 /// A buffer that the caller passes. `C` is the op's [`Call`](crate::Op::Call).
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Buffer<C> {
     /// Its name in the spec.
     pub name: &'static str,
@@ -151,6 +152,7 @@ pub struct Buffer<C> {
 /// How the live tuner fills and judges its own copy of a buffer.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub struct StandIn {
     pub fill: Fill,
     pub tolerance: Tolerance,

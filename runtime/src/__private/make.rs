@@ -1,0 +1,227 @@
+//! The constructors of a table's parts. Each parameter is the field of that name, which says what it means.
+
+#![allow(missing_docs, clippy::too_many_arguments)]
+
+use crate::arith::Number;
+use crate::choices::{Choices, Field, Index, Model, Node, Region, Rows, Static};
+use crate::cuda::{Kernel, Parameter, Target};
+use crate::library::{
+    Activation, Conv, Erratum, Layout, Library, Matmul, Note, Notes, Operation, Order, Pass, Policy,
+    Provider, Release, Routine, Version,
+};
+use crate::signature::{Access, Arg, Buffer, Fill, StandIn, Tolerance, Written};
+use crate::{
+    Cpu, CpuArch, Device, Formula, Geometry, Gpu, Guard, Launch, Op, Passed, Plan, Reference, Step, Supplied,
+    Supply, Table, Type,
+};
+
+/// A table, whose plans safe code can then launch.
+///
+/// # Safety
+/// On every call that meets its guards, each plan and each reference must stay within the buffers that `args` give
+/// the lengths of, and within its own scratch. It must write to none that is `Read`. The index of each argument and
+/// of each plan must be one of this table's.
+///
+/// Generated code vouches for that on the strength of the tuner's checks. So whoever builds a table trusts its
+/// results and their kernels, as they would trust a crate with `unsafe` code in it.
+pub const unsafe fn table<O: Op>(
+    choices: Choices,
+    library: Option<Library>,
+    batch_invariant: bool,
+    args: &'static [Arg<O::Call>],
+    plans: &'static [Plan<O>],
+    references: &'static [Reference<O>],
+    [code_digest, digest]: [u64; 2],
+) -> Table<O> {
+    Table { choices, library, batch_invariant, args, plans, references, code_digest, digest }
+}
+
+pub const fn plan<O: Op>(
+    id: &'static str,
+    params: O::Params,
+    guards: &'static [Guard<O::Call>],
+    launch: Launch<O>,
+) -> Plan<O> {
+    Plan { id, params, guards, launch }
+}
+
+pub const fn reference<O: Op>(guards: &'static [Guard<O::Call>], launch: Launch<O>) -> Reference<O> {
+    Reference { guards, launch }
+}
+
+pub const fn guard<C>(text: &'static str, holds: Formula<C, bool>) -> Guard<C> {
+    Guard { text, holds, selects: false }
+}
+
+/// A guard that only says which calls this build of a plan was made for.
+pub const fn selector<C>(text: &'static str, holds: Formula<C, bool>) -> Guard<C> {
+    Guard { text, holds, selects: true }
+}
+
+pub const fn launch<O: Op>(steps: &'static [Step<O>], supplies: &'static [Supply<O::Call>]) -> Launch<O> {
+    Launch { steps, supplies }
+}
+
+pub const fn step<O: Op>(
+    code: &'static O::Code,
+    geometry: Formula<O::Call, Geometry>,
+    args: &'static [Formula<O::Call, Passed>],
+) -> Step<O> {
+    Step { code, geometry, args }
+}
+
+pub const fn supply<C>(place: usize, value: Formula<C, Supplied>) -> Supply<C> {
+    Supply { place, value }
+}
+
+pub const fn buffer<C>(
+    name: &'static str,
+    of: Formula<C, Type>,
+    access: Access,
+    len: Formula<C, i64>,
+    optional: bool,
+    stand_in: Option<Formula<C, StandIn>>,
+) -> Arg<C> {
+    Arg::Buffer(Buffer { name, of, access, len, optional, stand_in })
+}
+
+pub const fn passed_scalar<C>(name: &'static str, of: Formula<C, Type>) -> Arg<C> {
+    Arg::Passed { name, of }
+}
+
+pub const fn derived_scalar<C>(
+    name: &'static str,
+    of: Formula<C, Type>,
+    value: Formula<C, Number>,
+) -> Arg<C> {
+    Arg::Derived { name, of, value }
+}
+
+pub const fn split<C>(name: &'static str, parts: usize, total: Formula<C, i64>) -> Arg<C> {
+    Arg::Split { name, parts, total }
+}
+
+pub const fn supplied<C>(name: &'static str) -> Arg<C> {
+    Arg::Supplied { name }
+}
+
+pub const fn stand_in(fill: Fill, tolerance: Tolerance, written: Option<Written>, cold: bool) -> StandIn {
+    StandIn { fill, tolerance, written, cold }
+}
+
+pub const fn tolerance(relative: f64, absolute: f64, sampled: bool) -> Tolerance {
+    Tolerance { relative, absolute, sampled }
+}
+
+pub const fn choices(
+    op: &'static str,
+    key: &'static [Field],
+    devices: &'static [Device],
+    entries: Rows,
+    index: Option<Index>,
+    regions: &'static [&'static [Region]],
+    defaults: &'static [usize],
+    confined: &'static [usize],
+) -> Choices {
+    Choices { op, key, devices, entries, index, regions, defaults, confined }
+}
+
+pub const fn field(name: &'static str, words: &'static [&'static str]) -> Field {
+    Field { name, words }
+}
+
+pub const fn rows(width: usize, words: &'static [usize]) -> Rows {
+    Rows { width, words }
+}
+
+pub const fn index(salt: u64, map: &'static phf::Map<u64, u32>) -> Index {
+    Index { salt, map }
+}
+
+pub const fn region(bounds: &'static [(usize, usize)], default_percent: u8, model: Model<Static>) -> Region {
+    Region { bounds, default_percent, model }
+}
+
+pub const fn tiles(of: &'static [usize], at_most: u64, otherwise: usize) -> Node<&'static [usize]> {
+    Node::Tiles { of, at_most, otherwise }
+}
+
+pub const fn multiple(field: usize, of: usize, otherwise: usize) -> Node<&'static [usize]> {
+    Node::Multiple { field, of, otherwise }
+}
+
+pub const fn leaf(ranks: &'static [usize]) -> Node<&'static [usize]> {
+    Node::Leaf(ranks)
+}
+
+pub const fn gpu(
+    arch: u32,
+    multiprocessors: u32,
+    cache_kib: u32,
+    memory_class_gib: u32,
+    library: Option<(Library, Version)>,
+) -> Device {
+    let library =
+        if let Some((library, version)) = library { Some(Release { library, version }) } else { None };
+    Device::Cuda(Gpu { arch, multiprocessors, cache_kib, memory_class_gib, library })
+}
+
+pub const fn cpu(arch: CpuArch, features: u32) -> Device {
+    Device::Cpu(Cpu { arch, features })
+}
+
+pub const fn kernel<'a>(
+    image: &'a [u8],
+    target: Target,
+    oldest_driver: (u32, u32),
+    symbol: &'a str,
+    parameters: &'a [Parameter<'a>],
+    constants: &'a [(&'a str, usize)],
+) -> Kernel<'a> {
+    Kernel { image, target, oldest_driver, symbol, parameters, constants }
+}
+
+pub const fn parameter(bytes: usize, fields: &[(usize, usize)]) -> Parameter<'_> {
+    Parameter::new(bytes, fields)
+}
+
+pub const fn routine<'a>(
+    operation: Operation,
+    policy: Policy<'a>,
+    provider: Provider,
+    settings: &'a [(&'a str, i64)],
+) -> Routine<'a> {
+    Routine { operation, policy, provider, settings }
+}
+
+pub const fn matmul(
+    [a, b, out]: [Type; 3],
+    order: Order,
+    bias: bool,
+    activation: Activation,
+    grouped: bool,
+) -> Operation {
+    Operation::Matmul(Matmul { a, b, out, order, bias, activation, grouped })
+}
+
+pub const fn conv(of: Type, pass: Pass, layout: Layout, bias: bool, relu: bool) -> Operation {
+    Operation::Conv(Conv { of, pass, layout, bias, relu })
+}
+
+pub const fn policy<'a>(
+    workspace_bytes: usize,
+    blocked: &[Note],
+    batch_invariant: bool,
+    errata: &'a [Erratum<'a>],
+) -> Policy<'a> {
+    Policy { workspace_bytes, blocked: Notes::of(blocked), batch_invariant, errata }
+}
+
+pub const fn erratum<'a>(
+    from: Version,
+    before: Version,
+    settings: &'a [(&'a str, i64)],
+    sizes: &'a [(&'a str, i64)],
+) -> Erratum<'a> {
+    Erratum { from, before, settings, sizes }
+}

@@ -1,0 +1,47 @@
+//! All that generated code names besides the public API. Programs must not use it.
+//!
+//! A table is built only by the functions of [`make`], so the types behind them can gain fields. A table that was
+//! checked in keeps building for as long as [`INTERFACE`] stays the same.
+
+pub mod make;
+
+pub use phf;
+
+pub use crate::__vouched as vouched;
+pub use crate::arith::{self, Number};
+pub use crate::choices::{Choices, Model, Nearest, Node, Region};
+#[cfg(feature = "std")]
+pub use crate::driver::Codeless;
+pub use crate::signature::{Access, Arg, Fill, Written};
+pub use crate::table::{Formula, Imported, Launch, Passed, Reference, Supplied, Supply};
+
+/// The revision of this module. Raise it with any change that an older table would not build or run right under.
+pub const INTERFACE: u32 = 1;
+
+/// Stops the build of a table that was generated for another revision of this module.
+///
+/// # Panics
+/// In that case. Generated code calls it in a `const`.
+pub const fn require_interface(generated_for: u32) {
+    assert!(
+        generated_for == INTERFACE,
+        "this table was generated for another version of `pretune`: use the same version of `pretune-codegen` in \
+        `build.rs`, or run that version's `pretune gen` again"
+    );
+}
+
+/// The index of a device among those that a table was tuned on.
+pub const fn index_of<O: crate::Op>(table: &crate::Table<O>, device: &crate::Device) -> Option<usize> {
+    table.choices.place_of(device)
+}
+
+/// An `unsafe` block for generated code, which must also build in a crate that forbids `unsafe_code`.
+///
+/// `pretune-codegen` vouches for what it puts here: see [`make::table`] and `Handle::run`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __vouched {
+    ($call:expr) => {
+        unsafe { $call }
+    };
+}

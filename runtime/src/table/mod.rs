@@ -1,0 +1,93 @@
+//! An op's static table: its plans, its arguments, and the choices of which plans serve which keys.
+
+pub mod choices;
+mod geometry;
+mod plan;
+pub mod signature;
+mod step;
+
+use self::choices::Choices;
+pub use self::geometry::Geometry;
+#[cfg(feature = "std")]
+pub(crate) use self::plan::SCRATCH_ALIGNMENT;
+pub use self::plan::{
+    Code, Formula, Guard, Imported, Launch, Op, Plan, Supplied, Supply, Unmet, workspace_bytes,
+};
+use self::signature::Arg;
+pub use self::step::{Passed, Step};
+use crate::Device;
+use crate::library::Library;
+
+/// A build of the reference, and the calls that it was built for.
+#[cfg_attr(not(feature = "live"), allow(dead_code, reason = "handles and the live tuner read the fields"))]
+pub struct Reference<O: Op> {
+    /// What a call must meet.
+    pub(crate) guards: &'static [Guard<O::Call>],
+    /// How it runs.
+    pub(crate) launch: Launch<O>,
+}
+
+/// All that is known of an op. Generated code holds one as a `static`, and vouches for its plans.
+///
+/// Safe code can neither make one nor launch its plans but through the generated `run`:
+///
+/// ```compile_fail,E0616
+/// fn plans<O: pretune::Op>(table: &mut pretune::Table<O>) {
+///     table.plans = &[];
+/// }
+/// ```
+#[cfg_attr(not(feature = "live"), allow(dead_code, reason = "handles and the live tuner read the fields"))]
+pub struct Table<O: Op> {
+    /// Which plans serve which keys.
+    pub(crate) choices: Choices,
+    /// The library that some of its plans call.
+    pub(crate) library: Option<Library>,
+    /// Whether every plan must give the very bits of the default.
+    pub(crate) batch_invariant: bool,
+    /// The op's arguments.
+    pub(crate) args: &'static [Arg<O::Call>],
+    /// Every kept plan.
+    pub(crate) plans: &'static [Plan<O>],
+    /// Builds of the reference, for the live tuner.
+    pub(crate) references: &'static [Reference<O>],
+    /// A digest of the op and its sources. What the live tuner found holds for as long as this does.
+    pub(crate) code_digest: u64,
+    /// A digest of those and of the choices.
+    pub(crate) digest: u64,
+}
+
+impl<O: Op> Table<O> {
+    /// The op's name.
+    pub const fn name(&self) -> &'static str {
+        self.choices.op
+    }
+
+    /// Every plan that tuning kept, for any device.
+    pub const fn plans(&self) -> &'static [Plan<O>] {
+        self.plans
+    }
+
+    /// The builds of the plans that run without tuning, in order of preference.
+    pub fn defaults(&self) -> impl Iterator<Item = &'static Plan<O>> {
+        self.choices.defaults.iter().map(|&place| &self.plans[place])
+    }
+
+    /// The fields of each key that was tuned on a device, with each kind as the index of its word.
+    pub fn tuned_keys(&self, device: &Device) -> impl Iterator<Item = &[usize]> {
+        let device = self.choices.place_of(device);
+        self.choices
+            .entries
+            .iter()
+            .filter(move |row| Some(row[0]) == device)
+            .map(|row| &row[1..=self.choices.key.len()])
+    }
+
+    /// The winner for a device and a key. It works in a `const`, and sees no pins or denials.
+    #[doc(hidden)]
+    pub const fn winner(&self, device: &Device, key: &[usize]) -> Option<&'static Plan<O>> {
+        match self.choices.winner(device, key) {
+            Some(place) => Some(&self.plans[place]),
+            None => None,
+        }
+    }
+}
