@@ -60,7 +60,7 @@ pub struct Options {
     /// The part of the run to do, if not all. It is saved to [its own file](Shard::path), for [`merge`](crate::merge).
     pub shard: Option<Shard>,
     /// Which part of its key's candidates the shard has, if it shares that key.
-    pub(crate) hand: Option<Shard>,
+    pub(crate) part: Option<Shard>,
     /// How many compilers run at once. If not set, one for each CPU that this process or its Slurm job was given.
     pub jobs: Option<NonZeroUsize>,
     /// Set this, from any thread or a signal handler, to end the run early.
@@ -87,7 +87,7 @@ impl Default for Options {
             cache_folder: None,
             cache_bytes: 2 << 30,
             shard: None,
-            hand: None,
+            part: None,
             jobs: None,
             stop: Arc::default(),
         }
@@ -100,7 +100,7 @@ impl Options {
 
     /// The budget that applies. Shards that share a key share it too, and each tries the default.
     pub fn candidates(&self) -> usize {
-        self.hand.map_or(self.whole_budget(), |hand| (self.whole_budget() - 1).div_ceil(hand.count()) + 1)
+        self.part.map_or(self.whole_budget(), |part| (self.whole_budget() - 1).div_ceil(part.count()) + 1)
     }
 
     pub(crate) fn whole_budget(&self) -> usize {

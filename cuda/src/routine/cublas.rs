@@ -11,7 +11,7 @@ use super::api::{Owned, Raw, functions};
 use super::cublaslt::api::{self as lt, compute_type, data_type};
 use super::handles::{get_or_make, lock};
 use super::rules::Rules;
-use super::{Performer, Workspace, cublaslt, misfit};
+use super::{LibraryCall, Workspace, cublaslt, misfit};
 use crate::Gpu;
 use crate::library::{Result, unsupported};
 
@@ -129,7 +129,7 @@ impl Gemm {
     }
 }
 
-impl Performer for Gemm {
+impl LibraryCall for Gemm {
     fn ready(&self, args: &[Argument<'_>]) -> Result<usize> {
         let (call, rows) = self.matmul.read(args).ok_or_else(misfit)?;
         self.matmul.members(call, rows).try_for_each(|call| self.require_no_errata(&call))?;

@@ -55,7 +55,7 @@ struct Workspace {
 }
 
 /// One provider of one operation. `args` are the op's.
-trait Performer: Send + Sync {
+trait LibraryCall: Send + Sync {
     /// Builds what a launch needs, and gives the workspace that it would use.
     fn ready(&self, args: &[Argument<'_>]) -> Result<usize>;
 
@@ -80,7 +80,7 @@ fn misfit() -> pretune::DriverError {
 
 /// A call of a library that is ready to launch. It keeps its descriptors for each problem that it meets.
 pub struct LoadedRoutine {
-    performer: Box<dyn Performer>,
+    library_call: Box<dyn LibraryCall>,
     /// Last, since it may be what keeps the context alive.
     gpu: Gpu,
 }
@@ -97,7 +97,7 @@ impl LoadedRoutine {
     pub(crate) fn with(gpu: &Gpu, routine: &Routine<'_>, settings: Settings) -> Result<Self> {
         gpu.require_current()?;
         let (_relaxed, policy) = (RelaxedCapture::new(), &routine.policy);
-        let performer: Box<dyn Performer> = match (routine.provider, routine.operation) {
+        let library_call: Box<dyn LibraryCall> = match (routine.provider, routine.operation) {
             (Provider::CublasLt, Operation::Matmul(matmul)) => {
                 Box::new(cublaslt::load(gpu, matmul, policy, settings)?)
             }
@@ -109,7 +109,7 @@ impl LoadedRoutine {
             (Provider::Reference, operation) => Box::new(reference::Reference::new(gpu, operation)?),
             (provider, _) => return Err(unsupported(format!("{provider:?} cannot compute this op"))),
         };
-        Ok(Self { performer, gpu: gpu.clone() })
+        Ok(Self { library_call, gpu: gpu.clone() })
     }
 
     /// Builds and loads all that a launch needs, and gives the workspace that it would use. No buffer is touched.
@@ -118,10 +118,10 @@ impl LoadedRoutine {
     /// Of the kind [`Unsupported`](pretune::DriverErrorKind::Unsupported), if the library or the policy refuses.
     pub fn ready(&self, args: &[Argument<'_>]) -> Result<usize> {
         let _relaxed = self.enter()?;
-        let bytes = self.performer.ready(args)?;
+        let bytes = self.library_call.ready(args)?;
         // SAFETY: a rehearsal runs nothing.
         rehearsal::rehearse(bytes, |workspace, stream| unsafe {
-            self.performer.launch(args, workspace, stream)
+            self.library_call.launch(args, workspace, stream)
         })?;
         Ok(bytes)
     }
@@ -131,7 +131,7 @@ impl LoadedRoutine {
     /// # Errors
     /// If the library cannot describe the problem.
     pub fn generate(&self, generator: Generator, args: &[Argument<'_>]) -> Result<Vec<Suggestion>> {
-        self.enter().and_then(|_relaxed| self.performer.generate(generator, args))
+        self.enter().and_then(|_relaxed| self.library_call.generate(generator, args))
     }
 
     /// The kernel that a launch would run. Plain cuBLAS and a grouped product name none.
@@ -139,7 +139,7 @@ impl LoadedRoutine {
     /// # Errors
     /// As for [`LoadedRoutine::ready`].
     pub fn pick(&self, args: &[Argument<'_>]) -> Result<Option<Suggestion>> {
-        self.enter().and_then(|_relaxed| self.performer.pick(args))
+        self.enter().and_then(|_relaxed| self.library_call.pick(args))
     }
 
     /// Queues the call. `args` are all of the op's, and the last is the workspace.
@@ -154,7 +154,7 @@ impl LoadedRoutine {
         let workspace =
             args.last().map(|it| Workspace { address: *it.bits(), bytes: it.bytes() }).ok_or_else(misfit)?;
         // SAFETY: the caller's promise.
-        unsafe { self.performer.launch(args, workspace, stream) }
+        unsafe { self.library_call.launch(args, workspace, stream) }
     }
 
     /// A library allocates and loads code as it goes, which must not break a capture.

@@ -5,7 +5,7 @@ use pretune::Type;
 use pretune::signature::Access;
 use pretune_route::{Place, are_equivalent};
 
-use super::spot::{Spot, formula, int, largest, times};
+use super::location::{Location, formula, int, largest, times};
 use super::word::Hop;
 use super::{Chain, End, Extent, FROM, Part, Side, TO, leading};
 use crate::expr::{Binary, Node};
@@ -78,7 +78,7 @@ impl Chain {
 impl<'a> Follower<'a> {
     fn follow(mut self) -> Routed {
         let (Chain { input, output, .. }, hops) = (self.chain, self.hops);
-        let (mut from, mut source, mut held) = (input.spot(&input.extent), Some(input), &input.extent);
+        let (mut from, mut source, mut held) = (input.location(&input.extent), Some(input), &input.extent);
 
         self.require_layout(input, &hops[0].form.0);
         self.require_layout(output, &hops[hops.len() - 1].form.1);
@@ -90,7 +90,7 @@ impl<'a> Follower<'a> {
                     self.require(formula("not gaps", [("gaps", &end.has_gaps())]));
                 } else if from.buffer == to.buffer && hop.steps.start == 0 {
                     let [a, b] = [(&from, &input.extent), (&to, self.written(hop))]
-                        .map(|(spot, data)| times(&spot.pitch, &data.element_bytes()));
+                        .map(|(location, data)| times(&location.pitch, &data.element_bytes()));
                     if a != b {
                         self.require(formula(
                             "not gaps or a == b",
@@ -164,7 +164,7 @@ impl<'a> Follower<'a> {
     }
 
     /// Where a hop leaves the data.
-    fn land(&mut self, hop: &Hop<'_>, target: Option<&End>) -> Spot {
+    fn land(&mut self, hop: &Hop<'_>, target: Option<&End>) -> Location {
         let data = self.written(hop);
         let Some(end) = target else {
             let pitch = match hop.is_padded {
@@ -177,34 +177,34 @@ impl<'a> Follower<'a> {
             return data.at(hop.to.to_string().into(), pitch, int(256));
         };
         end.room_for(data).into_iter().for_each(|condition| self.require(condition));
-        end.spot(data)
+        end.location(data)
     }
 
     /// What each of a launch's own names means in a plan.
-    fn meanings(&self, part: &Part, hop: &Hop<'_>, spots: [&Spot; 2]) -> Map<Node> {
+    fn meanings(&self, part: &Part, hop: &Hop<'_>, locations: [&Location; 2]) -> Map<Node> {
         let is_shared =
             |name: &str| self.whole.default.get(name).is_some() || self.whole.specialise.get(name).is_some();
         let own = part.recipe.default.names().chain(part.recipe.specialise.names());
         let in_a_plan =
             |name: &str| if is_shared(name) { name.into() } else { format!("{}.{name}", part.recipe.name) };
         let mut meanings = Map::from_iter(own.map(|name| (name, Node::Name(in_a_plan(name)))));
-        for ((Side { buffer, pitch, layout, len }, spot), word) in
-            [FROM, TO].into_iter().zip(spots).zip([&hop.form.0, &hop.form.1])
+        for ((Side { buffer, pitch, layout, len }, location), word) in
+            [FROM, TO].into_iter().zip(locations).zip([&hop.form.0, &hop.form.1])
         {
             meanings.set(layout, Node::Value(Value::Word(word.to_string())));
-            meanings.set(len, spot.len.clone());
-            meanings.set(format!("alignment({buffer})"), spot.alignment.clone());
+            meanings.set(len, location.len.clone());
+            meanings.set(format!("alignment({buffer})"), location.alignment.clone());
             if meanings.get(pitch).is_none() {
-                meanings.set(pitch, spot.pitch.clone());
+                meanings.set(pitch, location.pitch.clone());
             }
         }
-        let is_in_place = spots[0].buffer == spots[1].buffer;
+        let is_in_place = locations[0].buffer == locations[1].buffer;
         meanings.set(format!("present({})", FROM.buffer), Node::Value(Value::Bool(!is_in_place)));
         meanings
     }
 
-    fn add_leg(&mut self, part: &Part, hop: &Hop<'_>, spots @ [from, to]: [&Spot; 2]) {
-        let meanings = self.meanings(part, hop, spots);
+    fn add_leg(&mut self, part: &Part, hop: &Hop<'_>, locations @ [from, to]: [&Location; 2]) {
+        let meanings = self.meanings(part, hop, locations);
         let lift = |expr: &Expr| {
             Expr::from(expr.root().replace(&|name| meanings.get(name).cloned()).specialise(&()))
         };
@@ -215,7 +215,8 @@ impl<'a> Follower<'a> {
         {
             // Specialised parameters follow from the searched ones alone, and not from each other.
             let pitch = [(FROM.pitch, from), (TO.pitch, to)].into_iter().find(|(pitch, _)| **name == **pitch);
-            let value = pitch.map_or_else(|| lift(expr).root().clone(), |(_, spot)| spot.pitch.clone());
+            let value =
+                pitch.map_or_else(|| lift(expr).root().clone(), |(_, location)| location.pitch.clone());
             self.routed
                 .recipe
                 .specialise
@@ -227,10 +228,10 @@ impl<'a> Follower<'a> {
             Arg::Buffer(buffer) if buffer.optional && from.buffer == to.buffer => Some(Passing::Absent),
             Arg::Buffer(buffer) => {
                 let (whole, start) = part.buffers.get(&buffer.name)?;
-                let spot =
+                let location =
                     [(FROM.buffer, from), (TO.buffer, to)].into_iter().find(|(name, _)| **whole == **name);
                 Some(Passing::Part {
-                    buffer: spot.map_or(whole, |(_, spot)| &spot.buffer).clone(),
+                    buffer: location.map_or(whole, |(_, location)| &location.buffer).clone(),
                     of: lift_type(&buffer.of),
                     start: lift(start),
                     len: lift(&buffer.len),

@@ -5,7 +5,7 @@
 
 mod follow;
 mod leading;
-mod spot;
+mod location;
 mod word;
 
 use std::collections::HashMap;

@@ -21,7 +21,7 @@ pub struct Shard {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Shards {
-    /// A digest of the keys and values that the run deals out.
+    /// A digest of the keys and values that the run shares out.
     pub work: String,
     /// A digest of the results that it started from, which is empty if there were none.
     pub base: String,
@@ -74,7 +74,7 @@ impl Shard {
     }
 
     /// Which part of its key's candidates it has, if it shares that key with others.
-    pub fn hand(self, keys: usize) -> Option<Self> {
+    pub fn part_of_a_key(self, keys: usize) -> Option<Self> {
         let sharers = (self.count - self.index.checked_rem(keys)?).div_ceil(keys);
         (sharers > 1).then_some(Self { index: self.index / keys, count: sharers })
     }
@@ -130,12 +130,13 @@ mod tests {
             let shards = Vec::from_iter((0..count).map(|index| Shard { index, count }));
             assert!(shards.iter().all(|shard| (0..keys).any(|place| shard.has(place, keys))));
             for place in 0..keys {
-                let hands =
-                    Vec::from_iter(shards.iter().filter(|it| it.has(place, keys)).map(|it| it.hand(keys)));
-                let whole = Vec::from_iter(
-                    (0..hands.len()).map(|index| Shard::new(index, hands.len()).filter(|it| it.count > 1)),
+                let parts = Vec::from_iter(
+                    shards.iter().filter(|it| it.has(place, keys)).map(|it| it.part_of_a_key(keys)),
                 );
-                assert!(!hands.is_empty() && hands == whole, "{keys} keys on {count} shards: {hands:?}");
+                let whole = Vec::from_iter(
+                    (0..parts.len()).map(|index| Shard::new(index, parts.len()).filter(|it| it.count > 1)),
+                );
+                assert!(!parts.is_empty() && parts == whole, "{keys} keys on {count} shards: {parts:?}");
             }
         }
     }

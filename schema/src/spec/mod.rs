@@ -281,7 +281,12 @@ impl Spec {
         spec.require_sound_keys().map(|()| spec)
     }
 
-    /// The same op with the keys of one shard. They are dealt out in sorted order, so the spec's own plays no part.
+    /// Whether its sources run on a GPU. Either all do or none does.
+    pub fn needs_a_gpu(&self) -> bool {
+        self.sources.iter().any(|source| source.language == Language::Cuda)
+    }
+
+    /// The same op with the keys of one shard. They are shared out in sorted order, so the spec's own plays no part.
     ///
     /// # Errors
     /// As for [`Spec::require_no_choice_of_layout`].

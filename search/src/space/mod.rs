@@ -1,7 +1,7 @@
 //! The combinations of some parameters that meet some conditions.
 
 mod bounds;
-mod hand;
+mod partition;
 #[cfg(test)]
 mod tests;
 mod walk;
@@ -14,7 +14,7 @@ use pretune_schema::expr::Node;
 use pretune_schema::{Map, Params, Text, Value};
 
 use self::bounds::{Range, whole};
-use self::hand::Hand;
+use self::partition::Partition;
 use self::walk::{Halt, Route, Walk};
 
 /// For each axis, the place of a value.
@@ -33,7 +33,7 @@ pub struct Space {
     pub(crate) axes: Vec<Axis>,
     members: Members,
     /// Which of the members it has, if it is a part of a large space.
-    hand: Option<Hand>,
+    partition: Option<Partition>,
 }
 
 enum Members {
@@ -63,7 +63,7 @@ impl Space {
         Self {
             members: Members::Meeting { route: Route::new(&axes, &conditions), conditions },
             axes,
-            hand: None,
+            partition: None,
         }
     }
 
@@ -78,7 +78,8 @@ impl Space {
             .into_iter()
             .map(|(name, values)| (name.clone(), values.into_iter().cloned().collect()))
             .collect();
-        let mut space = Self { axes: axes(&params), members: Members::Listed(BTreeSet::new()), hand: None };
+        let mut space =
+            Self { axes: axes(&params), members: Members::Listed(BTreeSet::new()), partition: None };
         space.members = Members::Listed(candidates.filter_map(|params| space.locate(params)).collect());
         space
     }
@@ -147,7 +148,7 @@ impl Space {
     }
 
     pub(crate) fn admits(&self, point: &[u32]) -> bool {
-        self.is_in_hand(point)
+        self.is_in_partition(point)
             && match &self.members {
                 Members::Meeting { route, .. } => Walk::new(&self.axes, route, 0).admits(point),
                 Members::Listed(points) => points.contains(point),
@@ -158,7 +159,7 @@ impl Space {
     pub(crate) fn list(&self, limit: usize) -> Option<Vec<Point>> {
         let route = match &self.members {
             Members::Listed(points) => {
-                let held = points.iter().filter(|point| self.is_in_hand(point));
+                let held = points.iter().filter(|point| self.is_in_partition(point));
                 return (held.clone().count() <= limit).then(|| held.cloned().collect());
             }
             Members::Meeting { route, .. } => route,
@@ -167,7 +168,7 @@ impl Space {
         let ending = Walk::new(&self.axes, route, (limit as u64).saturating_mul(100).max(1 << 20)).run(
             None,
             &mut |point| {
-                points.extend(self.is_in_hand(point).then(|| point.into()));
+                points.extend(self.is_in_partition(point).then(|| point.into()));
                 if points.len() > limit { Break(Halt::Satisfied) } else { Continue(()) }
             },
         );
@@ -182,7 +183,7 @@ impl Space {
         let route = match &self.members {
             Members::Meeting { route, .. } => route,
             Members::Listed(points) => {
-                let mut all = Vec::from_iter(points.iter().filter(|point| self.is_in_hand(point)));
+                let mut all = Vec::from_iter(points.iter().filter(|point| self.is_in_partition(point)));
                 random.shuffle(&mut all);
                 return all.into_iter().take(count).cloned().collect();
             }
@@ -193,7 +194,7 @@ impl Space {
             // Starting afresh is the quickest way out of a dead end, until it has often failed.
             let mut walk = Walk::new(&self.axes, route, patience);
             let ending = walk.run(Some(random), &mut |point| {
-                if !(self.is_in_hand(point) && seen.insert(Point::from(point))) {
+                if !(self.is_in_partition(point) && seen.insert(Point::from(point))) {
                     return Continue(());
                 }
                 points.push(point.into());

@@ -5,7 +5,6 @@ use std::process::ExitCode;
 
 use indicatif::HumanDuration;
 use pretune::{Device, Gpu};
-use pretune_schema::spec::Language;
 use pretune_schema::{Key, Spec};
 use pretune_tuner::{Estimate, Hardware, Options, Tuner, count_candidates};
 
@@ -46,11 +45,11 @@ fn count_only(spec: &Spec, options: &Options, why: impl std::fmt::Display) -> Ou
 }
 
 pub fn run(spec: &Spec, options: Options, results: &Path) -> Outcome {
-    if spec.sources.iter().any(|source| source.language == Language::Cuda)
+    if spec.needs_a_gpu()
         && let Err(why) = Hardware::detect(Some(options.gpus.first().copied().unwrap_or(0)))
     {
-        let dealt = options.shard.map(|shard| spec.shard(shard)).transpose()?;
-        return count_only(dealt.as_ref().unwrap_or(spec), &options, why);
+        let of_this_shard = options.shard.map(|shard| spec.shard(shard)).transpose()?;
+        return count_only(of_this_shard.as_ref().unwrap_or(spec), &options, why);
     }
     for Estimate { device, open_keys, keys, trials, builds, time, .. } in
         Tuner::new(spec).options(options).estimate(results)?

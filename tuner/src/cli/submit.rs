@@ -8,7 +8,6 @@ use std::process::{Command, ExitCode, Stdio};
 
 use pretune_schema::Results;
 use pretune_schema::results::Shard;
-use pretune_schema::spec::Language;
 
 use crate::output::{self, say};
 use crate::{Outcome, tune};
@@ -101,8 +100,7 @@ pub fn run(args: &Args) -> Outcome {
     if results.exists() {
         Results::load(&results)?;
     }
-    let (folder, on_gpu) =
-        (Shard::folder(&results), spec.sources.iter().any(|it| it.language == Language::Cuda));
+    let (folder, on_gpu) = (Shard::folder(&results), spec.needs_a_gpu());
     // Slurm reads `%` in a log's name as a pattern.
     let logs = std::path::PathBuf::from(folder.to_string_lossy().replace('%', "%%"));
 

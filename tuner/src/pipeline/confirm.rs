@@ -10,9 +10,10 @@ use pretune_schema::Text;
 use pretune_schema::results::{Build, CHECKS, Entry, Failure, Plan};
 
 use super::Task;
-use super::explore::Ending;
-use super::station::{Station, program};
-use super::verify::{Finalists, Learned};
+use super::executor::{Executor, program};
+use super::save::section::stage_kernels;
+use super::search::one_key::Ending;
+use super::verify::{Finalists, Learned, check_finalists};
 use crate::builds::Artifact;
 use crate::candidate::Candidate;
 use crate::error::Result;
@@ -51,14 +52,14 @@ impl Field<'_> {
 
 impl<'a> Task<'a> {
     /// Whether a key with no plan has the kernels to blame. A typo or the machine's own trouble costs no saved plan.
-    pub(super) fn has_only_faulty_plans(&self) -> bool {
+    pub fn has_only_faulty_plans(&self) -> bool {
         // A candidate that passed here is withheld for what it did elsewhere.
         self.times().next().is_some()
             || self.rejections().any(|(_, it)| it.reason.is_defect() && it.reason != Reason::Compile)
     }
 
     /// What to save of a key with no plan.
-    pub(super) fn failure(&self) -> Failure {
+    pub fn failure(&self) -> Failure {
         Failure { key: self.problem.key.clone(), failed_defaults: self.failed_defaults() }
     }
 
@@ -127,151 +128,154 @@ impl<'a> Task<'a> {
     }
 }
 
-impl<'a> Station<'_, 'a> {
-    /// Races the leaders, the default and the saved plans, and gives those that it keeps the hard checks.
-    /// Gives `None` if no candidate survives.
-    ///
-    /// `allowed` is the time that the search had.
-    pub(super) fn confirm(
-        &mut self,
-        task: &mut Task<'a>,
-        ending: Ending,
-        allowed: Option<Duration>,
-    ) -> Result<Option<Entry>> {
-        let (mut verified, mut has_seen_a_fault) = (BTreeSet::new(), false);
-        loop {
-            let field = task.field(&self.run.learned);
-            if field.lanes.is_empty() {
-                return Ok(None);
+/// Races the leaders, the default and the saved plans, and gives those that it keeps the hard checks.
+/// Gives `None` if no candidate survives.
+///
+/// `allowed` is the time that the search had.
+pub fn confirm_key<'a>(
+    executor: &mut Executor<'_, 'a>,
+    task: &mut Task<'a>,
+    ending: Ending,
+    allowed: Option<Duration>,
+) -> Result<Option<Entry>> {
+    let (mut verified, mut has_seen_a_fault) = (BTreeSet::new(), false);
+    loop {
+        let field = task.field(&executor.run.learned);
+        if field.lanes.is_empty() {
+            return Ok(None);
+        }
+        match decide(executor, task, &field, &mut verified, has_seen_a_fault)? {
+            Ok(mut entry) => {
+                entry.exhausted = ending == Ending::Exhausted;
+                entry.seconds = allowed
+                    .filter(|_| ending == Ending::OutOfTime)
+                    .map(|it| (it.as_secs_f64() * 100.0).ceil() / 100.0);
+                return Ok(Some(entry));
             }
-            match self.decide(task, &field, &mut verified, has_seen_a_fault)? {
-                Ok(mut entry) => {
-                    entry.exhausted = ending == Ending::Exhausted;
-                    entry.seconds = allowed
-                        .filter(|_| ending == Ending::OutOfTime)
-                        .map(|it| (it.as_secs_f64() * 100.0).ceil() / 100.0);
-                    return Ok(Some(entry));
-                }
-                Err(casualties) => {
-                    has_seen_a_fault |= casualties.iter().any(|it| it.rejection.is_fault());
-                    casualties
-                        .into_iter()
-                        .try_for_each(|it| self.disqualify(task, &field.lanes[it.lane], it.rejection))?;
-                }
+            Err(casualties) => {
+                has_seen_a_fault |= casualties.iter().any(|it| it.rejection.is_fault());
+                casualties
+                    .into_iter()
+                    .try_for_each(|it| disqualify(executor, task, &field.lanes[it.lane], it.rejection))?;
             }
         }
     }
+}
 
-    /// Rejects a finalist, and every candidate that runs the very same.
-    fn disqualify(&self, task: &mut Task<'a>, finalist: &Candidate<'a>, rejection: Rejection) -> Result {
-        let binary = task.tried[&finalist.id].1.binary.clone();
-        let twins = task
-            .tried
-            .values()
-            .filter(|(it, trial)| it.id == finalist.id || (binary.is_some() && trial.binary == binary));
-        let twins = Vec::from_iter(twins.map(|(it, _)| it.clone()));
-        twins.iter().try_for_each(|twin| self.note_fault(task, twin, binary.clone(), rejection.clone()))
-    }
+/// Rejects a finalist, and every candidate that runs the very same.
+fn disqualify<'a>(
+    executor: &Executor<'_, 'a>,
+    task: &mut Task<'a>,
+    finalist: &Candidate<'a>,
+    rejection: Rejection,
+) -> Result {
+    let binary = task.tried[&finalist.id].1.binary.clone();
+    let twins = task
+        .tried
+        .values()
+        .filter(|(it, trial)| it.id == finalist.id || (binary.is_some() && trial.binary == binary));
+    let twins = Vec::from_iter(twins.map(|(it, _)| it.clone()));
+    twins.iter().try_for_each(|twin| executor.note_fault(task, twin, binary.clone(), rejection.clone()))
+}
 
-    /// One attempt at an entry from a field. `verified` has the ids of the candidates that passed the hard checks.
-    ///
-    /// Faults come in families, so after the first one all finalists are checked before they race, and not only
-    /// the best of them afterwards.
-    fn decide(
-        &mut self,
-        task: &Task<'a>,
-        field: &Field<'a>,
-        verified: &mut BTreeSet<String>,
-        has_seen_a_fault: bool,
-    ) -> Result<Result<Entry, Vec<Casualty>>> {
-        let tickets =
-            Vec::from_iter(field.lanes.iter().map(|candidate| self.order(&task.problem, candidate)));
-        let (mut artifacts, mut programs) = (Vec::new(), Vec::new());
-        for (lane, ticket) in tickets.iter().enumerate() {
-            match self.collect(ticket)? {
-                Ok(artifact) => {
-                    programs.push(program(&field.lanes[lane], &artifact));
-                    artifacts.push(artifact);
-                }
-                Err(rejection) => return Ok(Err(vec![Casualty { lane, rejection }])),
+/// One attempt at an entry from a field. `verified` has the ids of the candidates that passed the hard checks.
+///
+/// Faults come in families, so after the first one all finalists are checked before they race, and not only
+/// the best of them afterwards.
+fn decide<'a>(
+    executor: &mut Executor<'_, 'a>,
+    task: &Task<'a>,
+    field: &Field<'a>,
+    verified: &mut BTreeSet<String>,
+    has_seen_a_fault: bool,
+) -> Result<Result<Entry, Vec<Casualty>>> {
+    let tickets =
+        Vec::from_iter(field.lanes.iter().map(|candidate| executor.order(&task.problem, candidate)));
+    let (mut artifacts, mut programs) = (Vec::new(), Vec::new());
+    for (lane, ticket) in tickets.iter().enumerate() {
+        match executor.collect(ticket)? {
+            Ok(artifact) => {
+                programs.push(program(&field.lanes[lane], &artifact));
+                artifacts.push(artifact);
             }
-        }
-        let finalists = Finalists { candidates: &field.lanes, programs: &programs, default: field.default };
-        if has_seen_a_fault {
-            let all = Vec::from_iter(0..programs.len());
-            let casualties = self.check_finalists(task, &finalists, (&all, &[]), verified)?;
-            if !casualties.is_empty() {
-                return Ok(Err(casualties));
-            }
-        }
-        let rounds = match self.hold_rounds(task, field, &programs)? {
-            Ok(rounds) => rounds,
-            Err(casualty) => return Ok(Err(vec![casualty])),
-        };
-        let kept = field.kept(&heats(&rounds));
-        let casualties = self.check_finalists(task, &finalists, kept.split_at(1), verified)?;
-        if casualties.is_empty() {
-            self.entry(task, field, &rounds, &artifacts).map(Ok)
-        } else {
-            Ok(Err(casualties))
+            Err(rejection) => return Ok(Err(vec![Casualty { lane, rejection }])),
         }
     }
-
-    fn hold_rounds(
-        &mut self,
-        task: &Task<'_>,
-        field: &Field<'a>,
-        programs: &[Program],
-    ) -> Result<Result<Vec<Final>, Casualty>> {
-        self.lay_out(&task.problem)?;
-        let mut rounds = Vec::new();
-        loop {
-            match self.runner.race(programs)?.and_then(|round| require_repeatable(task, round)) {
-                Ok(round) => rounds.push(round),
-                Err(casualty) => return Ok(Err(casualty)),
-            }
-            let unchanged = field.kept(&heats(&rounds)).starts_with(&field.standing);
-            if task.incumbents.is_empty() || unchanged || rounds.len() == WITNESSES {
-                return Ok(Ok(rounds));
-            }
-            self.runner.restart();
+    let finalists = Finalists { candidates: &field.lanes, programs: &programs, default: field.default };
+    if has_seen_a_fault {
+        let all = Vec::from_iter(0..programs.len());
+        let casualties = check_finalists(executor, task, &finalists, (&all, &[]), verified)?;
+        if !casualties.is_empty() {
+            return Ok(Err(casualties));
         }
     }
-
-    fn entry(
-        &self,
-        task: &Task<'_>,
-        field: &Field<'_>,
-        rounds: &[Final],
-        artifacts: &[Arc<Artifact>],
-    ) -> Result<Entry> {
-        let heats = heats(rounds);
-        let mut plans = Vec::new();
-        for lane in field.kept(&heats) {
-            let (candidate, time) = (&field.lanes[lane], race::timing(&heats, lane));
-            let (source, params) = (candidate.source.recipe().name.clone(), candidate.params.clone());
-            let kernel = self.run.stage(&artifacts[lane], candidate.source)?;
-            plans.push(Plan {
-                build: Arc::new(Build { source, params, kernel }),
-                time_us: four_digits(time.median),
-                interval_us: (four_digits(time.low), four_digits(time.high)),
-                repeatable: rounds.iter().all(|round| round.repeatable[lane]),
-            });
-        }
-
-        let mut entry = task.entry(plans);
-        entry.default_us = field.default.map(|lane| four_digits(race::timing(&heats, lane).median));
-        entry.budget = self.run.agenda.options.budget.map(usize::from);
-
-        let measured = &mut entry.measured;
-        (measured.method, measured.cold) = (task.problem.method, task.problem.cold.clone());
-        measured.samples = heats.iter().map(|heat| heat.samples[0].len()).sum();
-        measured.flags.extend(BTreeSet::from_iter(heats.iter().flat_map(|heat| &heat.flags)));
-        let Final { core_mhz, memory_mhz, power_limit_watts, .. } = rounds[0];
-        (measured.core_mhz, measured.memory_mhz) = (core_mhz, memory_mhz);
-        measured.power_limit_watts = power_limit_watts;
-        Ok(entry)
+    let rounds = match hold_rounds(executor, task, field, &programs)? {
+        Ok(rounds) => rounds,
+        Err(casualty) => return Ok(Err(vec![casualty])),
+    };
+    let kept = field.kept(&heats(&rounds));
+    let casualties = check_finalists(executor, task, &finalists, kept.split_at(1), verified)?;
+    if casualties.is_empty() {
+        make_entry(executor, task, field, &rounds, &artifacts).map(Ok)
+    } else {
+        Ok(Err(casualties))
     }
+}
+
+fn hold_rounds<'a>(
+    executor: &mut Executor<'_, 'a>,
+    task: &Task<'_>,
+    field: &Field<'a>,
+    programs: &[Program],
+) -> Result<Result<Vec<Final>, Casualty>> {
+    executor.lay_out(&task.problem)?;
+    let mut rounds = Vec::new();
+    loop {
+        match executor.runner.race(programs)?.and_then(|round| require_repeatable(task, round)) {
+            Ok(round) => rounds.push(round),
+            Err(casualty) => return Ok(Err(casualty)),
+        }
+        let unchanged = field.kept(&heats(&rounds)).starts_with(&field.standing);
+        if task.incumbents.is_empty() || unchanged || rounds.len() == WITNESSES {
+            return Ok(Ok(rounds));
+        }
+        executor.runner.restart();
+    }
+}
+
+fn make_entry<'a>(
+    executor: &Executor<'_, 'a>,
+    task: &Task<'_>,
+    field: &Field<'_>,
+    rounds: &[Final],
+    artifacts: &[Arc<Artifact>],
+) -> Result<Entry> {
+    let heats = heats(rounds);
+    let mut plans = Vec::new();
+    for lane in field.kept(&heats) {
+        let (candidate, time) = (&field.lanes[lane], race::timing(&heats, lane));
+        let (source, params) = (candidate.source.recipe().name.clone(), candidate.params.clone());
+        let kernel = stage_kernels(executor.run, &artifacts[lane], candidate.source)?;
+        plans.push(Plan {
+            build: Arc::new(Build { source, params, kernel }),
+            time_us: four_digits(time.median),
+            interval_us: (four_digits(time.low), four_digits(time.high)),
+            repeatable: rounds.iter().all(|round| round.repeatable[lane]),
+        });
+    }
+
+    let mut entry = task.entry(plans);
+    entry.default_us = field.default.map(|lane| four_digits(race::timing(&heats, lane).median));
+    entry.budget = executor.run.workload.options.budget.map(usize::from);
+
+    let measured = &mut entry.measured;
+    (measured.method, measured.cold) = (task.problem.method, task.problem.cold.clone());
+    measured.samples = heats.iter().map(|heat| heat.samples[0].len()).sum();
+    measured.flags.extend(BTreeSet::from_iter(heats.iter().flat_map(|heat| &heat.flags)));
+    let Final { core_mhz, memory_mhz, power_limit_watts, .. } = rounds[0];
+    (measured.core_mhz, measured.memory_mhz) = (core_mhz, memory_mhz);
+    measured.power_limit_watts = power_limit_watts;
+    Ok(entry)
 }
 
 /// Under a deterministic policy, what is seen counts as well as what a library says.
@@ -291,7 +295,7 @@ fn heats(rounds: &[Final]) -> Vec<Heat> {
 }
 
 /// More would be noise, and would only clutter a diff.
-pub(super) fn four_digits(time: f64) -> f64 {
+pub fn four_digits(time: f64) -> f64 {
     format!("{time:.3e}").parse().unwrap_or(time)
 }
 

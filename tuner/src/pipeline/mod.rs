@@ -1,27 +1,16 @@
-//! The tuner as its caller sees it. [`shop`] sets a run up, and [`run`] has the pipeline itself.
+//! The tuner as its caller sees it. [`setup`] opens what a run needs, and [`run`] goes through the other phases.
 
-mod agenda;
-mod aside;
 mod confirm;
-mod cover;
-mod crew;
-mod defaults;
-mod estimate;
-mod explore;
-mod hints;
-mod layout;
-mod listing;
-mod offer;
-mod record;
+mod enumerate;
+mod executor;
+mod predict;
 mod report;
-mod resume;
-mod roster;
 mod run;
-mod shop;
-mod station;
-mod task;
-mod trace;
+mod save;
+mod search;
+mod setup;
 mod verify;
+mod workers;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -33,13 +22,15 @@ use std::time::Duration;
 use pretune_schema::results::Shard;
 use pretune_schema::{Key, Spec};
 
-pub use self::estimate::{Estimate, count_candidates};
-use self::offer::Filter;
-pub use self::offer::Offer;
+use self::enumerate::estimate::estimate_run;
+pub use self::enumerate::estimate::{Estimate, count_candidates};
+use self::enumerate::offer::Filter;
+pub use self::enumerate::offer::Offer;
+use self::enumerate::offer::{list_offers, time_offers};
+use self::enumerate::task::Task;
 pub use self::report::{Event, Summary};
 use self::run::Run;
-use self::shop::Shop;
-use self::task::Task;
+use self::setup::Setup;
 pub use self::verify::{Finding, Verdict, verify};
 use crate::Options;
 use crate::digest::digest_of;
@@ -99,11 +90,11 @@ impl<'a> Tuner<'a> {
     /// If an input is wrong, the machine lacks something, the reference fails or the run is stopped.
     /// A key on which every candidate fails is no error; see [`Summary::failures`].
     pub fn run(&self, results: &Path) -> Result<Vec<Summary>> {
-        let tune = |mut shop: Shop<'_>| {
-            let summaries = shop.on_each_device(|run, runners| run.finish(runners))?;
-            shop.close(summaries.iter().all(|summary| summary.postponed == 0)).map(|()| summaries)
+        let tune = |mut setup: Setup<'_>| {
+            let summaries = setup.on_each_device(|run, runners| run::tune(run, runners))?;
+            setup.close(summaries.iter().all(|summary| summary.postponed == 0)).map(|()| summaries)
         };
-        self.with_shop(self.spec, results, tune)
+        self.with_setup(self.spec, results, tune)
     }
 
     /// Says what [`Tuner::run`] would do. It runs no kernel and changes no results.
@@ -116,12 +107,12 @@ impl<'a> Tuner<'a> {
         let Options { shard, .. } = self.options;
         let begun =
             shard.map(|it| it.path(results)).into_iter().chain([results.into()]).find(|it| it.exists());
-        let (dealt, hand) = self.deal(self.spec)?;
-        let options = Options { shard: None, hand, ..self.options.clone() };
-        Tuner { options, extra_sources: self.extra_sources.clone(), ..*self }.with_shop(
-            dealt.as_ref().unwrap_or(self.spec),
+        let (of_this_shard, part) = self.shard_of(self.spec)?;
+        let options = Options { shard: None, part, ..self.options.clone() };
+        Tuner { options, extra_sources: self.extra_sources.clone(), ..*self }.with_setup(
+            of_this_shard.as_ref().unwrap_or(self.spec),
             &begun.unwrap_or(folder.path().join("new.tuned.ron")),
-            |mut shop| shop.on_each_device(|run, runners| run.estimate(runners)),
+            |mut setup| setup.on_each_device(|run, runners| estimate_run(run, runners)),
         )
     }
 
@@ -130,7 +121,9 @@ impl<'a> Tuner<'a> {
     /// # Errors
     /// If the key is not one of the op, or the machine lacks something.
     pub fn list(&self, key: &Key) -> Result<Vec<Offer>> {
-        self.on_one_key(key, |mut shop| shop.on_each_device(|run, runners| run.list(&mut runners[0])))
+        self.on_one_key(key, |mut setup| {
+            setup.on_each_device(|run, runners| list_offers(run, &mut runners[0]))
+        })
     }
 
     /// Searches one key on the first device, and sorts the candidates that are right. Nothing is saved.
@@ -140,25 +133,32 @@ impl<'a> Tuner<'a> {
     /// # Errors
     /// As for [`Tuner::run`].
     pub fn time(&self, key: &Key) -> Result<Vec<(Offer, f64)>> {
-        self.on_one_key(key, |mut shop| shop.on_each_device(|run, runners| run.time(runners)))
+        self.on_one_key(key, |mut setup| setup.on_each_device(|run, runners| time_offers(run, runners)))
     }
 
-    fn on_one_key<T>(&self, key: &Key, work: impl FnOnce(Shop<'_>) -> Result<Vec<Vec<T>>>) -> Result<Vec<T>> {
+    fn on_one_key<T>(
+        &self,
+        key: &Key,
+        work: impl FnOnce(Setup<'_>) -> Result<Vec<Vec<T>>>,
+    ) -> Result<Vec<T>> {
         let (spec, folder) = (self.spec.only(key)?, tempfile::tempdir().at(&std::env::temp_dir())?);
         let gpus = vec![self.options.gpus.first().copied().unwrap_or(0)];
         let options = Options { gpus, shard: None, ..self.options.clone() };
         let alone = Tuner { options, extra_sources: self.extra_sources.clone(), ..*self };
         Ok(alone
-            .with_shop(&spec, &folder.path().join("key.tuned.ron"), work)?
+            .with_setup(&spec, &folder.path().join("key.tuned.ron"), work)?
             .into_iter()
             .flatten()
             .collect())
     }
 
     /// A shard's keys, and its part of the candidates if it shares a key.
-    fn deal(&self, spec: &Spec) -> Result<(Option<Spec>, Option<Shard>)> {
-        let Options { shard, hand, .. } = self.options;
-        Ok((shard.map(|it| spec.shard(it)).transpose()?, shard.map_or(hand, |it| it.hand(spec.keys.len()))))
+    fn shard_of(&self, spec: &Spec) -> Result<(Option<Spec>, Option<Shard>)> {
+        let Options { shard, part, .. } = self.options;
+        Ok((
+            shard.map(|it| spec.shard(it)).transpose()?,
+            shard.map_or(part, |it| it.part_of_a_key(spec.keys.len())),
+        ))
     }
 
     /// Shards make up a run only if they agree on this.
@@ -168,15 +168,15 @@ impl<'a> Tuner<'a> {
         digest_of(&(BTreeSet::from_iter(&self.spec.keys), Vec::from_iter(values)))
     }
 
-    fn with_shop<T>(
+    fn with_setup<T>(
         &self,
         spec: &Spec,
         results: &Path,
-        work: impl FnOnce(Shop<'_>) -> Result<T>,
+        work: impl FnOnce(Setup<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (dealt, hand) = self.deal(spec)?;
+        let (of_this_shard, part) = self.shard_of(spec)?;
         // The run halts itself too, on an error or at its end, which must not look like the caller's wish.
-        let options = Options { stop: Arc::default(), hand, ..self.options.clone() };
+        let options = Options { stop: Arc::default(), part, ..self.options.clone() };
         thread::scope(|scope| {
             let relay = scope.spawn(|| {
                 while !options.stop.fetch_or(self.options.stop.load(Ordering::Relaxed), Ordering::Relaxed) {
@@ -187,7 +187,7 @@ impl<'a> Tuner<'a> {
                 options.stop.store(true, Ordering::Relaxed);
                 relay.thread().unpark();
             });
-            work(Shop::open(self, dealt.as_ref().unwrap_or(spec), results, &options)?)
+            work(Setup::open(self, of_this_shard.as_ref().unwrap_or(spec), results, &options)?)
         })
     }
 }

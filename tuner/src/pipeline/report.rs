@@ -7,6 +7,7 @@ use pretune::measure::{Method, Reason, Rejection};
 use pretune_schema::results::{Build, DeviceResults, Entry, Layout, Measured, Prediction, Unsound};
 use pretune_schema::{Key, Params, plan_id};
 
+use super::enumerate::resume::{owed_candidates, task_at};
 use super::verify::has_fixed_data;
 use super::{Run, Task};
 use crate::Hardware;
@@ -102,100 +103,96 @@ impl Summary {
     }
 }
 
-impl Run<'_, '_> {
-    /// `postponed` has the places of the keys that were not begun, and `predicted` says that the run got to its end.
-    pub(super) fn summarise(&self, chosen: &Params, postponed: &[usize], predicted: bool) -> Result<Summary> {
-        let (device, journal) = (&self.hardware.device, self.store.journal_folder());
-        let results = self.store.load(device)?;
-        let ((entries, failures, examples), warnings) = (Default::default(), self.absences.to_vec());
-        let listed = BTreeSet::from_iter(&self.agenda.spec.keys);
-        let kept =
-            results.on(device).filter(|_| !self.agenda.options.prune).into_iter().flat_map(|it| &it.entries);
-        let unlisted = kept.filter(|entry| !listed.contains(&entry.key)).count();
-        let layout = results.on(device).and_then(|section| section.layout.clone());
-        let mut summary = Summary {
-            hardware: self.hardware.clone(),
-            postponed: postponed.len(),
-            entries,
-            prediction: results
-                .on(device)
-                .filter(|_| predicted)
-                .and_then(|section| section.prediction.clone()),
-            layout,
-            unlisted,
-            failures,
-            examples,
-            warnings,
-            notes: Vec::new(),
-            journal,
-        };
-        let postponed = BTreeSet::from_iter(postponed);
-        for (place, key) in self.agenda.spec.keys.iter().enumerate() {
-            let task = self.task(place, chosen)?;
-            let entry = results
-                .on(device)
-                .and_then(|section| section.entry(key))
-                .filter(|entry| entry.covers.starts_with(&task.context));
-            let all_failed =
-                !task.tried.is_empty() && task.times().next().is_none() && self.owed(&task).is_empty();
-            match entry {
-                Some(entry) if !all_failed => {
-                    summary.entries.push(entry.clone());
-                    self.remark_on(&task, &mut summary);
-                }
-                _ if postponed.contains(&place) => {}
-                _ => summary
-                    .failures
-                    .push((key.clone(), self.learned.refusal(key).unwrap_or_else(|| task.why_no_plan()))),
+/// `postponed` has the places of the keys that were not begun, and `predicted` says that the run got to its end.
+pub fn summarise<'a>(
+    run: &Run<'_, 'a>,
+    chosen: &Params,
+    postponed: &[usize],
+    predicted: bool,
+) -> Result<Summary> {
+    let (device, journal) = (&run.hardware.device, run.store.journal_folder());
+    let results = run.store.load(device)?;
+    let ((entries, failures, examples), warnings) = (Default::default(), run.absences.to_vec());
+    let listed = BTreeSet::from_iter(&run.workload.spec.keys);
+    let kept =
+        results.on(device).filter(|_| !run.workload.options.prune).into_iter().flat_map(|it| &it.entries);
+    let unlisted = kept.filter(|entry| !listed.contains(&entry.key)).count();
+    let layout = results.on(device).and_then(|section| section.layout.clone());
+    let mut summary = Summary {
+        hardware: run.hardware.clone(),
+        postponed: postponed.len(),
+        entries,
+        prediction: results.on(device).filter(|_| predicted).and_then(|section| section.prediction.clone()),
+        layout,
+        unlisted,
+        failures,
+        examples,
+        warnings,
+        notes: Vec::new(),
+        journal,
+    };
+    let postponed = BTreeSet::from_iter(postponed);
+    for (place, key) in run.workload.spec.keys.iter().enumerate() {
+        let task = task_at(run, place, chosen)?;
+        let entry = results
+            .on(device)
+            .and_then(|section| section.entry(key))
+            .filter(|entry| entry.covers.starts_with(&task.context));
+        let all_failed =
+            !task.tried.is_empty() && task.times().next().is_none() && owed_candidates(run, &task).is_empty();
+        match entry {
+            Some(entry) if !all_failed => {
+                summary.entries.push(entry.clone());
+                remark_on(run, &task, &mut summary);
             }
+            _ if postponed.contains(&place) => {}
+            _ => summary
+                .failures
+                .push((key.clone(), run.learned.refusal(key).unwrap_or_else(|| task.why_no_plan()))),
         }
-        results.on(device).into_iter().for_each(|section| summary.remark_on_verification(section));
-        Ok(summary)
     }
+    results.on(device).into_iter().for_each(|section| summary.remark_on_verification(section));
+    Ok(summary)
+}
 
-    /// Adds the warnings and the example rejections of a key that has a plan.
-    fn remark_on(&self, task: &Task<'_>, summary: &mut Summary) {
-        let key = &task.problem.key;
-        let before = self.saved.as_ref().and_then(|saved| saved.entry(key)).map(|entry| &entry.measured);
-        if let Some(Measured { method, cold, .. }) =
-            before.filter(|it| (it.method, &it.cold) != (task.problem.method, &task.problem.cold))
-        {
-            let Method { sampling, load } = method;
-            summary.warnings.push(format!(
-                "{key} was timed in another mode before: {sampling:?}, {load:?}, cold {cold:?}"
-            ));
-        }
-        if task.defaults.is_empty() {
-            summary
-                .warnings
-                .push(format!("no default is legal for {key}, so untuned keys like it get an error"));
-        }
-        for (candidate, rejection) in task.rejections() {
-            let case = format!("{} on {key}: {rejection}", candidate.name());
-            // A later source's default is a candidate like any other while the first serves.
-            let serves = |first: &Candidate<'_>| {
-                let is_a_library = first.source.recipe().provider.is_some();
-                task.times().any(|(it, _)| it.id == first.id)
-                    || (is_a_library && !rejection.reason.is_defect())
-            };
-            let is_spare =
-                task.defaults.first().is_some_and(|first| first.id != candidate.id && serves(first));
-            if candidate.is_default && !is_spare {
-                let effect = if rejection.reason.is_defect() {
-                    ", so the table uses it on a key that misses only under a learned guard"
-                } else {
-                    ""
-                };
-                summary.warnings.push(format!("the default was rejected{effect}\n{case}"));
+/// Adds the warnings and the example rejections of a key that has a plan.
+fn remark_on<'a>(run: &Run<'_, 'a>, task: &Task<'_>, summary: &mut Summary) {
+    let key = &task.problem.key;
+    let before = run.saved.as_ref().and_then(|saved| saved.entry(key)).map(|entry| &entry.measured);
+    if let Some(Measured { method, cold, .. }) =
+        before.filter(|it| (it.method, &it.cold) != (task.problem.method, &task.problem.cold))
+    {
+        let Method { sampling, load } = method;
+        summary
+            .warnings
+            .push(format!("{key} was timed in another mode before: {sampling:?}, {load:?}, cold {cold:?}"));
+    }
+    if task.defaults.is_empty() {
+        summary.warnings.push(format!("no default is legal for {key}, so untuned keys like it get an error"));
+    }
+    for (candidate, rejection) in task.rejections() {
+        let case = format!("{} on {key}: {rejection}", candidate.name());
+        // A later source's default is a candidate like any other while the first serves.
+        let serves = |first: &Candidate<'_>| {
+            let is_a_library = first.source.recipe().provider.is_some();
+            task.times().any(|(it, _)| it.id == first.id) || (is_a_library && !rejection.reason.is_defect())
+        };
+        let is_spare = task.defaults.first().is_some_and(|first| first.id != candidate.id && serves(first));
+        if candidate.is_default && !is_spare {
+            let effect = if rejection.reason.is_defect() {
+                ", so the table uses it on a key that misses only under a learned guard"
             } else {
-                summary.examples.entry(rejection.reason).or_insert(case);
-            }
+                ""
+            };
+            summary.warnings.push(format!("the default was rejected{effect}\n{case}"));
+        } else {
+            summary.examples.entry(rejection.reason).or_insert(case);
         }
     }
 }
 
 impl Task<'_> {
-    pub(super) fn why_no_plan(&self) -> String {
+    pub fn why_no_plan(&self) -> String {
         let emptied = self.sources.iter().map(|&source| {
             let recipe = source.recipe();
             if let Some(refusal) = recipe.chain.as_ref().and_then(|chain| chain.refusal(recipe, &self.call)) {

@@ -1,28 +1,45 @@
-//! The run on one kind of device: enumerate, compile, search, confirm, verify, save, predict.
+//! The pipeline on one kind of device, and the state that its phases share.
 
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use pretune_schema::Params;
-use pretune_schema::results::{DeviceResults, Entry, Failure, Layout};
+use pretune_schema::results::{DeviceResults, Layout};
 
-use super::agenda::Agenda;
-use super::hints::Hints;
-use super::station::Station;
+use super::search::hints::Hints;
+use super::setup::workload::Workload;
 use super::verify::Learned;
-use super::{Event, Observer, Summary};
+use super::{Observer, Summary, predict, report, save, search, verify};
 use crate::builds::Builds;
 use crate::error::Result;
 use crate::runner::Runner;
-use crate::store::{Journal, Stage, Store, carry_findings, is_same_op};
+use crate::store::{Journal, Store, carry_findings, is_same_op};
 use crate::{Error, Hardware};
 
 /// One part in this many of a run's time is kept for the predictor.
 pub const COVER_PARTS: u32 = 10;
 
+/// Does whatever this device's results still lack.
+pub fn tune<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result<Summary> {
+    save::defaults::require_a_source_for_each_architecture(run)?;
+    let layout = search::layout::choose_layout(run, runners)?;
+    let op = run.start_from_saved_findings(layout.clone())?;
+
+    // Each key is enumerated, searched, confirmed, verified and saved by itself, so that any run can be cut short.
+    let postponed = search::tune_keys(run, runners, layout)?;
+
+    // The other phases look at all keys together.
+    let whole = run.load()?.filter(|saved| postponed.is_empty() && is_same_op(saved, &op));
+    let checked = whole.map(|saved| verify::recheck_saved(run, runners, saved)).transpose()?;
+    let to_predict = checked.filter(|_| run.workload.options.shard.is_none());
+    let has_predicted =
+        to_predict.map(|section| predict::update(run, runners, section)).transpose()?.is_some();
+
+    report::summarise(run, &op.chosen_layout(), &postponed, has_predicted)
+}
+
+/// What all phases on one kind of device share.
 pub struct Run<'r, 'a> {
-    pub agenda: &'r Agenda<'a>,
+    pub workload: &'r Workload<'a>,
     pub observer: Observer<'a>,
     pub hardware: Hardware,
     /// This device's results as they were at the start.
@@ -38,20 +55,6 @@ pub struct Run<'r, 'a> {
     pub end: Option<Instant>,
 }
 
-/// How many keys a search got to, and how many of those have no plan.
-#[derive(Default)]
-struct Tally {
-    settled: usize,
-    failed: usize,
-}
-
-/// What became of a key.
-struct Settled {
-    problem_id: String,
-    entry: Option<Entry>,
-    failure: Option<Failure>,
-}
-
 impl<'a> Run<'_, 'a> {
     pub fn journal(&self) -> MutexGuard<'_, Journal> {
         self.journal.lock().unwrap_or_else(PoisonError::into_inner)
@@ -61,27 +64,12 @@ impl<'a> Run<'_, 'a> {
         self.hints.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn finish(&self, runners: &mut [Runner<'a>]) -> Result<Summary> {
-        self.require_a_source_for_each_architecture()?;
-        let choice = self.choose_layout(runners)?;
-        let mut op = self.outline(choice.clone())?;
+    /// Takes in what earlier runs learned about the op, if it is still the same one. Gives the op as it is now.
+    fn start_from_saved_findings(&self, layout: Option<Layout>) -> Result<DeviceResults> {
+        let mut op = save::section::bare(self, layout)?;
         self.saved.iter().for_each(|saved| carry_findings(saved, &mut op));
         self.learned.read(&op);
-
-        let postponed = self.search(runners, choice)?;
-        let saved = self.load()?.filter(|saved| postponed.is_empty() && is_same_op(saved, &op));
-        let mut section = saved.map(|saved| self.recheck_saved(runners, saved)).transpose()?;
-        // A predictor rests on all keys, so it waits until the shards are merged.
-        let predicts = section.is_some() && self.agenda.options.shard.is_none();
-        if let Some(section) = section.take_if(|_| predicts) {
-            let end = self
-                .agenda
-                .options
-                .time_limit
-                .and_then(|limit| Instant::now().checked_add(limit / COVER_PARTS));
-            self.predict(runners, section, end)?;
-        }
-        self.summarise(&op.chosen_layout(), &postponed, predicts)
+        Ok(op)
     }
 
     /// This device's results as they are now.
@@ -105,85 +93,5 @@ impl<'a> Run<'_, 'a> {
         let Err(Error::NoEvidence { key, why }) = outcome else { return outcome.map(Some) };
         self.learned.refuse(key, why);
         Ok(None)
-    }
-
-    /// Finds and saves the plans of each key that has work left. Gives the indices of those that there was no time for.
-    fn search(&self, runners: &mut [Runner<'a>], choice: Option<Layout>) -> Result<Vec<usize>> {
-        let layout = &choice.as_ref().map(|choice| choice.chosen.clone()).unwrap_or_default();
-        let sound = self.sound_kernels();
-        let (mut open, mut tally) = (self.survey(layout, &sound)?, Tally::default());
-        let section = self.share(
-            runners,
-            (&open, 0, self.end),
-            |station, &place, deadline| self.settle(station, place, layout, deadline),
-            |keys| self.save_as_they_come(self.heading(choice, &sound)?, keys, &mut tally),
-        )?;
-        let (postponed, is_a_shard) = (open.split_off(tally.settled), self.agenda.options.shard.is_some());
-        if (is_a_shard || (self.saved.is_some() && tally.failed == 0)) && postponed.is_empty() {
-            // Even with nothing measured, the op may have moved, or lost a shape or a kernel's file.
-            let keys = (self.agenda.options.prune || is_a_shard)
-                .then(|| self.agenda.spec.keys.iter().cloned().collect());
-            self.store.save(section, Stage::Finished { only: keys.as_ref() })?;
-        }
-        Ok(postponed)
-    }
-
-    fn settle(
-        &self,
-        station: &mut Station<'_, 'a>,
-        place: usize,
-        layout: &Params,
-        deadline: Option<Instant>,
-    ) -> Result<Settled> {
-        let (started, mut task) = (Instant::now(), self.task(place, layout)?);
-        (self.observer)(Event::Started { key: &task.problem.key });
-        let allowed = deadline.map(|deadline| deadline.saturating_duration_since(started));
-        let confirmed = station
-            .explore(&mut task, deadline)
-            .and_then(|ending| station.confirm(&mut task, ending, allowed));
-        let (entry, is_failure) = match self.unless_refused(confirmed)? {
-            Some(Some(entry)) => (Some(entry), false),
-            Some(None) => (None, task.has_only_faulty_plans()),
-            None => (None, true),
-        };
-        (self.observer)(Event::Confirmed { key: &task.problem.key, entry: entry.as_ref() });
-        Ok(Settled { failure: is_failure.then(|| task.failure()), entry, problem_id: task.problem_id })
-    }
-
-    /// Gives the section back with no entries. Saving rewrites the whole file, so it is held to a tenth of the time.
-    fn save_as_they_come(
-        &self,
-        mut section: DeviceResults,
-        keys: Receiver<Settled>,
-        tally: &mut Tally,
-    ) -> Result<DeviceResults> {
-        let (mut problems, mut next_save) = (Vec::new(), Instant::now());
-        loop {
-            let wait = if problems.is_empty() {
-                Duration::MAX
-            } else {
-                next_save.saturating_duration_since(Instant::now())
-            };
-            let received = keys.recv_timeout(wait).map(|Settled { problem_id, entry, failure }| {
-                tally.settled += 1;
-                tally.failed += usize::from(entry.is_none());
-                problems.push(problem_id);
-                section.entries.extend(entry);
-                section.failures.extend(failure);
-            });
-            let (is_over, started) = (received == Err(RecvTimeoutError::Disconnected), Instant::now());
-            if is_over || started >= next_save {
-                if !(section.entries.is_empty() && section.failures.is_empty()) {
-                    self.learned.write(&mut section);
-                    self.store.save(section.clone(), Stage::Underway)?;
-                    (section.entries, section.failures) = Default::default();
-                }
-                problems.drain(..).try_for_each(|problem| self.journal().record_saved(problem))?;
-                next_save = Instant::now() + 9 * started.elapsed();
-            }
-            if is_over {
-                return Ok(section);
-            }
-        }
     }
 }

@@ -9,7 +9,7 @@ use pretune_schema::{Key, Text};
 use super::merge::{is_same_but_for_layout, is_same_code, is_same_problem};
 
 /// What sets apart the `covers` of an entry that has seen only a part of its key's candidates.
-pub const HAND_MARK: char = '/';
+pub const PART_MARK: char = '/';
 
 /// What two sections disagree on that keeps them from one file, if anything.
 pub fn clash(a: &DeviceResults, b: &DeviceResults) -> Option<String> {
@@ -52,17 +52,17 @@ fn join_entries(entries: Vec<&Entry>, is_whole: bool) -> Option<Entry> {
         .into_iter()
         .cloned()
         .collect();
-    let hands = Vec::from_iter(entries.iter().filter(|it| it.covers.contains(HAND_MARK)));
-    if joined.covers.contains(HAND_MARK) {
-        (joined.tried, joined.shared) = (hands.iter().map(|it| it.tried.saturating_sub(it.shared)).sum(), 0);
-        joined.exhausted = hands.iter().all(|it| it.exhausted);
-        joined.seconds = hands.iter().filter_map(|it| it.seconds).reduce(f64::min);
+    let parts = Vec::from_iter(entries.iter().filter(|it| it.covers.contains(PART_MARK)));
+    if joined.covers.contains(PART_MARK) {
+        (joined.tried, joined.shared) = (parts.iter().map(|it| it.tried.saturating_sub(it.shared)).sum(), 0);
+        joined.exhausted = parts.iter().all(|it| it.exhausted);
+        joined.seconds = parts.iter().filter_map(|it| it.seconds).reduce(f64::min);
         joined.rejected.clear();
-        for (reason, count) in hands.iter().flat_map(|it| &it.rejected) {
+        for (reason, count) in parts.iter().flat_map(|it| &it.rejected) {
             *joined.rejected.entry(reason.clone()).or_default() += count;
         }
     }
-    if let Some(mark) = joined.covers.find(HAND_MARK).filter(|_| is_whole) {
+    if let Some(mark) = joined.covers.find(PART_MARK).filter(|_| is_whole) {
         joined.covers.truncate(mark);
     }
     Some(joined)

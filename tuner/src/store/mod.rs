@@ -32,7 +32,7 @@ use pretune_schema::{Diagnostic, Text, digest};
 
 pub use self::gather::{merge, shards_of};
 pub use self::imported::{op_name, save_imported};
-pub use self::join::HAND_MARK;
+pub use self::join::PART_MARK;
 pub use self::journal::{Journal, Outcome, Trial};
 pub use self::merge::{Stage, carry_findings, is_same_op};
 pub use self::merged::Merged;

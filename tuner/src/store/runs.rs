@@ -5,7 +5,7 @@ use std::path::Path;
 
 use pretune_schema::results::{DeviceResults, Shards};
 
-use super::join::{HAND_MARK, join};
+use super::join::{PART_MARK, join};
 
 /// How many missing shards are named.
 const NAMED: usize = 50;
@@ -19,8 +19,8 @@ struct Run<'a> {
 }
 
 /// Drops the entries that have seen only a part of their key's candidates.
-fn forget_hands(section: &mut DeviceResults) {
-    section.entries.retain(|entry| !entry.covers.contains(HAND_MARK));
+fn forget_parts(section: &mut DeviceResults) {
+    section.entries.retain(|entry| !entry.covers.contains(PART_MARK));
 }
 
 impl Run<'_> {
@@ -37,7 +37,7 @@ impl Run<'_> {
         for section in order {
             let mut own = parts(section);
             if own.is_subset(&seen) {
-                forget_hands(section);
+                forget_parts(section);
             }
             seen.append(&mut own);
         }
@@ -97,7 +97,7 @@ pub fn join_runs(sections: Vec<(&Path, DeviceResults)>) -> Option<(DeviceResults
         run.count_each_part_once();
         // One that was given up for a run with another count is owed nothing.
         if done.contains(&run.shards.work) && !run.shards.are_all() {
-            run.sections.iter_mut().for_each(forget_hands);
+            run.sections.iter_mut().for_each(forget_parts);
         }
         wholes.extend(join(&Vec::from_iter(&run.sections), run.shards.are_all()));
     }

@@ -6,7 +6,7 @@
 use pretune::measure::{Operand, Reason, Rejection};
 
 use super::Reply;
-use super::rig::Rig;
+use super::device::WorkerDevice;
 use super::session::{Entered, Session};
 use crate::problem::Problem;
 
@@ -19,7 +19,7 @@ pub fn data_sets(problem: &Problem) -> Option<usize> {
     Some(ELEMENTS.div_ceil(out.len.max(1))).filter(|&count| count <= MAX_DATA_SETS)
 }
 
-impl<'a, R: Rig> Session<'a, R> {
+impl<'a, R: WorkerDevice> Session<'a, R> {
     /// Compares contestants with the default on the data at hand, if the op asks for that.
     pub(super) fn hold_to_anchor(&self, contestants: &[Entered<'a, R>]) -> Result<(), Reply> {
         let Some(anchor) = &self.setting.anchor else { return Ok(()) };

@@ -2,11 +2,11 @@
 
 pub mod anchor;
 mod compile;
+mod device;
 mod link;
 mod process;
 mod protocol;
 mod reference;
-mod rig;
 mod serve;
 mod session;
 

@@ -2,7 +2,7 @@
 
 use pretune::measure::{Backend, Bench, Contestant, Data, Inputs, Operand, Reference, Rejection};
 
-use super::rig::{CpuRig, Rig};
+use super::device::{CpuDevice, WorkerDevice};
 use super::{Reply, Setting};
 use crate::data;
 use crate::problem::{Problem, Program, buffers};
@@ -19,7 +19,7 @@ pub enum LoadedReference<'a, B> {
 impl<'a, B: Backend> LoadedReference<'a, B> {
     /// `operands` are those of the bench.
     pub fn new(
-        rig: &'a impl Rig<Backend = B>,
+        device: &'a impl WorkerDevice<Backend = B>,
         bench: &Bench<'_, B>,
         setting: &'a Setting,
         mut operands: Vec<Operand>,
@@ -39,7 +39,7 @@ impl<'a, B: Backend> LoadedReference<'a, B> {
                 })))
             }
             Some(program) => {
-                let entered = rig.enter(bench, problem, program);
+                let entered = device.enter(bench, problem, program);
                 entered.map(Self::OnThisDevice).map_err(|error| Reply::ReferenceFailed(error.into()))
             }
         }
@@ -61,7 +61,7 @@ fn run_on_cpu(
     operands: Vec<Operand>,
     inputs: Inputs,
 ) -> Result<Outputs, Rejection> {
-    let cpu = CpuRig::default();
+    let cpu = CpuDevice::default();
     let mut bench = Bench::new(cpu.backend(), operands, usize::MAX)?;
     let contestant = cpu.enter(&bench, problem, program)?;
     if inputs.data == Data::Usual && !inputs.jitter {

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::compile::Compilers;
 
+use super::device::{CpuDevice, GpuDevice, WorkerDevice};
 use super::link::{Link, leave};
-use super::rig::{CpuRig, GpuRig, Rig};
 use super::{FLAG, Reply, Request, session};
 
 static ASKED: AtomicBool = AtomicBool::new(false);
@@ -41,9 +41,9 @@ fn serve(link: &Link) {
             Request::CountGpus => link.send(
                 &pretune_cuda::count_gpus().map_or_else(|error| Reply::Failed(error.message), Reply::Gpus),
             ),
-            Request::Open { gpu: None } => return serve_device(link, &CpuRig::default()),
-            Request::Open { gpu: Some(ordinal) } => match GpuRig::new(ordinal) {
-                Ok(rig) => return serve_device(link, &rig),
+            Request::Open { gpu: None } => return serve_device(link, &CpuDevice::default()),
+            Request::Open { gpu: Some(ordinal) } => match GpuDevice::new(ordinal) {
+                Ok(device) => return serve_device(link, &device),
                 Err(error) => link.send(&Reply::Failed(error.message)),
             },
             _ => return,
@@ -51,10 +51,10 @@ fn serve(link: &Link) {
     }
 }
 
-fn serve_device(link: &Link, rig: &impl Rig) {
-    link.send(&rig.hardware().map_or_else(|error| Reply::Failed(error.message), Reply::Opened));
+fn serve_device(link: &Link, device: &impl WorkerDevice) {
+    link.send(&device.hardware().map_or_else(|error| Reply::Failed(error.message), Reply::Opened));
     let mut request = link.next();
     while let Request::Set(setting) = request {
-        request = session::run(link, rig, &setting);
+        request = session::run(link, device, &setting);
     }
 }

@@ -16,9 +16,9 @@ use pretune::measure::{
 use pretune_cuda::LoadedRoutine;
 use pretune_schema::Signature;
 
+use super::device::{WorkerDevice, load_on_host, unloadable};
 use super::link::Link;
 use super::reference::LoadedReference;
-use super::rig::{Rig, load_on_host, unloadable};
 use super::{Final, Reply, Request, Setting};
 use crate::data;
 use crate::digest::digest_of;
@@ -35,11 +35,11 @@ enum Round {
 }
 
 /// A program that is ready to run.
-pub(super) type Entered<'a, R> = Rc<Contestant<'a, <R as Rig>::Backend>>;
+pub(super) type Entered<'a, R> = Rc<Contestant<'a, <R as WorkerDevice>::Backend>>;
 
-pub(super) struct Session<'a, R: Rig> {
+pub(super) struct Session<'a, R: WorkerDevice> {
     link: &'a Link,
-    rig: &'a R,
+    device: &'a R,
     pub setting: &'a Setting,
     operands: Vec<Operand>,
     pub bench: Bench<'a, R::Backend>,
@@ -56,8 +56,8 @@ pub(super) struct Session<'a, R: Rig> {
 }
 
 /// Serves requests about one key, and gives back the first that is about something else.
-pub fn run(link: &Link, rig: &impl Rig, setting: &Setting) -> Request {
-    let mut session = match Session::new(link, rig, setting) {
+pub fn run(link: &Link, device: &impl WorkerDevice, setting: &Setting) -> Request {
+    let mut session = match Session::new(link, device, setting) {
         Ok(session) => session,
         Err(message) => {
             link.send(&Reply::Failed(message));
@@ -87,8 +87,8 @@ pub fn run(link: &Link, rig: &impl Rig, setting: &Setting) -> Request {
     }
 }
 
-impl<'a, R: Rig> Session<'a, R> {
-    fn new(link: &'a Link, rig: &'a R, setting: &'a Setting) -> Result<Self, String> {
+impl<'a, R: WorkerDevice> Session<'a, R> {
+    fn new(link: &'a Link, device: &'a R, setting: &'a Setting) -> Result<Self, String> {
         let mut operands = setting.problem.operands().map_err(|unfit| unfit.message)?;
         for buffer in buffers(&mut operands) {
             if let Some(path) = setting.files.inputs.get(&buffer.name) {
@@ -96,15 +96,15 @@ impl<'a, R: Rig> Session<'a, R> {
                 buffer.contents = Contents::Given(Arc::new(bytes));
             }
         }
-        let mut bench = Bench::new(rig.backend(), operands.clone(), usize::MAX)
+        let mut bench = Bench::new(device.backend(), operands.clone(), usize::MAX)
             .map_err(|error| format!("the buffers for {} do not fit: {error}", setting.problem.key))?;
         bench.limit_cold_copies(cold::Limits { copies: setting.cold_copies, bytes: setting.cold_bytes });
-        appoint_checkers(rig, &mut bench, setting)?;
+        appoint_checkers(device, &mut bench, setting)?;
         setting.baseline.inspect(|&data| bench.assume_baseline(Data::numbered(data)));
         let (reference, entered, drawn, preparing) = Default::default();
         Ok(Self {
             link,
-            rig,
+            device,
             setting,
             operands,
             bench,
@@ -122,7 +122,7 @@ impl<'a, R: Rig> Session<'a, R> {
         let reference = match self.reference.take() {
             Some(reference) => reference,
             None => {
-                Rc::new(LoadedReference::new(self.rig, &self.bench, self.setting, self.operands.clone())?)
+                Rc::new(LoadedReference::new(self.device, &self.bench, self.setting, self.operands.clone())?)
             }
         };
         Ok(self.reference.insert(reference).clone())
@@ -213,7 +213,7 @@ impl<'a, R: Rig> Session<'a, R> {
             return Ok(entered.clone());
         }
         let contestant =
-            self.as_lane(lane, || Ok(self.rig.enter(&self.bench, &self.setting.problem, program)?))?;
+            self.as_lane(lane, || Ok(self.device.enter(&self.bench, &self.setting.problem, program)?))?;
         Ok(self.entered.borrow_mut().entry(digest).or_insert(Rc::new(contestant)).clone())
     }
 
@@ -226,7 +226,7 @@ impl<'a, R: Rig> Session<'a, R> {
     ) -> Result<Reply, Reply> {
         let launch = program.recipe.launches(signature, &program.params).pop();
         let routine =
-            launch.ok_or_else(|| unloadable("it launches nothing")).and_then(|it| self.rig.routine(&it));
+            launch.ok_or_else(|| unloadable("it launches nothing")).and_then(|it| self.device.routine(&it));
         let kernels = routine.and_then(|routine| question(&routine, &self.bench.outline()));
         let kernels =
             kernels.map_err(|error| Reply::Rejected { lane: 0, rejection: error.into(), spoiled: false })?;
@@ -279,7 +279,7 @@ impl<'a, R: Rig> Session<'a, R> {
             self.setting.problem.method,
         );
         let heat = heat.map_err(|casualty| self.reject(casualty))?;
-        let conditions = self.rig.backend().conditions();
+        let conditions = self.device.backend().conditions();
 
         // This one also catches a candidate that is only right while it is fresh.
         let third = self.check_all(&contestants)?;
@@ -344,8 +344,8 @@ fn allowing_narrow_sums(signature: &Signature) -> Signature {
     signature
 }
 
-fn appoint_checkers<'a, R: Rig>(
-    rig: &'a R,
+fn appoint_checkers<'a, R: WorkerDevice>(
+    device: &'a R,
     bench: &mut Bench<'a, R::Backend>,
     setting: &Setting,
 ) -> Result<(), String> {
@@ -353,7 +353,7 @@ fn appoint_checkers<'a, R: Rig>(
         let problem = setting.problem.for_checker(output);
         let launcher = match &program.codes[..] {
             [code] if program.runs_on_host() => load_on_host(code),
-            _ => rig.load(program, &problem, &[]).map(|(launcher, _)| launcher),
+            _ => device.load(program, &problem, &[]).map(|(launcher, _)| launcher),
         };
         let launcher = launcher.map_err(|error| format!("the checker of `{output}` cannot run: {error}"))?;
         bench.appoint(output, Checker::new(program.runs_on_host(), launcher));

@@ -18,7 +18,7 @@ use super::api::{Owned, Raw};
 use super::chooser::{Chooser, Offer, Vendor};
 use super::handles::get_or_make;
 use super::rules::Rules;
-use super::{Performer, Workspace, misfit};
+use super::{LibraryCall, Workspace, misfit};
 use crate::Gpu;
 use crate::library::{Result, unsupported};
 
@@ -157,7 +157,7 @@ impl Chooser<CublasLt> {
     }
 }
 
-impl Performer for Chooser<CublasLt> {
+impl LibraryCall for Chooser<CublasLt> {
     fn ready(&self, args: &[Argument<'_>]) -> Result<usize> {
         let used = self.members(args)?.try_fold(0, |most, call| {
             Result::Ok(self.ample(&Shape::of(&call))?.about.workspace_bytes.max(most))

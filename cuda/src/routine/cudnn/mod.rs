@@ -18,7 +18,7 @@ use super::api::Owned;
 use super::chooser::{Chooser, Offer, Vendor};
 use super::handles::get_or_make;
 use super::rules::Rules;
-use super::{Performer, Workspace, misfit};
+use super::{LibraryCall, Workspace, misfit};
 use crate::Gpu;
 use crate::library::Result;
 
@@ -97,7 +97,7 @@ impl Chooser<Cudnn> {
     }
 }
 
-impl Performer for Chooser<Cudnn> {
+impl LibraryCall for Chooser<Cudnn> {
     fn ready(&self, args: &[Argument<'_>]) -> Result<usize> {
         Ok(self.ample(&Shape::of(&self.call(args)?))?.about.workspace_bytes)
     }

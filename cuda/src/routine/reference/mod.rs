@@ -3,7 +3,7 @@
 use pretune::driver::{Argument, RawStream};
 use pretune::library::{Activation, Conv, ConvSizes, Layout, Matmul, MatmulSizes, Operation, Pass};
 
-use super::{Performer, Workspace, misfit};
+use super::{LibraryCall, Workspace, misfit};
 use crate::Gpu;
 use crate::backend::{Kernel, kind_of};
 use crate::library::Result;
@@ -82,7 +82,7 @@ fn convolution(conv: Conv, args: &[Argument<'_>]) -> Option<(Vec<u64>, i64)> {
     Some((words, elements / every))
 }
 
-impl Performer for Reference {
+impl LibraryCall for Reference {
     fn ready(&self, _: &[Argument<'_>]) -> Result<usize> {
         Ok(0)
     }

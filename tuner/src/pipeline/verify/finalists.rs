@@ -9,7 +9,7 @@ use super::check_key;
 use crate::candidate::Candidate;
 use crate::error::Result;
 use crate::pipeline::Task;
-use crate::pipeline::station::Station;
+use crate::pipeline::executor::Executor;
 use crate::problem::Program;
 
 /// How long a runner-up is launched again and again, if it has passed all of those launches on another key.
@@ -22,50 +22,48 @@ pub struct Finalists<'f, 'a> {
     pub default: Option<usize>,
 }
 
-impl<'a> Station<'_, 'a> {
-    /// Checks the lanes that may win and those that are only runners-up, and gives the faulty ones.
-    ///
-    /// `verified` has the ids of the candidates that have passed all checks on this key.
-    pub(in crate::pipeline) fn check_finalists(
-        &mut self,
-        task: &Task<'a>,
-        &Finalists { candidates, programs, default }: &Finalists<'_, 'a>,
-        (leaders, runners_up): (&[usize], &[usize]),
-        verified: &mut BTreeSet<String>,
-    ) -> Result<Vec<Casualty>> {
-        let (learned, mut lanes) = (&self.run.learned, [leaders, runners_up].concat());
-        let is_new = |lane: &usize| !verified.contains(&candidates[*lane].id);
-        if !lanes.iter().any(is_new) {
-            return Ok(Vec::new());
-        }
-        // The default always takes part, since it shows which data the op can take.
-        lanes.retain(|lane| is_new(lane) || Some(*lane) == default);
-        let default = lanes.iter().position(|&lane| Some(lane) == default);
-        let mut subjects = Vec::from_iter(lanes.iter().map(|&lane| learned.subject(programs[lane].clone())));
-        for (subject, lane) in subjects.iter_mut().zip(&lanes) {
-            if runners_up.contains(lane) && learned.was_repeated(&candidates[*lane]) {
-                subject.repeat_time = BRIEFLY;
-            }
-        }
-        let found = check_key(
-            &mut self.under(task.layout()),
-            &learned.domain,
-            &task.problem,
-            &mut subjects,
-            default,
-        )?;
-        learned.note_alignments(&found, &subjects, &task.problem.key);
-
-        for (index, &lane) in lanes.iter().enumerate() {
-            if !found.faults.contains_key(&index) && subjects[index].repeat_time != BRIEFLY {
-                verified.insert(candidates[lane].id.clone());
-                learned.note_repeated(&candidates[lane]);
-            }
-        }
-        Ok(found
-            .faults
-            .into_iter()
-            .map(|(index, rejection)| Casualty { lane: lanes[index], rejection })
-            .collect())
+/// Checks the lanes that may win and those that are only runners-up, and gives the faulty ones.
+///
+/// `verified` has the ids of the candidates that have passed all checks on this key.
+pub fn check_finalists<'a>(
+    executor: &mut Executor<'_, 'a>,
+    task: &Task<'a>,
+    &Finalists { candidates, programs, default }: &Finalists<'_, 'a>,
+    (leaders, runners_up): (&[usize], &[usize]),
+    verified: &mut BTreeSet<String>,
+) -> Result<Vec<Casualty>> {
+    let (learned, mut lanes) = (&executor.run.learned, [leaders, runners_up].concat());
+    let is_new = |lane: &usize| !verified.contains(&candidates[*lane].id);
+    if !lanes.iter().any(is_new) {
+        return Ok(Vec::new());
     }
+    // The default always takes part, since it shows which data the op can take.
+    lanes.retain(|lane| is_new(lane) || Some(*lane) == default);
+    let default = lanes.iter().position(|&lane| Some(lane) == default);
+    let mut subjects = Vec::from_iter(lanes.iter().map(|&lane| learned.subject(programs[lane].clone())));
+    for (subject, lane) in subjects.iter_mut().zip(&lanes) {
+        if runners_up.contains(lane) && learned.was_repeated(&candidates[*lane]) {
+            subject.repeat_time = BRIEFLY;
+        }
+    }
+    let found = check_key(
+        &mut executor.under(task.layout()),
+        &learned.domain,
+        &task.problem,
+        &mut subjects,
+        default,
+    )?;
+    learned.note_alignments(&found, &subjects, &task.problem.key);
+
+    for (index, &lane) in lanes.iter().enumerate() {
+        if !found.faults.contains_key(&index) && subjects[index].repeat_time != BRIEFLY {
+            verified.insert(candidates[lane].id.clone());
+            learned.note_repeated(&candidates[lane]);
+        }
+    }
+    Ok(found
+        .faults
+        .into_iter()
+        .map(|(index, rejection)| Casualty { lane: lanes[index], rejection })
+        .collect())
 }

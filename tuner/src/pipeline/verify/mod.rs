@@ -11,7 +11,7 @@
 //! | [`learn`] | a plan that failed somewhere | the [`conditions`] that explain it, or none |
 //! | [`sizes`] | a device's results | all of that as restrictions, and limits on the predictor |
 //!
-//! Each runs on a [`Workbench`]. In a tuning run that is a [`station`], and [`recheck`] brings older entries up to
+//! Each runs on a [`Workbench`]. In a tuning run that is the one [`in_a_run`], and [`recheck`] brings older entries up to
 //! date there. `pretune verify` is the [`command`] that needs only [`saved`] kernels.
 
 mod alignment;
@@ -20,6 +20,7 @@ mod conditions;
 mod defaults;
 mod domain;
 mod finalists;
+mod in_a_run;
 mod key;
 mod learn;
 mod learned;
@@ -28,7 +29,6 @@ mod probing;
 mod recheck;
 mod saved;
 mod sizes;
-mod station;
 
 use std::time::Duration;
 
@@ -38,11 +38,14 @@ use pretune_schema::{Expr, Key, Params};
 
 pub use self::command::{Finding, Verdict, verify};
 pub use self::domain::Domain;
-pub use self::finalists::Finalists;
+pub use self::finalists::{Finalists, check_finalists};
 use self::key::{KeyFindings, check_key};
 pub use self::learned::Learned;
 pub use self::probing::has_fixed_data;
-pub use self::sizes::{KnownFailure, Predicted, SizeFindings, SizesToVerify, failures_on_record};
+pub use self::recheck::{enforce, recheck_saved, reconfirm};
+pub use self::sizes::{
+    KnownFailure, Predicted, SizeFindings, SizesToVerify, failures_on_record, verify_sizes,
+};
 use crate::error::Result;
 use crate::problem::{Problem, Program};
 use crate::runner::Runner;

@@ -12,7 +12,8 @@ use super::defaults::{defaults_to_verify, is_kept, is_portable};
 use super::learn::{Ground, Outcomes};
 use super::probing::{Outcome, Probe, Probed, Prober, has_fixed_data};
 use crate::error::Result;
-use crate::pipeline::station::Station;
+use crate::pipeline::executor::Executor;
+use crate::pipeline::workers::on_each;
 use crate::pipeline::{Event, Run};
 use crate::runner::Runner;
 
@@ -125,104 +126,100 @@ impl Outcome {
     }
 }
 
-impl<'a> Run<'_, 'a> {
-    /// Probes the plans that serve untuned keys, and looks for a condition that explains each failure.
-    pub(in crate::pipeline) fn verify_sizes(
-        &self,
-        runners: &mut [Runner<'a>],
-        SizesToVerify { section, mut predicted, failures }: SizesToVerify<'_>,
-    ) -> Result<SizeFindings> {
-        let (prober, mut findings) = (Prober::new(section, &self.learned.domain), SizeFindings::default());
-        let is_probed = section.is_probed();
-        if let Some(probed) = section.probed.as_ref().filter(|_| is_probed) {
-            // What was found then still holds, so only the newcomers to the cover are left.
-            let (plans, limits) =
-                section.prediction.as_ref().map(|it| (&it.plans[..], &it.limits[..])).unwrap_or_default();
-            (findings.unverified, findings.limits) = (probed.unverified.clone(), limits.to_vec());
-            predicted.retain(|Predicted { build, .. }| {
-                !plans.contains(build) && !limits.iter().any(|it| it.is_for(&build.source, &build.params))
-            });
+/// Probes the plans that serve untuned keys, and looks for a condition that explains each failure.
+pub fn verify_sizes<'a>(
+    run: &Run<'_, 'a>,
+    runners: &mut [Runner<'a>],
+    SizesToVerify { section, mut predicted, failures }: SizesToVerify<'_>,
+) -> Result<SizeFindings> {
+    let (prober, mut findings) = (Prober::new(section, &run.learned.domain), SizeFindings::default());
+    let is_probed = section.is_probed();
+    if let Some(probed) = section.probed.as_ref().filter(|_| is_probed) {
+        // What was found then still holds, so only the newcomers to the cover are left.
+        let (plans, limits) =
+            section.prediction.as_ref().map(|it| (&it.plans[..], &it.limits[..])).unwrap_or_default();
+        (findings.unverified, findings.limits) = (probed.unverified.clone(), limits.to_vec());
+        predicted.retain(|Predicted { build, .. }| {
+            !plans.contains(build) && !limits.iter().any(|it| it.is_for(&build.source, &build.params))
+        });
+    }
+    (run.observer)(Event::Probing { plans: predicted.len() });
+    let mut plans =
+        Vec::from_iter(predicted.iter().filter_map(|it| Some(prober.plan(section.choice(&it.build)?))));
+    let defaults =
+        if is_probed { Vec::new() } else { verify_defaults(run, runners, &prober, &mut findings)? };
+    for plan in defaults.into_iter().chain(suspects(&prober, &failures, !is_probed)) {
+        let is_listed = |it: &Probed<'_>| {
+            is_plan(it.choice, &plan.choice.source.recipe.name, plan.choice.params)
+                && (it.choice.when.is_none() || it.choice.when == plan.choice.when)
+        };
+        match plans.iter_mut().find(|it| is_listed(it) && it.given == plan.given) {
+            Some(listed) => listed.outcomes.extend(plan.outcomes),
+            None => plans.push(plan),
         }
-        (self.observer)(Event::Probing { plans: predicted.len() });
-        let mut plans =
-            Vec::from_iter(predicted.iter().filter_map(|it| Some(prober.plan(section.choice(&it.build)?))));
-        let defaults =
-            if is_probed { Vec::new() } else { self.verify_defaults(runners, &prober, &mut findings)? };
-        for plan in defaults.into_iter().chain(suspects(&prober, &failures, !is_probed)) {
-            let is_listed = |it: &Probed<'_>| {
-                is_plan(it.choice, &plan.choice.source.recipe.name, plan.choice.params)
-                    && (it.choice.when.is_none() || it.choice.when == plan.choice.when)
-            };
-            match plans.iter_mut().find(|it| is_listed(it) && it.given == plan.given) {
-                Some(listed) => listed.outcomes.extend(plan.outcomes),
-                None => plans.push(plan),
+    }
+    findings.unsound = note_failures(&prober, &failures, &mut plans);
+
+    let run_probe =
+        |executor: &mut Executor<'_, 'a>, probe: &Probe<'_>| prober.run(&mut executor.on(section), probe);
+    prober.probe_all(&mut Vec::from_iter(&mut plans), |probes| on_each(run, runners, probes, run_probe))?;
+
+    let failed = Vec::from_iter(plans.iter().filter_map(|plan| Some((plan, plan.first_failure()?))));
+    findings.restrictions.extend(on_each(run, runners, &failed, |executor, (plan, case)| {
+        Ok(restriction(plan.choice, explain(executor, &prober, plan)?, case.clone()))
+    })?);
+    findings
+        .explained
+        .extend(failed.iter().map(|(plan, _)| plan_id(&plan.choice.source.recipe.name, plan.choice.params)));
+    findings
+        .limits
+        .extend(predicted.iter().zip(&plans).filter_map(|(it, plan)| limit(&prober, plan, &it.fast_on)));
+    Ok(findings)
+}
+
+/// Gives each build of a default the hard checks, unless a tuned key has. Gives those that are to be probed.
+fn verify_defaults<'a, 's>(
+    run: &Run<'_, 'a>,
+    runners: &mut [Runner<'a>],
+    prober: &Prober<'s>,
+    findings: &mut SizeFindings,
+) -> Result<Vec<Probed<'s>>> {
+    let (section, mut to_probe) = (prober.section, Vec::new());
+    let is_banned =
+        |it: &Choice<'_>| section.restrictions_on(&it.source.recipe.name, it.params).any(Restriction::is_ban);
+    let builds = Vec::from_iter(defaults_to_verify(section).into_iter().filter(|it| !is_banned(it)));
+    let check = |executor: &mut Executor<'_, 'a>, &build: &Choice<'s>| {
+        let mut plan = prober.plan(build);
+        let checked = match prober.find_call(&mut plan) {
+            Some(key) if is_kept(section, build) => Some((key, Ok(None))),
+            Some(key) => prober
+                .check_build(&mut executor.on(section), &run.learned.domain, &plan, &key)?
+                .map(|it| (key, it)),
+            None => None,
+        };
+        Ok((plan, checked))
+    };
+    for (mut plan, checked) in on_each(run, runners, &builds, check)? {
+        let (Choice { source, params, compiled, .. }, is_portable) = (plan.choice, is_portable(plan.choice));
+        let unverified = Build {
+            source: source.recipe.name.clone(),
+            params: params.clone(),
+            kernel: compiled.filter(|_| is_portable).cloned(),
+        };
+        match checked {
+            Some((_, Ok(needs))) => findings.restrictions.extend(needs),
+            Some((key, Err(why))) if why.is_fault() && !is_portable => {
+                let is_clear = why.reason != Reason::Timeout && !why.marginal;
+                plan.outcomes.extend(is_clear.then_some((key, Outcome::Failed(why))));
+            }
+            _ => {
+                findings.unverified.push(unverified);
+                continue;
             }
         }
-        findings.unsound = note_failures(&prober, &failures, &mut plans);
-
-        let run =
-            |station: &mut Station<'_, 'a>, probe: &Probe<'_>| prober.run(&mut station.on(section), probe);
-        prober.probe_all(&mut Vec::from_iter(&mut plans), |probes| self.on_each(runners, probes, run))?;
-
-        let failed = Vec::from_iter(plans.iter().filter_map(|plan| Some((plan, plan.first_failure()?))));
-        findings.restrictions.extend(self.on_each(runners, &failed, |station, (plan, case)| {
-            Ok(restriction(plan.choice, explain(station, &prober, plan)?, case.clone()))
-        })?);
-        findings.explained.extend(
-            failed.iter().map(|(plan, _)| plan_id(&plan.choice.source.recipe.name, plan.choice.params)),
-        );
-        findings
-            .limits
-            .extend(predicted.iter().zip(&plans).filter_map(|(it, plan)| limit(&prober, plan, &it.fast_on)));
-        Ok(findings)
+        to_probe.extend((!is_portable).then_some(plan));
     }
-
-    /// Gives each build of a default the hard checks, unless a tuned key has. Gives those that are to be probed.
-    fn verify_defaults<'s>(
-        &self,
-        runners: &mut [Runner<'a>],
-        prober: &Prober<'s>,
-        findings: &mut SizeFindings,
-    ) -> Result<Vec<Probed<'s>>> {
-        let (section, mut to_probe) = (prober.section, Vec::new());
-        let is_banned = |it: &Choice<'_>| {
-            section.restrictions_on(&it.source.recipe.name, it.params).any(Restriction::is_ban)
-        };
-        let builds = Vec::from_iter(defaults_to_verify(section).into_iter().filter(|it| !is_banned(it)));
-        let check = |station: &mut Station<'_, 'a>, &build: &Choice<'s>| {
-            let mut plan = prober.plan(build);
-            let checked = match prober.find_call(&mut plan) {
-                Some(key) if is_kept(section, build) => Some((key, Ok(None))),
-                Some(key) => prober
-                    .check_build(&mut station.on(section), &self.learned.domain, &plan, &key)?
-                    .map(|it| (key, it)),
-                None => None,
-            };
-            Ok((plan, checked))
-        };
-        for (mut plan, checked) in self.on_each(runners, &builds, check)? {
-            let (Choice { source, params, compiled, .. }, is_portable) =
-                (plan.choice, is_portable(plan.choice));
-            let unverified = Build {
-                source: source.recipe.name.clone(),
-                params: params.clone(),
-                kernel: compiled.filter(|_| is_portable).cloned(),
-            };
-            match checked {
-                Some((_, Ok(needs))) => findings.restrictions.extend(needs),
-                Some((key, Err(why))) if why.is_fault() && !is_portable => {
-                    let is_clear = why.reason != Reason::Timeout && !why.marginal;
-                    plan.outcomes.extend(is_clear.then_some((key, Outcome::Failed(why))));
-                }
-                _ => {
-                    findings.unverified.push(unverified);
-                    continue;
-                }
-            }
-            to_probe.extend((!is_portable).then_some(plan));
-        }
-        Ok(to_probe)
-    }
+    Ok(to_probe)
 }
 
 impl KnownFailure {
@@ -275,7 +272,7 @@ fn note_failures(prober: &Prober<'_>, failures: &[KnownFailure], plans: &mut [Pr
 
 /// The conditions under which a plan that has failed is right.
 fn explain(
-    station: &mut Station<'_, '_>,
+    executor: &mut Executor<'_, '_>,
     prober: &Prober<'_>,
     plan: &Probed<'_>,
 ) -> Result<Option<Vec<Condition>>> {
@@ -297,7 +294,7 @@ fn explain(
         return Ok(None);
     }
     let (admits, fits) = (&|key: &Key| prober.admits(plan, key, &plan.given), &|key: &Key| prober.fits(key));
-    let mut bench = station.on(prober.section);
+    let mut bench = executor.on(prober.section);
     let mut probe = |key: &Key| {
         let (key, given) = (key.clone(), plan.given.clone());
         let probe = Probe { key, given, plans: vec![plan.choice], is_thorough: true };

@@ -8,9 +8,9 @@ use pretune_schema::results::Shard;
 use pretune_schema::{Map, Params, Scope, Text};
 use pretune_search::{Pick, Space};
 
-use super::Filter;
 use super::listing::Listing;
 use crate::candidate::Candidate;
+use crate::pipeline::Filter;
 use crate::problem::Problem;
 use crate::source::Source;
 use crate::store::{Outcome, Trial};
@@ -29,7 +29,7 @@ pub struct Task<'a> {
     pub call: Scope,
     pub filter: Option<Filter<'a>>,
     /// Which part of the candidates is this shard's, if it shares the key.
-    pub hand: Option<Shard>,
+    pub part: Option<Shard>,
     /// By a source's name: what its library offers, once it was asked.
     pub listings: BTreeMap<Text, Listing>,
     /// In the order of their sources.
@@ -53,7 +53,7 @@ impl<'a> Task<'a> {
     ) -> Self {
         let (call, covers) = (problem.scope(), format!("{context}-{values}"));
         let defaults = sources.iter().flat_map(|&source| Candidate::defaults_for(source, &call)).collect();
-        let (filter, hand, listings, incumbents, tried, twins) = Default::default();
+        let (filter, part, listings, incumbents, tried, twins) = Default::default();
         Self {
             problem,
             problem_id,
@@ -63,7 +63,7 @@ impl<'a> Task<'a> {
             sources,
             call,
             filter,
-            hand,
+            part,
             listings,
             defaults,
             incumbents,
@@ -117,24 +117,25 @@ impl<'a> Task<'a> {
     /// A source's candidates for this key. The first conditions are those of its `require`, in order.
     pub fn space(&self, source: &dyn Source) -> Space {
         let whole = self.whole_space(source);
-        let Some(hand) = self.hand else { return whole };
+        let Some(part) = self.part else { return whole };
         let default = self.defaults.iter().find(|it| it.source.recipe().name == source.recipe().name);
-        whole.part(hand, default.map(|it| self.pick(it).params).as_ref())
+        whole.part(part, default.map(|it| self.pick(it).params).as_ref())
     }
 
-    /// How many of the candidates tried are in other hands only, as saved plans may be.
-    pub fn strays(&self) -> usize {
+    /// How many of the candidates tried are in other parts only, as saved plans may be.
+    pub fn outside_this_part(&self) -> usize {
         let of_a_source = |(place, &source): (usize, &&dyn Source)| {
             let (space, picks) = (self.space(source), self.tried.values().map(|(it, _)| self.pick(it)));
             picks.filter(|pick| pick.space == place && !space.contains(&pick.params)).count()
         };
-        self.hand.map_or(0, |_| self.sources.iter().enumerate().map(of_a_source).sum())
+        self.part.map_or(0, |_| self.sources.iter().enumerate().map(of_a_source).sum())
     }
 
-    /// How many another hand counts as its own. All try the defaults, and the first counts them.
+    /// How many another part counts as its own. All try the defaults, and the first counts them.
     pub fn shared(&self) -> usize {
         let defaults = self.defaults.iter().filter(|it| self.tried.contains_key(&it.id));
-        self.strays() + if self.hand.is_some_and(|hand| hand.index() > 0) { defaults.count() } else { 0 }
+        self.outside_this_part()
+            + if self.part.is_some_and(|part| part.index() > 0) { defaults.count() } else { 0 }
     }
 
     fn whole_space(&self, source: &dyn Source) -> Space {

@@ -20,7 +20,7 @@ type Result<T> = std::result::Result<T, DriverError>;
 /// Queues one launch of a program.
 pub type Launcher<'a> = Box<dyn Fn(&[Argument<'_>]) -> Result<()> + 'a>;
 
-pub trait Rig {
+pub trait WorkerDevice {
     type Backend: Backend;
 
     fn backend(&self) -> &Self::Backend;
@@ -84,9 +84,9 @@ pub fn unloadable(cause: impl std::fmt::Display) -> DriverError {
 }
 
 #[derive(Default)]
-pub struct CpuRig(HostBackend);
+pub struct CpuDevice(HostBackend);
 
-impl Rig for CpuRig {
+impl WorkerDevice for CpuDevice {
     type Backend = HostBackend;
 
     fn backend(&self) -> &HostBackend {
@@ -132,12 +132,12 @@ pub fn load_on_host(code: &Code) -> Result<Launcher<'static>> {
     }))
 }
 
-pub struct GpuRig {
+pub struct GpuDevice {
     backend: GpuBackend,
     gpu: Gpu,
 }
 
-impl GpuRig {
+impl GpuDevice {
     pub fn new(ordinal: usize) -> Result<Self> {
         let gpu = Gpu::new(&pretune_cuda::open_context(ordinal)?)?;
         Ok(Self { backend: GpuBackend::monitored(&gpu)?, gpu })
@@ -161,7 +161,7 @@ impl GpuRig {
     }
 }
 
-impl Rig for GpuRig {
+impl WorkerDevice for GpuDevice {
     type Backend = GpuBackend;
 
     fn backend(&self) -> &GpuBackend {

@@ -8,14 +8,14 @@ use super::{Members, Point, Space};
 /// A space of up to this many candidates is dealt out evenly, and a larger one by lot.
 const DEALT_EVENLY: usize = 4096;
 
-pub(super) struct Hand {
+pub(super) struct Partition {
     part: Shard,
     /// A number for each value of each axis, which depends on no other value.
     lots: Vec<Vec<u64>>,
     shared: Option<Point>,
 }
 
-impl Hand {
+impl Partition {
     fn lot(&self, point: &[u32]) -> u64 {
         let sum = self
             .lots
@@ -40,16 +40,19 @@ impl Space {
             .axes
             .iter()
             .map(|axis| axis.values.iter().map(|it| lot(&axis.name, it.to_string())).collect());
-        let hand = Hand { part, lots: lots.collect(), shared: shared.and_then(|params| self.point(params)) };
-        let Some(mut all) = self.list(DEALT_EVENLY) else { return Self { hand: Some(hand), ..self } };
-        all.retain(|point| hand.shared.as_ref() != Some(point));
-        all.sort_by_cached_key(|point| (hand.lot(point), point.clone()));
+        let partition =
+            Partition { part, lots: lots.collect(), shared: shared.and_then(|params| self.point(params)) };
+        let Some(mut all) = self.list(DEALT_EVENLY) else {
+            return Self { partition: Some(partition), ..self };
+        };
+        all.retain(|point| partition.shared.as_ref() != Some(point));
+        all.sort_by_cached_key(|point| (partition.lot(point), point.clone()));
         let dealt = all.into_iter().skip(part.index()).step_by(part.count());
-        Self { members: Members::Listed(dealt.chain(hand.shared).collect()), ..self }
+        Self { members: Members::Listed(dealt.chain(partition.shared).collect()), ..self }
     }
 
-    pub(super) fn is_in_hand(&self, point: &[u32]) -> bool {
-        self.hand.as_ref().is_none_or(|hand| hand.holds(point))
+    pub(super) fn is_in_partition(&self, point: &[u32]) -> bool {
+        self.partition.as_ref().is_none_or(|partition| partition.holds(point))
     }
 }
 

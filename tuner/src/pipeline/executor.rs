@@ -6,6 +6,7 @@ use pretune::library::Block;
 use pretune::measure::{Data, Reason, Rejection};
 use pretune_schema::{Map, Recipe};
 
+use super::enumerate::resume::deserves_more_time;
 use super::{Run, Task};
 use crate::Error;
 use crate::builds::{Artifact, Order, Platform};
@@ -18,7 +19,7 @@ use crate::source::Source;
 use crate::store::{Outcome, Trial};
 use crate::worker::{Setting, anchor};
 
-pub struct Station<'r, 'a> {
+pub struct Executor<'r, 'a> {
     pub run: &'r Run<'r, 'a>,
     pub runner: &'r mut Runner<'a>,
     /// A digest of the problem that the runner has, and the builds that judge it.
@@ -36,7 +37,7 @@ pub fn program(candidate: &Candidate<'_>, artifact: &Artifact) -> Program {
     }
 }
 
-impl<'r, 'a> Station<'r, 'a> {
+impl<'r, 'a> Executor<'r, 'a> {
     pub fn new(run: &'r Run<'r, 'a>, runner: &'r mut Runner<'a>) -> Self {
         Self { run, runner, laid_out: Default::default() }
     }
@@ -82,7 +83,7 @@ impl<'r, 'a> Station<'r, 'a> {
         if !problem.signature.is_batch_invariant() {
             return Ok(None);
         }
-        let library = self.run.agenda.sources.iter().find(|it| it.recipe().names_kernels());
+        let library = self.run.workload.sources.iter().find(|it| it.recipe().names_kernels());
         let default = library.and_then(|&source| Candidate::default_for(source, &problem.scope()));
         let anchor = default.map(|it| self.program(problem, &it)).transpose()?.and_then(Result::ok);
         anchor.map(Some).ok_or_else(|| {
@@ -92,11 +93,11 @@ impl<'r, 'a> Station<'r, 'a> {
 
     /// Starts the builds of a problem's reference and checkers. They last as long as the result.
     pub fn order_judges(&self, problem: &Problem) -> Vec<Order> {
-        let (agenda, call) = (self.run.agenda, problem.scope());
-        let judges = agenda
+        let (workload, call) = (self.run.workload, problem.scope());
+        let judges = workload
             .reference
             .iter()
-            .chain(agenda.checkers.values())
+            .chain(workload.checkers.values())
             .filter_map(|&source| Candidate::default_for(source, &call));
         judges.map(|judge| self.run.builds.order(&judge, Platform::Native(problem.device))).collect()
     }
@@ -106,14 +107,15 @@ impl<'r, 'a> Station<'r, 'a> {
         self.lay_out_on(problem, None)
     }
 
-    /// As [`Station::lay_out`]. With a `baseline`, the worker takes that data and does not look for better.
+    /// As [`Executor::lay_out`]. With a `baseline`, the worker takes that data and does not look for better.
     pub fn lay_out_on(&mut self, problem: &Problem, baseline: Option<Data>) -> Result {
         let baseline = baseline.map(Data::number);
-        let (agenda, digest, mut artifacts) = (self.run.agenda, digest_of(&(problem, baseline)), Vec::new());
+        let (workload, digest, mut artifacts) =
+            (self.run.workload, digest_of(&(problem, baseline)), Vec::new());
         if digest == self.laid_out.0 {
             return Ok(());
         }
-        let files = agenda.data.files(problem)?;
+        let files = workload.data.files(problem)?;
         let mut judge = |source: &'a dyn Source, problem: &Problem| -> Result<Result<Program, Rejection>> {
             let Some(default) = Candidate::default_for(source, &problem.scope()) else {
                 return Ok(Err(Rejection::new(Reason::Launch, "it is not for this call or this GPU")));
@@ -124,8 +126,9 @@ impl<'r, 'a> Station<'r, 'a> {
                 .map(|artifact| program(&default, &artifact)))
         };
         let failed = |rejection| Error::Reference { key: problem.key.clone(), rejection };
-        let reference = agenda.reference.map(|source| judge(source, problem)?.map_err(failed)).transpose()?;
-        let checkers = agenda.checkers.iter().map(|(output, &source)| {
+        let reference =
+            workload.reference.map(|source| judge(source, problem)?.map_err(failed)).transpose()?;
+        let checkers = workload.checkers.iter().map(|(output, &source)| {
             let failed = |rejection| Error::Setup(format!("the checker of `{output}` failed: {rejection}"));
             Ok((output.clone(), judge(source, &problem.for_checker(output))?.map_err(failed)?))
         });
@@ -134,7 +137,7 @@ impl<'r, 'a> Station<'r, 'a> {
         self.runner.set(Setting {
             anchor,
             baseline,
-            ..Setting::new(problem.clone(), files, reference, checkers, agenda.options)
+            ..Setting::new(problem.clone(), files, reference, checkers, workload.options)
         });
         self.laid_out = (digest, artifacts);
         Ok(())
@@ -159,7 +162,7 @@ impl<'r, 'a> Station<'r, 'a> {
         let binary = digest_of(&(&artifact.binary, launch, &invocation.args, &invocation.constants));
         let outcome = match task
             .twin(&binary)
-            .filter(|twin| !self.run.deserves_more_time(twin))
+            .filter(|twin| !deserves_more_time(self.run, twin))
             .map(|twin| &twin.outcome)
         {
             Some(Outcome::TimeUs(time)) => Ok(*time),
@@ -209,7 +212,7 @@ impl<'r, 'a> Station<'r, 'a> {
             source: candidate.source.recipe().name.to_string(),
             params: candidate.params.clone(),
             outcome: outcome.map_or_else(Outcome::Rejected, Outcome::TimeUs),
-            timeout_s: self.run.agenda.options.run_timeout().as_secs_f64(),
+            timeout_s: self.run.workload.options.run_timeout().as_secs_f64(),
             problem: task.problem_id.clone(),
             candidate: id,
             binary,

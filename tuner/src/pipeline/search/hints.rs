@@ -6,8 +6,8 @@ use pretune::Device;
 use pretune_schema::{Key, Params, Results, Text, Value};
 use pretune_search::Search;
 
-use super::task::Task;
 use crate::candidate::Candidate;
+use crate::pipeline::enumerate::task::Task;
 
 /// How many of the best plans are taken from each of the nearest keys.
 const FROM_THIS_DEVICE: [usize; 3] = [6, 3, 2];

@@ -7,10 +7,10 @@ use pretune::measure::{Reason, Rejection};
 use pretune_schema::{Params, Text, Value};
 use pretune_search::Space;
 
-use super::station::Station;
-use super::{Event, Task};
 use crate::candidate::Candidate;
 use crate::error::Result;
+use crate::pipeline::executor::Executor;
+use crate::pipeline::{Event, Task};
 use crate::problem::Program;
 use crate::worker::{Request, Suggested};
 
@@ -71,74 +71,75 @@ impl Listing {
     }
 }
 
-impl<'a> Station<'_, 'a> {
-    /// Gives a task its libraries' candidates, and rids it of all that the caller's filter blocks.
-    pub(super) fn list(&mut self, task: &mut Task<'a>) -> Result {
-        for default in task.defaults.clone().iter().filter(|it| it.source.recipe().names_kernels()) {
-            let listing = self.ask_generators(task, default)?;
-            task.listings.insert(default.source.recipe().name.clone(), listing);
-        }
-        task.apply_filter();
-        for &source in task.sources {
-            let name = &source.recipe().name;
-            let Some(listing) = task.listings.get(name) else { continue };
-            let blocked = listing.kernels.keys().filter(|params| task.is_blocked(source, params));
-            let blocked = BTreeSet::from_iter(blocked.cloned());
-            let known = task.incumbents.iter().chain(task.tried.values().map(|(it, _)| it));
-            let known = known
-                .filter(|it| it.source.recipe().name == *name && !it.is_default)
-                .map(|it| it.params.clone());
-            if let Some(listing) = task.listings.get_mut(name) {
-                listing.settle(|params| !blocked.contains(params), known);
-            }
-        }
-        Ok(())
+/// Gives a task its libraries' candidates, and rids it of all that the caller's filter blocks.
+pub fn list_library_kernels<'a>(executor: &mut Executor<'_, 'a>, task: &mut Task<'a>) -> Result {
+    for default in task.defaults.clone().iter().filter(|it| it.source.recipe().names_kernels()) {
+        let listing = ask_generators(executor, task, default)?;
+        task.listings.insert(default.source.recipe().name.clone(), listing);
     }
+    task.apply_filter();
+    for &source in task.sources {
+        let name = &source.recipe().name;
+        let Some(listing) = task.listings.get(name) else { continue };
+        let blocked = listing.kernels.keys().filter(|params| task.is_blocked(source, params));
+        let blocked = BTreeSet::from_iter(blocked.cloned());
+        let known = task.incumbents.iter().chain(task.tried.values().map(|(it, _)| it));
+        let known =
+            known.filter(|it| it.source.recipe().name == *name && !it.is_default).map(|it| it.params.clone());
+        if let Some(listing) = task.listings.get_mut(name) {
+            listing.settle(|params| !blocked.contains(params), known);
+        }
+    }
+    Ok(())
+}
 
-    /// Puts it on record if the library by itself would run a kernel that the usual policy blocks, since that can cost much speed.
-    fn note_blocked_pick(
-        &mut self,
-        task: &mut Task<'a>,
-        default: &Candidate<'a>,
-        program: Program,
-    ) -> Result {
-        const NOTE: Note = Note::ReducedPrecision;
-        if !task.problem.signature.library.as_ref().is_some_and(|it| it.blocked.contains(NOTE)) {
-            return Ok(());
-        }
-        let pick = self.runner.list(&Request::PickFreely(program))?.unwrap_or_default().pop();
-        pick.filter(|it| it.notes.contains(NOTE)).map_or(Ok(()), |Suggested { settings, .. }| {
-        let why = "it is the library's own first pick, but may keep partial sums in a narrow type\n  help: `policy: (allow: [ReducedPrecision])` lets it run";
-        self.note(task, &Candidate::new(default.source, settings), None, Err(Rejection::new(Reason::Policy, why)))
-    })
+/// Puts it on record if the library by itself would run a kernel that the usual policy blocks, since that can cost much speed.
+fn note_blocked_pick<'a>(
+    executor: &mut Executor<'_, 'a>,
+    task: &mut Task<'a>,
+    default: &Candidate<'a>,
+    program: Program,
+) -> Result {
+    const NOTE: Note = Note::ReducedPrecision;
+    if !task.problem.signature.library.as_ref().is_some_and(|it| it.blocked.contains(NOTE)) {
+        return Ok(());
     }
+    let pick = executor.runner.list(&Request::PickFreely(program))?.unwrap_or_default().pop();
+    pick.filter(|it| it.notes.contains(NOTE)).map_or(Ok(()), |Suggested { settings, .. }| {
+    let why = "it is the library's own first pick, but may keep partial sums in a narrow type\n  help: `policy: (allow: [ReducedPrecision])` lets it run";
+    executor.note(task, &Candidate::new(default.source, settings), None, Err(Rejection::new(Reason::Policy, why)))
+})
+}
 
-    /// Asks in order, until the budget is outnumbered. A generator that fails offers nothing.
-    fn ask_generators(&mut self, task: &mut Task<'a>, default: &Candidate<'a>) -> Result<Listing> {
-        let (mut listing, agenda) = (Listing::default(), self.run.agenda);
-        let Ok(program) = self.program(&task.problem, default)? else { return Ok(listing) };
-        self.lay_out(&task.problem)?;
-        let first = self.runner.list(&Request::Pick(program.clone()))?.unwrap_or_default();
-        self.note_blocked_pick(task, default, program.clone())?;
-        listing.kernels.extend(first.into_iter().map(|kernel| (Params::default(), kernel)));
-        for &generator in default.source.generators() {
-            if agenda.filter.is_none() && listing.kernels.len() > agenda.options.candidates() {
-                break;
-            }
-            match self.runner.list(&Request::Generate(program.clone(), generator))? {
-                Ok(suggested) => listing.join(generator, suggested),
-                Err(rejection) => {
-                    let plan = &format!("{}'s generator {generator:?}", default.name());
-                    (self.run.observer)(Event::Screened {
-                        key: &task.problem.key,
-                        plan,
-                        outcome: &Err(rejection),
-                    });
-                }
+/// Asks in order, until the budget is outnumbered. A generator that fails offers nothing.
+fn ask_generators<'a>(
+    executor: &mut Executor<'_, 'a>,
+    task: &mut Task<'a>,
+    default: &Candidate<'a>,
+) -> Result<Listing> {
+    let (mut listing, workload) = (Listing::default(), executor.run.workload);
+    let Ok(program) = executor.program(&task.problem, default)? else { return Ok(listing) };
+    executor.lay_out(&task.problem)?;
+    let first = executor.runner.list(&Request::Pick(program.clone()))?.unwrap_or_default();
+    note_blocked_pick(executor, task, default, program.clone())?;
+    listing.kernels.extend(first.into_iter().map(|kernel| (Params::default(), kernel)));
+    for &generator in default.source.generators() {
+        if workload.filter.is_none() && listing.kernels.len() > workload.options.candidates() {
+            break;
+        }
+        match executor.runner.list(&Request::Generate(program.clone(), generator))? {
+            Ok(suggested) => listing.join(generator, suggested),
+            Err(rejection) => {
+                let plan = &format!("{}'s generator {generator:?}", default.name());
+                (executor.run.observer)(Event::Screened {
+                    key: &task.problem.key,
+                    plan,
+                    outcome: &Err(rejection),
+                });
             }
         }
-        Ok(listing)
     }
+    Ok(listing)
 }
 
 #[cfg(test)]

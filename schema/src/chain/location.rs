@@ -6,7 +6,7 @@ use crate::{Expr, Text, TypeSpec, Value};
 
 /// Where the data lies between two hops.
 #[derive(Clone)]
-pub(super) struct Spot {
+pub(super) struct Location {
     pub buffer: Text,
     /// In elements of the data.
     pub pitch: Node,
@@ -62,7 +62,7 @@ impl Extent {
     }
 
     /// The data in a buffer, with its rows so many elements apart.
-    pub(super) fn at(&self, buffer: Text, pitch: Node, alignment: Node) -> Spot {
+    pub(super) fn at(&self, buffer: Text, pitch: Node, alignment: Node) -> Location {
         let (rows, len) = (self.rows.root(), self.len.root());
         let len = match pitch == *len {
             true => times(rows, len),
@@ -71,7 +71,7 @@ impl Extent {
                 [("rows", rows), ("pitch", &pitch), ("len", len)],
             ),
         };
-        Spot { buffer, pitch, len, alignment }
+        Location { buffer, pitch, len, alignment }
     }
 }
 
@@ -85,7 +85,7 @@ impl End {
                 [("rows", rows.root()), ("pitch", pitch.root()), ("len", len.root())],
             )
         });
-        let span = self.spot(&self.extent).len;
+        let span = self.location(&self.extent).len;
         apart.into_iter().chain(
             (span != *room.root()).then(|| formula("span <= room", [("span", &span), ("room", room.root())])),
         )
@@ -106,7 +106,7 @@ impl End {
         times(self.pitch.as_ref().unwrap_or(&self.extent.len).root(), &self.extent.element_bytes())
     }
 
-    pub(super) fn spot(&self, data: &Extent) -> Spot {
+    pub(super) fn location(&self, data: &Extent) -> Location {
         let pitch = match &self.pitch {
             Some(pitch) if *data == self.extent => pitch.root().clone(),
             _ => formula(
@@ -140,7 +140,7 @@ impl End {
             [
                 ("size", size),
                 ("own", &own.element_bytes()),
-                ("start", &self.spot(data).alignment),
+                ("start", &self.location(data).alignment),
                 ("gaps", gaps),
                 ("pitch", &self.pitch_bytes()),
             ],

@@ -12,60 +12,61 @@ use crate::builds::Artifact;
 use crate::candidate::Candidate;
 use crate::digest::digest_of;
 use crate::error::Result;
-use crate::pipeline::station::{Station, program};
+use crate::pipeline::enumerate::resume::deserves_more_time;
+use crate::pipeline::executor::{Executor, program};
 use crate::problem::{Problem, Program};
 use crate::runner::Runner;
 use crate::store::{Outcome, Trial};
 
-pub struct StationBench<'s, 'r, 'a> {
-    station: &'s mut Station<'r, 'a>,
+pub struct ExecutorBench<'s, 'r, 'a> {
+    executor: &'s mut Executor<'r, 'a>,
     layout: Params,
     /// The builds that were handed out. Their files last as long as these do.
     builds: Vec<Arc<Artifact>>,
 }
 
-impl<'r, 'a> Station<'r, 'a> {
+impl<'r, 'a> Executor<'r, 'a> {
     /// This worker for checks under a layout.
-    pub(in crate::pipeline) fn under(&mut self, layout: Params) -> StationBench<'_, 'r, 'a> {
-        StationBench { station: self, layout, builds: Vec::new() }
+    pub fn under(&mut self, layout: Params) -> ExecutorBench<'_, 'r, 'a> {
+        ExecutorBench { executor: self, layout, builds: Vec::new() }
     }
 
     /// This worker for checks of a device's saved plans.
-    pub(in crate::pipeline) fn on(&mut self, section: &DeviceResults) -> StationBench<'_, 'r, 'a> {
+    pub fn on(&mut self, section: &DeviceResults) -> ExecutorBench<'_, 'r, 'a> {
         self.under(section.chosen_layout())
     }
 }
 
-impl<'a> StationBench<'_, '_, 'a> {
+impl<'a> ExecutorBench<'_, '_, 'a> {
     fn build(&mut self, problem: &Problem, candidate: &Candidate<'a>) -> Result<Result<Program, Rejection>> {
-        let artifact = self.station.collect(&self.station.order(problem, candidate))?;
+        let artifact = self.executor.collect(&self.executor.order(problem, candidate))?;
         Ok(artifact.inspect(|it| self.builds.push(it.clone())).map(|it| program(candidate, &it)))
     }
 
     /// The names of a probe in the journal. They are apart from those of the search, whose checks are weaker.
     fn journal_names(&self, problem: &Problem, plan: Choice<'_>) -> Option<(String, String)> {
-        let id = self.station.run.agenda.id_of(problem).ok()?;
+        let id = self.executor.run.workload.id_of(problem).ok()?;
         let code = (&plan.source.recipe, &plan.source.built_from.hash, plan.params, plan.compiled);
         Some((id + "-probe", digest_of(&code)))
     }
 }
 
-impl<'a> Workbench<'a> for StationBench<'_, '_, 'a> {
+impl<'a> Workbench<'a> for ExecutorBench<'_, '_, 'a> {
     fn problem(&self, key: &Key, given: &Params) -> Result<Problem> {
-        let run = self.station.run;
-        Ok(run.agenda.problem(key, &self.layout.with(given), run.saved.as_ref())?.0)
+        let run = self.executor.run;
+        Ok(run.workload.problem(key, &self.layout.with(given), run.saved.as_ref())?.0)
     }
 
     fn set_up(&mut self, problem: &Problem, baseline: Option<Data>) -> Result {
-        self.station.lay_out_on(problem, baseline)
+        self.executor.lay_out_on(problem, baseline)
     }
 
     fn runner(&mut self) -> &mut Runner<'a> {
-        self.station.runner
+        self.executor.runner
     }
 
     fn saved_program(&mut self, problem: &Problem, plan: Choice<'_>) -> Result<Result<Program, Rejection>> {
-        let run = self.station.run;
+        let run = self.executor.run;
         if let Err(why) = problem.launch(&plan.source.recipe, plan.params) {
             return Ok(Err(Rejection::new(Reason::Launch, why)));
         }
@@ -80,7 +81,7 @@ impl<'a> Workbench<'a> for StationBench<'_, '_, 'a> {
             };
             return saved::program(run.store.path(), &problem.signature, plan, no_rust).map(Ok);
         }
-        match run.agenda.source(&plan.source.recipe.name) {
+        match run.workload.source(&plan.source.recipe.name) {
             Some(source) => self.build(problem, &Candidate::new(source, plan.params.clone())),
             None => Ok(Err(Rejection::new(Reason::Launch, "its source is not in the spec"))),
         }
@@ -92,28 +93,28 @@ impl<'a> Workbench<'a> for StationBench<'_, '_, 'a> {
         source: &str,
     ) -> Result<Option<Result<Program, Rejection>>> {
         let default = self
-            .station
+            .executor
             .run
-            .agenda
+            .workload
             .source(source)
             .and_then(|it| Candidate::default_for(it, &problem.scope()));
         default.map(|default| self.build(problem, &default)).transpose()
     }
 
     fn recall_probe(&self, problem: &Problem, plan: Choice<'_>) -> Option<Result<f64, Rejection>> {
-        let ((problem, candidate), run) = (self.journal_names(problem, plan)?, self.station.run);
+        let ((problem, candidate), run) = (self.journal_names(problem, plan)?, self.executor.run);
         let trial = run.journal().trials(&problem).find(|trial| trial.candidate == candidate).cloned()?;
-        (!run.deserves_more_time(&trial)).then(|| trial.result().map_err(Clone::clone))
+        (!deserves_more_time(run, &trial)).then(|| trial.result().map_err(Clone::clone))
     }
 
     fn record_probe(&self, problem: &Problem, plan: Choice<'_>, outcome: &Result<f64, Rejection>) -> Result {
         let Some((id, candidate)) = self.journal_names(problem, plan) else { return Ok(()) };
-        self.station.run.journal().record(Trial {
+        self.executor.run.journal().record(Trial {
             key: problem.key.to_string(),
             source: plan.source.recipe.name.to_string(),
             params: plan.params.clone(),
             outcome: outcome.clone().map_or_else(Outcome::Rejected, Outcome::TimeUs),
-            timeout_s: self.station.run.agenda.options.run_timeout().as_secs_f64(),
+            timeout_s: self.executor.run.workload.options.run_timeout().as_secs_f64(),
             problem: id,
             candidate,
             binary: None,

@@ -1,4 +1,6 @@
-//! After the search: choose the plans that cover the op, time each on every key, probe them, and fit the predictor.
+//! The predict phase: choose the plans that cover the op, time each on every key, probe them, and fit the predictor.
+
+pub mod trials;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -10,15 +12,21 @@ use pretune_predict::{Column, Row};
 use pretune_schema::results::{Build, Cell, DeviceResults, Prediction, Restriction, Rule, Source};
 use pretune_schema::{Key, Params};
 
-use super::station::Station;
-use super::verify::{
-    KnownFailure, Predicted, SizeFindings, SizesToVerify, failures_on_record, has_fixed_data,
-};
-use super::{Event, Run, Task};
+use self::trials::{challenge, task_for_the_cover};
 use crate::Error;
 use crate::builds::Platform;
 use crate::candidate::Candidate;
 use crate::error::Result;
+use crate::pipeline::enumerate::resume::recall;
+use crate::pipeline::executor::Executor;
+use crate::pipeline::run::COVER_PARTS;
+use crate::pipeline::save::section::stage_kernels;
+use crate::pipeline::verify::{
+    KnownFailure, Predicted, SizeFindings, SizesToVerify, enforce, failures_on_record, has_fixed_data,
+    verify_sizes,
+};
+use crate::pipeline::workers::share_out;
+use crate::pipeline::{Event, Run, Task};
 use crate::prediction::Times;
 use crate::runner::Runner;
 
@@ -53,62 +61,54 @@ fn cell(outcome: Result<f64, &Rejection>) -> Cell {
     }
 }
 
-impl<'a> Run<'_, 'a> {
-    /// Verifies what serves untuned keys on this device, and brings the predictor up to date.
-    ///
-    /// A new guard can cost a key its winner and change the cover, so each is followed by another round.
-    pub(super) fn predict(
-        &self,
-        runners: &mut [Runner<'a>],
-        mut before: DeviceResults,
-        end: Option<Instant>,
-    ) -> Result {
-        let blank = self.agenda.options.predicting.blank(before.prediction.as_ref());
-        for round in 1.. {
-            let mut covering = Covering::new(self, before.clone())?;
-            if covering.listed.is_empty() || (covering.is_current(&blank) && before.is_probed()) {
-                break;
-            }
-            covering.recall()?;
-            let cover = if covering.predicts(&blank) {
-                covering.choose(runners, blank.cover, end)?
-            } else {
-                Vec::new()
-            };
-            let builds = covering.builds(&cover)?;
-            let mut findings = covering.verify(runners, &builds)?;
-            for restriction in findings.restrictions.iter_mut().filter(|_| round > ROUNDS) {
-                *restriction = Restriction::ban(
-                    restriction.source.clone(),
-                    restriction.params.clone(),
-                    restriction.case.clone(),
-                );
-            }
-            if findings.record(&mut covering.section) {
-                before = self.enforce(runners, &before, covering.section)?;
-                continue;
-            }
-            covering.limits = findings.limits;
-            covering.fit(blank, &builds);
-            covering.section.set_probed(findings.unverified);
-            return self.save_changes(&before, covering.section).map(drop);
+/// Verifies what serves untuned keys on this device, and brings the predictor up to date.
+///
+/// A new guard can cost a key its winner and change the cover, so each is followed by another round.
+pub fn update<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>], mut before: DeviceResults) -> Result {
+    let end =
+        run.workload.options.time_limit.and_then(|limit| Instant::now().checked_add(limit / COVER_PARTS));
+    let blank = run.workload.options.predicting.blank(before.prediction.as_ref());
+    for round in 1.. {
+        let mut covering = Covering::new(run, before.clone())?;
+        if covering.listed.is_empty() || (covering.is_current(&blank) && before.is_probed()) {
+            break;
         }
-        Ok(())
+        covering.recall()?;
+        let cover =
+            if covering.predicts(&blank) { covering.choose(runners, blank.cover, end)? } else { Vec::new() };
+        let builds = covering.builds(&cover)?;
+        let mut findings = covering.verify(runners, &builds)?;
+        for restriction in findings.restrictions.iter_mut().filter(|_| round > ROUNDS) {
+            *restriction = Restriction::ban(
+                restriction.source.clone(),
+                restriction.params.clone(),
+                restriction.case.clone(),
+            );
+        }
+        if findings.record(&mut covering.section) {
+            before = enforce(run, runners, &before, covering.section)?;
+            continue;
+        }
+        covering.limits = findings.limits;
+        covering.fit(blank, &builds);
+        covering.section.set_probed(findings.unverified);
+        return run.save_changes(&before, covering.section).map(drop);
     }
+    Ok(())
 }
 
 impl<'r, 'a> Covering<'r, 'a> {
     fn new(run: &'r Run<'r, 'a>, section: DeviceResults) -> Result<Self> {
         let layout = section.chosen_layout();
         let mut listed = BTreeSet::new();
-        for key in &run.agenda.spec.keys {
+        for key in &run.workload.spec.keys {
             if let Ok(row) = section.entries.binary_search_by(|entry| entry.key.cmp(key)) {
-                let context = run.agenda.task(key, &layout, Some(&section))?.context;
+                let context = run.workload.task(key, &layout, Some(&section))?.context;
                 listed.extend(section.entries[row].covers.starts_with(&context).then_some(row));
             }
         }
         if !listed.is_empty() {
-            let fits = |key| run.agenda.task(key, &layout, None).is_ok();
+            let fits = |key| run.workload.task(key, &layout, None).is_ok();
             listed.extend(
                 (0..).zip(&section.entries).filter(|(_, it)| it.live && fits(&it.key)).map(|(row, _)| row),
             );
@@ -127,11 +127,11 @@ impl<'r, 'a> Covering<'r, 'a> {
     /// A library's kernel may not: it suits one shape, and the library's own pick for another is mostly better.
     /// Nor may any plan of a batch-invariant op, whose bits are known only on its own key.
     fn candidate(&self, source: &str, params: &Params) -> Option<Candidate<'a>> {
-        let source = self.run.agenda.source(source)?;
+        let source = self.run.workload.source(source)?;
         let (recipe, searched) = (source.recipe(), source.recipe().searched(params));
         let is_known = recipe.is_among(source.params(), params)
             || recipe.defaults().any(|(_, default)| *default == searched);
-        let is_invariant = self.run.agenda.spec.signature.is_batch_invariant();
+        let is_invariant = self.run.workload.spec.signature.is_batch_invariant();
         (recipe.takes(params) && is_known && recipe.provider.is_none() && !is_invariant)
             .then(|| Candidate::new(source, params.clone()))
     }
@@ -172,7 +172,7 @@ impl<'r, 'a> Covering<'r, 'a> {
 
     /// Which of some columns' guards hold on a key.
     fn admits(&self, key: &Key, columns: &[usize]) -> Vec<bool> {
-        let signature = &self.run.agenda.spec.signature;
+        let signature = &self.run.workload.spec.signature;
         let call = self.section.scope(&self.section.signature(), key);
         let meets = |restrictions: &[Restriction], source: &str, params: &Params| {
             restrictions.iter().filter(|it| it.is_for(source, params)).all(|it| it.admits(&call))
@@ -218,8 +218,8 @@ impl<'r, 'a> Covering<'r, 'a> {
     /// A row's key with all that the search found on it.
     fn task(&self, row: usize) -> Result<Task<'a>> {
         let mut task =
-            self.run.agenda.task(&self.section.entries[row].key, &self.layout, Some(&self.section))?;
-        self.run.recall(&mut task);
+            self.run.workload.task(&self.section.entries[row].key, &self.layout, Some(&self.section))?;
+        recall(self.run, &mut task);
         Ok(task)
     }
 
@@ -229,7 +229,7 @@ impl<'r, 'a> Covering<'r, 'a> {
             let searched = self.task(row)?;
             let default = searched.defaults.iter().find_map(|it| searched.tried.get(&it.id)?.1.time());
             self.times.note(row, 0, default.map_or(Cell::Unknown, Cell::Time));
-            for (candidate, trial) in self.run.side_task(searched).tried.values() {
+            for (candidate, trial) in task_for_the_cover(self.run, searched).tried.values() {
                 self.note(row, candidate, trial.result());
             }
         }
@@ -297,12 +297,13 @@ impl<'r, 'a> Covering<'r, 'a> {
             open.extend((self.listed.contains(&row) && !candidates.is_empty()).then_some((row, candidates)));
         }
         let run = self.run;
-        let work = |station: &mut Station<'_, 'a>, (row, candidates): &(usize, Vec<_>), _| {
-            let mut task = run.side_task(self.task(*row)?);
-            let upset = station.challenge(&mut task, candidates, &self.section.entries[*row])?;
+        let work = |executor: &mut Executor<'_, 'a>, (row, candidates): &(usize, Vec<_>), _| {
+            let mut task = task_for_the_cover(run, self.task(*row)?);
+            let upset = challenge(executor, &mut task, candidates, &self.section.entries[*row])?;
             Ok((*row, task, upset))
         };
-        for (row, task, upset) in run.share(runners, (&open, 0, end), work, |it| Ok(Vec::from_iter(it)))? {
+        for (row, task, upset) in share_out(run, runners, (&open, 0, end), work, |it| Ok(Vec::from_iter(it)))?
+        {
             task.tried.values().for_each(|(candidate, trial)| self.note(row, candidate, trial.result()));
             upset.into_iter().for_each(|entry| self.section.entries[row] = entry);
         }
@@ -331,7 +332,7 @@ impl<'r, 'a> Covering<'r, 'a> {
                 .wait(&self.run.builds.order(&candidate, Platform::Native(self.section.device)))?;
             let artifact =
                 built.map_err(|why| Error::Setup(format!("{} no longer builds: {why}", candidate.name())))?;
-            let kernel = self.run.stage(&artifact, candidate.source)?;
+            let kernel = stage_kernels(self.run, &artifact, candidate.source)?;
             Ok(Arc::new(Build { source, params: candidate.params, kernel }))
         };
         columns.iter().map(|&column| Ok((column, build(column)?))).collect()
@@ -363,7 +364,7 @@ impl<'r, 'a> Covering<'r, 'a> {
                 .or_insert(failure);
         }
         let (predicted, failures) = (cover.iter().map(predicted).collect(), failures.into_values().collect());
-        self.run.verify_sizes(runners, SizesToVerify { section: &self.section, predicted, failures })
+        verify_sizes(self.run, runners, SizesToVerify { section: &self.section, predicted, failures })
     }
 
     /// Gives the section a predictor that chooses among those of some columns that the probes left any key.

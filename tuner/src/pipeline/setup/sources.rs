@@ -3,12 +3,12 @@
 use pretune_schema::spec::Reference;
 use pretune_schema::{Map, Spec, Text};
 
-use super::agenda::Kernels;
+use super::workload::Contenders;
 use crate::error::Result;
 use crate::source::{self, Source};
 use crate::{Error, Hardware, Options};
 
-pub struct Roster<'a> {
+pub struct OpenSources<'a> {
     sources: Vec<Box<dyn Source>>,
     /// The caller's own.
     extra: &'a [&'a dyn Source],
@@ -18,7 +18,7 @@ pub struct Roster<'a> {
     pub absences: Vec<String>,
 }
 
-impl<'a> Roster<'a> {
+impl<'a> OpenSources<'a> {
     pub fn new(
         spec: &Spec,
         extra: &'a [&'a dyn Source],
@@ -55,10 +55,10 @@ impl<'a> Roster<'a> {
     }
 
     /// Its kernels, with the caller's sources after the spec's.
-    pub fn kernels(&self) -> Kernels<'_> {
+    pub fn kernels(&self) -> Contenders<'_> {
         let sources = Vec::from_iter(self.sources.iter().map(Box::as_ref).chain(self.extra.iter().copied()));
         let checkers =
             self.checkers.iter().map(|(output, source)| (output.clone(), source.as_ref())).collect();
-        Kernels { sources, reference: self.reference.as_deref(), checkers }
+        Contenders { sources, reference: self.reference.as_deref(), checkers }
     }
 }

@@ -8,23 +8,23 @@ use pretune_schema::results::{self, DeviceResults};
 use pretune_schema::spec::Reference;
 use pretune_schema::{Key, Map, Params, Recipe, Spec, Text, digest};
 
-use super::{Filter, Task};
 use crate::data::DataSets;
 use crate::digest::digest_of;
 use crate::error::Result;
+use crate::pipeline::{Filter, Task};
 use crate::problem::Problem;
 use crate::source::Source;
-use crate::store::HAND_MARK;
+use crate::store::PART_MARK;
 use crate::{Error, Options};
 
 /// What competes, and what judges it.
-pub struct Kernels<'a> {
+pub struct Contenders<'a> {
     pub sources: Vec<&'a dyn Source>,
     pub reference: Option<&'a dyn Source>,
     pub checkers: Map<&'a dyn Source>,
 }
 
-pub struct Agenda<'a> {
+pub struct Workload<'a> {
     pub spec: &'a Spec,
     pub sources: &'a [&'a dyn Source],
     pub reference: Option<&'a dyn Source>,
@@ -38,11 +38,11 @@ pub struct Agenda<'a> {
     values: String,
 }
 
-impl<'a> Agenda<'a> {
+impl<'a> Workload<'a> {
     /// Works out every key, so that a mistake in the last is found before the first is tuned.
     pub fn new(
         spec: &'a Spec,
-        &Kernels { ref sources, reference, ref checkers }: &'a Kernels<'a>,
+        &Contenders { ref sources, reference, ref checkers }: &'a Contenders<'a>,
         filter: Option<Filter<'a>>,
         device: Device,
         work: PathBuf,
@@ -69,19 +69,20 @@ impl<'a> Agenda<'a> {
         }
         let data =
             DataSets::new(spec.resolve(""), spec.data.clone(), outputs_in_files(spec), work, &options.stop);
-        let agenda = Self { spec, sources, reference, checkers, filter, options, data, device, cold, values };
+        let workload =
+            Self { spec, sources, reference, checkers, filter, options, data, device, cold, values };
         for layout in spec.signature.layout.combinations() {
             for key in &spec.keys {
-                let problem = agenda.outline(key, &layout);
-                agenda.data.origins(&problem)?;
+                let problem = workload.outline(key, &layout);
+                workload.data.origins(&problem)?;
                 // Otherwise the key's data has to be written first.
                 if spec.signature.measured_buffers().next().is_none() {
-                    agenda.require_operands(&problem)?;
+                    workload.require_operands(&problem)?;
                 }
             }
         }
-        sources.iter().try_for_each(|source| agenda.require_a_route(source.recipe()))?;
-        Ok(agenda)
+        sources.iter().try_for_each(|source| workload.require_a_route(source.recipe()))?;
+        Ok(workload)
     }
 
     /// A chain with no route on any of the keys that it is for has a mistake in it.
@@ -179,8 +180,8 @@ impl<'a> Agenda<'a> {
         let (plans, context) =
             (saved.and_then(|saved| saved.entry(&problem.key)).map(|entry| &entry.plans), self.context(&id));
         let mut task = Task::new(problem, id, data, context, &self.values, self.sources);
-        (task.filter, task.hand) = (self.filter, self.options.hand);
-        task.covers.extend(task.hand.map(|hand| format!("{HAND_MARK}{hand}")));
+        (task.filter, task.part) = (self.filter, self.options.part);
+        task.covers.extend(task.part.map(|part| format!("{PART_MARK}{part}")));
         let still = |plan: &results::Plan| {
             task.find(&plan.source, &plan.params).filter(|it| it.params == plan.params)
         };

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use pretune_schema::results::Trace;
 use pretune_schema::{Map, Text, Value};
 
-use super::Task;
-use super::confirm::four_digits;
+use crate::pipeline::Task;
+use crate::pipeline::confirm::four_digits;
 
 /// A new best time is kept if it is under this share of the last that was.
 const NOTABLE: f64 = 0.99;
 
 impl Task<'_> {
-    pub(super) fn trace(&self, winner: &Text) -> Trace {
+    pub fn trace(&self, winner: &Text) -> Trace {
         let mut trials = Vec::from_iter(self.tried.values().map(|(_, trial)| trial));
         trials.sort_by_key(|trial| trial.turn);
         let mut trace = Trace::default();

@@ -7,10 +7,14 @@ use pretune::library::Notes;
 use pretune_schema::{Key, Params, Text, plan_id};
 use pretune_search::{Search, Strategy};
 
-use super::station::Station;
-use super::{Run, Task};
+use super::listing::list_library_kernels;
+use super::resume::task_at;
 use crate::candidate::Candidate;
 use crate::error::Result;
+use crate::pipeline::executor::Executor;
+use crate::pipeline::search::one_key::search_key;
+use crate::pipeline::workers::share_out;
+use crate::pipeline::{Run, Task};
 use crate::runner::Runner;
 use crate::source::Source;
 
@@ -56,7 +60,7 @@ impl<'a> Task<'a> {
     }
 
     /// Whether the caller's filter keeps a candidate out. A library's can be judged only by its listing.
-    pub(super) fn is_blocked(&self, source: &dyn Source, params: &Params) -> bool {
+    pub fn is_blocked(&self, source: &dyn Source, params: &Params) -> bool {
         let (Some(filter), recipe) = (self.filter, source.recipe()) else { return false };
         match self.listings.get(&recipe.name) {
             None if recipe.names_kernels() => false,
@@ -66,7 +70,7 @@ impl<'a> Task<'a> {
     }
 
     /// Forgets the defaults, saved plans and trials that the filter blocks.
-    pub(super) fn apply_filter(&mut self) {
+    pub fn apply_filter(&mut self) {
         let known = self.defaults.iter().chain(&self.incumbents).chain(self.tried.values().map(|(it, _)| it));
         let blocked = BTreeSet::from_iter(
             known.filter(|it| self.is_blocked(it.source, &it.params)).map(|it| it.id.clone()),
@@ -77,45 +81,43 @@ impl<'a> Task<'a> {
     }
 }
 
-impl<'a> Run<'_, 'a> {
-    /// The first key's candidates, up to the budget: the default, the library's ranking, the other sources, and the wider space.
-    pub(super) fn list(&self, runner: &mut Runner<'a>) -> Result<Vec<Offer>> {
-        let (mut task, most) =
-            (self.task(0, &self.agenda.spec.signature.default_layout())?, self.agenda.options.candidates());
-        Station::new(self, runner).list(&mut task)?;
-        let (mut candidates, mut others) = (Vec::new(), Vec::new());
-        for &source in task.sources {
-            let name = &source.recipe().name;
-            let found = |list: &[Params]| {
-                Vec::from_iter(list.iter().filter_map(|params| task.find(name, params)).take(most))
-            };
-            candidates.extend(task.defaults.iter().filter(|it| it.source.recipe().name == *name).cloned());
-            match task.listings.get(name) {
-                Some(listing) => {
-                    candidates.extend(found(&listing.ranked));
-                    others.extend(found(&listing.others));
-                }
-                None => candidates.extend(in_order(&task, source, most).filter(|it| !it.is_default)),
-            }
-        }
-        Ok(candidates.iter().chain(&others).take(most).map(|it| task.offer(it.source, &it.params)).collect())
-    }
-
-    /// Searches the first key, and gives the candidates that passed with their times, fastest first.
-    pub(super) fn time(&self, runners: &mut [Runner<'a>]) -> Result<Vec<(Offer, f64)>> {
-        let search = |station: &mut Station<'_, 'a>, &place: &usize, deadline| {
-            let mut task = self.task(place, &self.agenda.spec.signature.default_layout())?;
-            station.explore(&mut task, deadline)?;
-            Ok(Vec::from_iter(
-                task.leaders().into_iter().map(|(it, time)| (task.offer(it.source, &it.params), time)),
-            ))
+/// The first key's candidates, up to the budget: the default, the library's ranking, the other sources, and the wider space.
+pub fn list_offers<'a>(run: &Run<'_, 'a>, runner: &mut Runner<'a>) -> Result<Vec<Offer>> {
+    let (mut task, most) =
+        (task_at(run, 0, &run.workload.spec.signature.default_layout())?, run.workload.options.candidates());
+    list_library_kernels(&mut Executor::new(run, runner), &mut task)?;
+    let (mut candidates, mut others) = (Vec::new(), Vec::new());
+    for &source in task.sources {
+        let name = &source.recipe().name;
+        let found = |list: &[Params]| {
+            Vec::from_iter(list.iter().filter_map(|params| task.find(name, params)).take(most))
         };
-        self.share(runners, (&[0], 0, self.end), search, |keys| Ok(keys.into_iter().flatten().collect()))
+        candidates.extend(task.defaults.iter().filter(|it| it.source.recipe().name == *name).cloned());
+        match task.listings.get(name) {
+            Some(listing) => {
+                candidates.extend(found(&listing.ranked));
+                others.extend(found(&listing.others));
+            }
+            None => candidates.extend(in_order(&task, source, most).filter(|it| !it.is_default)),
+        }
     }
+    Ok(candidates.iter().chain(&others).take(most).map(|it| task.offer(it.source, &it.params)).collect())
+}
+
+/// Searches the first key, and gives the candidates that passed with their times, fastest first.
+pub fn time_offers<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result<Vec<(Offer, f64)>> {
+    let search = |executor: &mut Executor<'_, 'a>, &place: &usize, deadline| {
+        let mut task = task_at(run, place, &run.workload.spec.signature.default_layout())?;
+        search_key(executor, &mut task, deadline)?;
+        Ok(Vec::from_iter(
+            task.leaders().into_iter().map(|(it, time)| (task.offer(it.source, &it.params), time)),
+        ))
+    };
+    share_out(run, runners, (&[0], 0, run.end), search, |keys| Ok(keys.into_iter().flatten().collect()))
 }
 
 /// A source's candidates in the order of their values, or at random if there are too many to list.
-pub(super) fn in_order<'a>(
+pub fn in_order<'a>(
     task: &Task<'a>,
     source: &'a dyn Source,
     most: usize,

@@ -1,0 +1,147 @@
+//! Says what a run would try and how long that would take. It compiles each default, and runs no kernel.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use pretune::Device;
+use pretune_schema::{Key, Spec};
+use pretune_search::Space;
+
+use super::listing::list_library_kernels;
+use super::offer::in_order;
+use super::resume::{open_keys, task_at};
+use crate::error::{At, Result};
+use crate::pipeline::executor::Executor;
+use crate::pipeline::save::section::intact_kernels;
+use crate::pipeline::{Run, Task};
+use crate::problem::total_bytes;
+use crate::runner::Runner;
+use crate::source::Source;
+
+/// Spaces are counted up to this size.
+const MOST_COUNTED: usize = 1_000_000;
+/// How many keys are looked at closely. The others count as their mean.
+const SAMPLED_KEYS: usize = 200;
+
+/// What trying a candidate costs on one kind of device, besides compiling it.
+struct Costs {
+    /// In seconds, for one that takes no time.
+    trial: f64,
+    final_round: f64,
+    /// What a kernel that was never timed is taken to move in a second.
+    bytes_a_second: f64,
+}
+
+const ON_A_GPU: Costs = Costs { trial: 0.006, final_round: 0.25, bytes_a_second: 1e12 };
+const ON_A_CPU: Costs = Costs { trial: 0.02, final_round: 0.3, bytes_a_second: 2e9 };
+/// A trial's launches, with its restoring and comparing counted as some more; and those of a final round.
+const LAUNCHES: [f64; 2] = [15.0, 150.0];
+
+/// What a run has left to do on one kind of device.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Estimate {
+    /// The device's name.
+    pub device: String,
+    /// The keys with work left.
+    pub open_keys: usize,
+    /// Up to 200 of those, each with the number of its candidates unless there are too many to count, and how many would be tried.
+    pub keys: Vec<(Key, Option<usize>, usize)>,
+    /// How many would be tried on all of them.
+    pub trials: usize,
+    /// About how many would be compiled.
+    pub builds: usize,
+    /// About how long the search would take.
+    pub time: Duration,
+}
+
+/// The number of candidates that a spec's own kernels have on a key, unless there are too many to count.
+///
+/// It needs no device and no compiler. A library lists its candidates only on a GPU, so they are not among these.
+pub fn count_candidates(spec: &Spec, key: &Key, device: &Device) -> Option<usize> {
+    let call = spec.signature.scope(key, &spec.signature.default_layout(), device);
+    let count = |source: &pretune_schema::spec::KernelSpec| {
+        let (values, conditions) = source.recipe.space(&source.params, &call);
+        Space::new(&values, conditions).count(MOST_COUNTED)
+    };
+    spec.sources.iter().map(count).sum()
+}
+
+/// The seconds that compiling one of a source's candidates takes.
+fn time_a_build<'a>(run: &Run<'_, 'a>, task: &Task<'a>, source: &dyn Source) -> Result<f64> {
+    let default = task.defaults.iter().find(|it| it.source.recipe().name == source.recipe().name);
+    let Some(launch) =
+        default.and_then(|it| it.launches().into_iter().find(|it| it.source.recipe().provider.is_none()))
+    else {
+        return Ok(0.0);
+    };
+    let (folder, started) = (tempfile::tempdir().at(&std::env::temp_dir())?, Instant::now());
+    launch
+        .source
+        .build(&launch.params, &run.hardware.device, folder.path())
+        .map(|_| started.elapsed().as_secs_f64())
+}
+
+fn seconds_a_launch<'a>(run: &Run<'_, 'a>, task: &Task<'a>, costs: &Costs) -> f64 {
+    let saved = run
+        .saved
+        .as_ref()
+        .and_then(|it| it.entry(&task.problem.key))
+        .map(|it| it.default_us.unwrap_or(it.plans[0].time_us));
+    let bytes = task.problem.operands().map_or(0, |mut operands| total_bytes(&mut operands));
+    saved.map_or(bytes as f64 / costs.bytes_a_second, |micros| micros / 1e6)
+}
+
+pub fn estimate_run<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result<Estimate> {
+    let (options, signature) = (run.workload.options, &run.workload.spec.signature);
+    let (layout, on_cpu) = (&signature.default_layout(), matches!(run.hardware.device, Device::Cpu(_)));
+    let (open, costs) =
+        (open_keys(run, layout, &intact_kernels(run))?, if on_cpu { &ON_A_CPU } else { &ON_A_GPU });
+    let mut estimate =
+        Estimate { device: run.hardware.name.clone(), open_keys: open.len(), ..Estimate::default() };
+    let (mut builds, mut build_times) = (HashSet::new(), vec![0.0; run.workload.sources.len()]);
+    let (mut running, mut compiling) = (0.0, 0.0);
+    let share = options.time_limit.map(|it| it.as_secs_f64() * runners.len() as f64 / open.len() as f64);
+    let seconds_a_key =
+        options.time_per_key.map(|it| it.as_secs_f64()).into_iter().chain(share).reduce(f64::min);
+    for &place in open.iter().step_by(open.len().div_ceil(SAMPLED_KEYS).max(1)) {
+        let mut task = task_at(run, place, layout)?;
+        list_library_kernels(&mut Executor::new(run, &mut runners[0]), &mut task)?;
+        let sizes = Vec::from_iter(task.sources.iter().map(|&source| task.space(source).count(MOST_COUNTED)));
+        let size = sizes.iter().copied().sum::<Option<usize>>();
+        let launch = seconds_a_launch(run, &task, costs);
+        let trial = costs.trial + LAUNCHES[0] * launch;
+        let affordable = seconds_a_key.map_or(usize::MAX, |seconds| (seconds / trial).ceil() as usize);
+        let left = size.unwrap_or(MOST_COUNTED).min(options.candidates()).saturating_sub(task.tried.len());
+        let trials = left.min(affordable);
+        for (&source, seconds) in
+            task.sources.iter().zip(&mut build_times).filter(|(it, _)| it.recipe().provider.is_none())
+        {
+            if *seconds == 0.0 {
+                *seconds = time_a_build(run, &task, source)?;
+            }
+            let untried =
+                in_order(&task, source, options.candidates()).filter(|it| !task.tried.contains_key(&it.id));
+            let launches = untried.take(trials.min(10_000)).flat_map(|it| it.launches());
+            let compiled = launches.filter(|it| it.source.recipe().provider.is_none());
+            compiling += *seconds
+                * compiled
+                    .filter(|it| builds.insert(it.source.fingerprint(&it.params).unwrap_or(it.id.clone())))
+                    .count() as f64;
+        }
+        running += trials as f64 * trial + costs.final_round + LAUNCHES[1] * launch;
+        estimate.keys.push((task.problem.key, size, trials));
+    }
+    let scale =
+        (open.len() * signature.layout.count_combinations()) as f64 / estimate.keys.len().max(1) as f64;
+    let (running, compiling) =
+        (running * scale / runners.len() as f64, compiling / options.compilers() as f64);
+    // On a CPU the two take turns.
+    let seconds = if on_cpu { running + compiling } else { running.max(compiling) };
+    estimate.trials = (estimate.keys.iter().map(|it| it.2).sum::<usize>() as f64 * scale) as usize;
+    estimate.builds = builds.len();
+    estimate.time = Duration::try_from_secs_f64(seconds)
+        .unwrap_or(Duration::MAX)
+        .min(options.time_limit.unwrap_or(Duration::MAX));
+    Ok(estimate)
+}

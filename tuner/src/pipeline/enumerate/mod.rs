@@ -1,0 +1,7 @@
+//! The enumerate phase: which candidates each key has, and which of them earlier runs have left to try.
+
+pub mod estimate;
+pub mod listing;
+pub mod offer;
+pub mod resume;
+pub mod task;

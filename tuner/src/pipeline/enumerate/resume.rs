@@ -1,0 +1,106 @@
+//! What the results and the journal already answer, and what is left to do.
+
+use std::collections::BTreeSet;
+
+use pretune::measure::Reason;
+use pretune_schema::results::Entry;
+use pretune_schema::{Params, Text};
+
+use crate::candidate::Candidate;
+use crate::error::Result;
+use crate::options::heed;
+use crate::pipeline::{Event, Run, Task};
+use crate::store::{PART_MARK, Trial};
+
+/// The work on the key at a place of the spec's list, with all that the journal knows of it.
+pub fn task_at<'a>(run: &Run<'_, 'a>, place: usize, layout: &Params) -> Result<Task<'a>> {
+    let mut task = run.workload.task(&run.workload.spec.keys[place], layout, run.saved.as_ref())?;
+    recall(run, &mut task);
+    Ok(task)
+}
+
+/// Tells a task what the journal has under its problem's id.
+pub fn recall<'a>(run: &Run<'_, 'a>, task: &mut Task<'a>) {
+    let mut faults = Vec::new();
+    for trial in run.journal().trials(&task.problem_id) {
+        match task.find(&trial.source, &trial.params) {
+            Some(it) if it.id == trial.candidate => task.absorb(it, trial.clone()),
+            Some(it) if it.id_with_guards() == trial.candidate => faults.push((it, trial.clone())),
+            _ => {}
+        }
+    }
+    faults.into_iter().for_each(|(candidate, fault)| task.absorb(candidate, fault));
+}
+
+/// Finds the keys with work left, those with no plan first, and announces how much there is.
+pub fn open_keys<'a>(run: &Run<'_, 'a>, layout: &Params, intact: &BTreeSet<Text>) -> Result<Vec<usize>> {
+    let (options, mut open, mut trials) = (run.workload.options, Vec::new(), 0_usize);
+    for place in 0..run.workload.spec.keys.len() {
+        heed(&options.stop)?;
+        let task = task_at(run, place, layout)?;
+        let entry = run.saved.as_ref().and_then(|saved| saved.entry(&task.problem.key));
+        if !entry.is_some_and(|entry| is_done(run, &task, entry, intact)) {
+            let left = trials_wanted(run, &task).saturating_sub(task.tried.len());
+            trials = trials.saturating_add(left.max(owed_candidates(run, &task).len()));
+            open.push((entry.filter(|it| it.covers.starts_with(&task.context)).map(|it| it.tried), place));
+        }
+    }
+    (run.observer)(Event::Planned { hardware: &run.hardware, keys: open.len(), trials });
+    // Under a limit on the whole run, each run then helps the keys that need it most.
+    open.sort_by_key(|&(tried, place)| (tried.filter(|_| options.time_limit.is_some()), place));
+    Ok(open.into_iter().map(|(_, place)| place).collect())
+}
+
+/// How many candidates the key is to have had in the end, if time allows.
+fn trials_wanted<'a>(run: &Run<'_, 'a>, task: &Task<'_>) -> usize {
+    let budget = run.workload.options.candidates();
+    let counts = task.sources.iter().map(|&source| {
+        task.space(source).count(budget.min(100_000)).filter(|_| source.generators().is_empty())
+    });
+    counts.sum::<Option<usize>>().map_or(budget, |count| count.min(budget))
+}
+
+fn is_done<'a>(run: &Run<'_, 'a>, task: &Task<'a>, entry: &Entry, intact: &BTreeSet<Text>) -> bool {
+    let options = run.workload.options;
+    let had_its_time =
+        options.time_per_key.zip(entry.seconds).is_some_and(|(asked, had)| had >= asked.as_secs_f64());
+    let is_searched = if entry.covers == task.covers {
+        entry.exhausted || entry.tried >= options.candidates() || had_its_time
+    } else if task.covers.split(PART_MARK).next() == Some(&entry.covers) {
+        entry.exhausted || entry.tried >= options.whole_budget() || had_its_time
+    } else {
+        // Other values may ask for nothing that the entry has not seen.
+        entry.covers.starts_with(&task.context)
+            && entry.tried == task.tried.len()
+            && entry.tried >= trials_wanted(run, task)
+    };
+    is_searched
+        && task.filter.is_none()
+        && entry.plans.len() == task.incumbents.len()
+        && !run.journal().awaits_refresh(&task.problem_id)
+        && !task.tried.values().any(|(_, trial)| deserves_more_time(run, trial))
+        && entry
+            .plans
+            .iter()
+            .flat_map(|plan| &plan.kernel)
+            .flat_map(|names| names.iter())
+            .all(|kernel| intact.contains(kernel))
+}
+
+/// Whether a candidate ran into a shorter time-out than the one that this run asks for.
+pub fn deserves_more_time<'a>(run: &Run<'_, 'a>, trial: &Trial) -> bool {
+    trial.reason() == Some(Reason::Timeout)
+        && run.workload.options.timeout.is_some_and(|it| it.as_secs_f64() > trial.timeout_s)
+}
+
+/// The candidates to try whatever the budget: defaults, saved plans, and those that deserve more time.
+pub fn owed_candidates<'a>(run: &Run<'_, 'a>, task: &Task<'a>) -> Vec<Candidate<'a>> {
+    let new = task.defaults.iter().chain(&task.incumbents).filter(|it| !task.tried.contains_key(&it.id));
+    let slow = task
+        .tried
+        .values()
+        .filter(|(_, trial)| deserves_more_time(run, trial))
+        .map(|(candidate, _)| candidate);
+    let mut seen = BTreeSet::new();
+    new.chain(slow).filter(|candidate| seen.insert(&candidate.id)).cloned().collect()
+}

@@ -1,0 +1,53 @@
+//! Trials outside a key's search: those of the cover's plans on the tuned keys.
+
+use pretune_schema::results::Entry;
+
+use crate::candidate::Candidate;
+use crate::error::Result;
+use crate::pipeline::enumerate::resume::recall;
+use crate::pipeline::executor::Executor;
+use crate::pipeline::verify::reconfirm;
+use crate::pipeline::{Run, Task};
+
+/// A plan that takes less than this share of a key's winner's time gets a final round there.
+const UPSET: f64 = 0.95;
+
+/// A key's work for the cover. It has a journal of its own, so it spends nothing of the search's budget.
+pub fn task_for_the_cover<'a>(run: &Run<'_, 'a>, mut task: Task<'a>) -> Task<'a> {
+    task.problem_id += "-cover";
+    recall(run, &mut task);
+    task
+}
+
+/// Screens whichever of some candidates the task has not tried.
+pub fn screen_all<'a>(
+    executor: &mut Executor<'_, 'a>,
+    task: &mut Task<'a>,
+    candidates: &[Candidate<'a>],
+    best_us: f64,
+) -> Result {
+    let new = candidates
+        .iter()
+        .filter(|it| !task.tried.contains_key(&it.id) && !task.is_blocked(it.source, &it.params));
+    let tickets = Vec::from_iter(new.map(|candidate| (candidate, executor.order(&task.problem, candidate))));
+    // On a CPU a compiler that is still at work would disturb the times.
+    tickets.iter().try_for_each(|(_, ticket)| executor.collect(ticket).map(drop))?;
+    tickets
+        .iter()
+        .try_for_each(|(candidate, ticket)| executor.screen(task, candidate, ticket, Some(best_us)).map(drop))
+}
+
+/// Times plans that the search never came to on this key. Gives a new entry if one of them may be better.
+pub fn challenge<'a>(
+    executor: &mut Executor<'_, 'a>,
+    task: &mut Task<'a>,
+    candidates: &[Candidate<'a>],
+    entry: &Entry,
+) -> Result<Option<Entry>> {
+    let winner_us = task.times().map(|(_, time)| time).fold(entry.plans[0].time_us, f64::min);
+    screen_all(executor, task, candidates, winner_us)?;
+    if task.times().all(|(_, time)| time >= UPSET * winner_us) {
+        return Ok(None);
+    }
+    reconfirm(executor, task, entry)
+}

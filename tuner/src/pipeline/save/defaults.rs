@@ -1,0 +1,229 @@
+//! Builds what runs without tuning: each default, for every specialisation and architecture.
+
+use std::collections::BTreeSet;
+
+use pretune::{Device, Gpu};
+use pretune_schema::expr::Node;
+use pretune_schema::results::{self, DefaultBuild, KernelNames};
+use pretune_schema::{Expr, Key, Map, Params, Recipe, Text, Value};
+
+use super::section::stage_kernels;
+use crate::Error;
+use crate::builds::Platform;
+use crate::candidate::Candidate;
+use crate::error::Result;
+use crate::pipeline::Run;
+use crate::source::Source;
+
+/// The architectures for which portable code is tried, oldest first. CUDA 13 builds none older.
+const PORTABLE_ARCHS: [u32; 2] = [75, 80];
+
+/// How widely a kernel must run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Portability {
+    /// A checker, which no table holds.
+    Here,
+    /// The reference, without which another GPU only loses its live tuner.
+    WherePossible,
+    /// A source's default.
+    Fleet,
+}
+
+fn with_arch(device: Device, arch: u32) -> Device {
+    if let Device::Cuda(gpu) = device { Device::Cuda(Gpu { arch, ..gpu }) } else { device }
+}
+
+/// Whether no call on this architecture could meet a default's conditions.
+fn is_ruled_out(recipe: &Recipe, default: &DefaultBuild, device: &Device) -> bool {
+    let known = default.params.with(&Map::from_iter([("device.arch", Value::Int(device.arch()))]));
+    let is_false = |node: &Node| matches!(node.specialise(&known), Node::Value(value) if !value.is_true());
+    default.when.iter().any(|when| is_false(when.root()))
+        || recipe.guards(&default.params).any(|guard| is_false(&guard.node))
+}
+
+/// These parameters with each condition on the call both true and false, as an untuned key may have it.
+fn either_way(recipe: &Recipe, params: &Params) -> Vec<Params> {
+    const MAX_CONDITIONS: usize = 6;
+    let is_open = |name: &&str| {
+        let expr = recipe.specialise.get(name).map(|expr| expr.root().specialise(params));
+        matches!(params.get(name), Some(Value::Bool(_))) && expr.is_some_and(|expr| !expr.names().is_empty())
+    };
+    let open = recipe.specialise.names().filter(is_open).take(MAX_CONDITIONS);
+    let cases = Map::from_iter(open.map(|name| (name, vec![Value::Bool(true), Value::Bool(false)])));
+    cases.combinations().iter().map(|case| params.with(case)).collect()
+}
+
+pub fn build_defaults<'a>(
+    run: &Run<'_, 'a>,
+    source: &'a dyn Source,
+    portability: Portability,
+    layout: &Params,
+    intact: &BTreeSet<Text>,
+) -> Result<Vec<DefaultBuild>> {
+    let (own, listed) = (run.hardware.device, &run.workload.spec.archs);
+    let mut devices = vec![own];
+    if portability != Portability::Here && matches!(own, Device::Cuda(_)) {
+        devices.extend(listed.iter().map(|&arch| with_arch(own, arch)).filter(|device| *device != own));
+    }
+    let mut defaults = specialised_defaults(run, source.recipe(), layout, &devices)?;
+    if source.recipe().provider.is_some() {
+        return Ok(defaults);
+    }
+    for default in &mut defaults {
+        default.kernels = saved_kernels(run, source, default, intact).unwrap_or_default();
+    }
+
+    let mut jobs = Vec::new();
+    for (place, default) in defaults.iter().enumerate().filter(|(_, default)| default.kernels.is_empty()) {
+        let is_possible = |device: &Device| !is_ruled_out(source.recipe(), default, device);
+        let native = devices.iter().copied().filter(is_possible).map(Platform::Native);
+        let old = PORTABLE_ARCHS
+            .into_iter()
+            .filter(|&arch| i64::from(arch) < own.arch())
+            .map(|arch| with_arch(own, arch));
+        let portable = (portability != Portability::Here)
+            .then(|| Platform::Portable(old.chain([own]).filter(is_possible).collect()));
+        let candidate = Candidate::new(source, default.params.clone());
+        jobs.extend(native.chain(portable).map(|platform| {
+            (place, run.builds.order(&candidate, platform.clone()), platform, candidate.name())
+        }));
+    }
+    let mut is_broken_here = vec![false; defaults.len()];
+    for (place, order, platform, name) in jobs {
+        match (run.builds.wait(&order)?, platform) {
+            (Ok(artifact), _) => defaults[place].kernels.extend(stage_kernels(run, &artifact, source)?),
+            (Err(_), Platform::Native(device)) if device == own => is_broken_here[place] = true,
+            (Err(rejection), Platform::Native(device))
+                if portability == Portability::Fleet && !is_broken_here[place] =>
+            {
+                let message = format!(
+                    "the default {name} does not compile for sm_{}\n{}",
+                    device.arch(),
+                    rejection.detail
+                );
+                let help =
+                    "keep the source from that architecture with its own `archs`, or give it a `default_if`";
+                return Err(run.workload.spec.error(&source.recipe().name, message, help).into());
+            }
+            _ => {}
+        }
+    }
+    defaults.retain(|default| !default.kernels.is_empty());
+    Ok(defaults)
+}
+
+/// The defaults for the known keys, under every kind and presence that they are specialised on.
+fn specialised_defaults<'a>(
+    run: &Run<'_, 'a>,
+    recipe: &Recipe,
+    layout: &Params,
+    devices: &[Device],
+) -> Result<Vec<DefaultBuild>> {
+    let (spec, names) =
+        (run.workload.spec, Vec::from_iter(recipe.specialise.values().flat_map(|expr| expr.root().names())));
+    let mut open = spec.signature.kinds.only(|kind| names.contains(&kind));
+    for buffer in spec.signature.buffers().filter(|buffer| names.contains(&buffer.presence().as_str())) {
+        open.set(buffer.presence(), vec![Value::Bool(true), Value::Bool(false)]);
+    }
+    if open.count_combinations() > 1024 {
+        return Err(Error::Setup(format!(
+            "`{}` is specialised on over 1024 combinations of kinds; list fewer words",
+            recipe.name
+        )));
+    }
+    let kept = run
+        .saved
+        .iter()
+        .flat_map(|saved| &saved.entries)
+        .map(|entry| &entry.key)
+        .filter(|key| spec.signature.fits(key));
+    let keys: Vec<&Key> = spec
+        .keys
+        .iter()
+        .chain(kept)
+        .take(if names.is_empty() && recipe.chain.is_none() { 1 } else { usize::MAX })
+        .collect();
+    let needs_lens = spec.signature.passed_scalars().any(|scalar| names.contains(&scalar.name.as_str()));
+
+    let mut found = BTreeSet::new();
+    for key in keys {
+        let given = if needs_lens {
+            run.workload.problem(key, layout, run.saved.as_ref())?.0.given
+        } else {
+            layout.clone()
+        };
+        for (case, device) in
+            open.combinations().iter().flat_map(|case| devices.iter().map(move |device| (case, device)))
+        {
+            let call = spec.signature.scope(key, &given.with(case), device);
+            // Which route is the default depends on the call.
+            let routed = recipe.chain.iter().flat_map(|_| recipe.defaults_for(&call));
+            found.extend(routed.flat_map(|params| either_way(recipe, &params)).map(|params| (0, params)));
+            for (place, (_, searched)) in recipe.defaults().enumerate() {
+                let completed = recipe
+                    .complete(searched, &call)
+                    .into_iter()
+                    .flat_map(|params| either_way(recipe, &params));
+                found.extend(completed.map(|params| (place, params)));
+            }
+        }
+    }
+    let conditions: Vec<Option<&Expr>> = recipe.defaults().map(|(when, _)| when).collect();
+    Ok(found
+        .into_iter()
+        .map(|(place, params)| DefaultBuild { when: conditions[place].cloned(), params, kernels: Vec::new() })
+        .collect())
+}
+
+fn saved_kernels<'a>(
+    run: &Run<'_, 'a>,
+    source: &dyn Source,
+    wanted: &DefaultBuild,
+    intact: &BTreeSet<Text>,
+) -> Option<Vec<KernelNames>> {
+    let saved = run
+        .saved
+        .as_ref()
+        .filter(|saved| saved.archs == run.workload.spec.archs && !run.workload.options.refresh)?;
+    let is_same = |saved: &&results::Source| {
+        saved.recipe == *source.recipe() && saved.built_from.hash == source.provenance().hash
+    };
+    let default = saved
+        .all_sources()
+        .find(is_same)?
+        .defaults
+        .iter()
+        .find(|it| it.when == wanted.when && it.params == wanted.params)?;
+    default
+        .kernels
+        .iter()
+        .flat_map(KernelNames::iter)
+        .all(|name| intact.contains(name))
+        .then(|| default.kernels.clone())
+}
+
+/// Fails if the spec lists an architecture that every source is kept from.
+pub fn require_a_source_for_each_architecture<'a>(run: &Run<'_, 'a>) -> Result {
+    let (spec, own) = (run.workload.spec, run.hardware.device);
+    for &arch in spec.archs.iter().filter(|_| matches!(own, Device::Cuda(_))) {
+        let serves = |source: &&dyn Source| {
+            let default = |(when, params): (Option<&Expr>, &Params)| DefaultBuild {
+                when: when.cloned(),
+                params: params.clone(),
+                kernels: Vec::new(),
+            };
+            source
+                .recipe()
+                .defaults()
+                .map(default)
+                .any(|it| !is_ruled_out(source.recipe(), &it, &with_arch(own, arch)))
+        };
+        if !run.workload.sources.iter().any(serves) {
+            let help = "add a source that runs there, or take it out of the op's `archs`";
+            return Err(spec
+                .error(&spec.name, format!("no source has a default for sm_{arch}"), help)
+                .into());
+        }
+    }
+    Ok(())
+}

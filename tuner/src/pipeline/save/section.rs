@@ -1,0 +1,98 @@
+//! Describes the op as it is being tuned, for the results.
+
+use std::collections::BTreeSet;
+use std::path::{Component, Path};
+
+use pretune_schema::Text;
+use pretune_schema::results::{self, DeviceResults, KernelNames, Layout, Provenance, Reference};
+
+use super::defaults::{Portability, build_defaults};
+use crate::builds::Artifact;
+use crate::error::Result;
+use crate::pipeline::Run;
+use crate::problem::Code;
+use crate::source::Source;
+
+/// The saved kernels whose files are there and unchanged.
+pub fn intact_kernels<'a>(run: &Run<'_, 'a>) -> BTreeSet<Text> {
+    let Some(saved) = &run.saved else { return BTreeSet::new() };
+    let intact =
+        saved.kernels.iter().filter(|(_, kernel)| saved.read_kernel(run.store.path(), kernel).is_ok());
+    intact.map(|(name, _)| name.clone()).collect()
+}
+
+/// This device's section, with the defaults built and no entries. `intact` is from [`intact_kernels`].
+pub fn with_defaults<'a>(
+    run: &Run<'_, 'a>,
+    layout: Option<Layout>,
+    intact: &BTreeSet<Text>,
+) -> Result<DeviceResults> {
+    let (workload, mut section) = (run.workload, bare(run, layout)?);
+    let (sources, chosen) =
+        (workload.sources.iter().map(|&source| (source, Portability::Fleet)), section.chosen_layout());
+    let reference = workload.reference.map(|source| (source, Portability::WherePossible));
+    let checkers = workload.checkers.values().map(|&source| (source, Portability::Here));
+    for (described, (source, portability)) in
+        section.all_sources_mut().zip(sources.chain(reference).chain(checkers))
+    {
+        described.defaults = build_defaults(run, source, portability, &chosen, intact)?;
+    }
+    Ok(section)
+}
+
+/// This device's section, with nothing built.
+pub fn bare<'a>(run: &Run<'_, 'a>, layout: Option<Layout>) -> Result<DeviceResults> {
+    let (workload, hardware) = (run.workload, run.hardware.clone());
+    let reference = match workload.reference {
+        Some(source) => Reference::Kernel(Box::new(describe(run, source)?)),
+        None => crate::pipeline::setup::workload::outputs_in_files(workload.spec).unwrap_or(Reference::Data),
+    };
+    let checkers =
+        workload.checkers.iter().map(|(output, &source)| Ok((output.clone(), describe(run, source)?)));
+    let checkers = checkers.collect::<Result<_>>()?;
+    let (spec, signature) = (run.store.relative(workload.spec.path())?, workload.spec.signature.clone());
+    let mut section = DeviceResults::new(hardware.name.into(), hardware.device, spec, signature, reference);
+    section.driver = hardware.cuda.map(|(major, minor)| format!("CUDA {major}.{minor}"));
+    section.sources = workload.sources.iter().map(|&source| describe(run, source)).collect::<Result<_>>()?;
+    (section.layout, section.checkers) = (layout, checkers);
+    (section.data, section.archs) = (workload.spec.data.clone(), workload.spec.archs.clone());
+    section.kernels = run.saved.as_ref().map(|saved| saved.kernels.clone()).unwrap_or_default();
+    Ok(section)
+}
+
+/// Has a build's files saved with the results, and gives their names. A call of a library has none.
+pub fn stage_kernels<'a>(
+    run: &Run<'_, 'a>,
+    artifact: &Artifact,
+    source: &dyn Source,
+) -> Result<Option<KernelNames>> {
+    let built = artifact
+        .codes
+        .iter()
+        .filter_map(|code| if let Code::Built(built) = code { Some(built) } else { None });
+    let names = built.map(|built| run.store.stage(built, source.compiler())).collect::<Result<_>>()?;
+    Ok(source.recipe().provider.is_none().then_some(names))
+}
+
+/// A file below the spec's folder keeps any link on its way, since that may lead elsewhere on another machine.
+fn relative_path<'a>(run: &Run<'_, 'a>, path: &Path) -> Result<Text> {
+    let spec = run.workload.spec;
+    let below = path.strip_prefix(spec.resolve("")).ok();
+    match below.filter(|rest| rest.components().all(|part| matches!(part, Component::Normal(_)))) {
+        Some(rest) => Ok(Path::new(run.store.relative(spec.path())?.as_str())
+            .with_file_name("")
+            .join(rest)
+            .to_string_lossy()
+            .as_ref()
+            .into()),
+        None => run.store.relative(path),
+    }
+}
+
+fn describe<'a>(run: &Run<'_, 'a>, source: &dyn Source) -> Result<results::Source> {
+    let relative =
+        |(path, hash): (&Text, &Text)| Ok((relative_path(run, Path::new(path.as_str()))?, hash.clone()));
+    let files = source.provenance().files.iter().map(relative).collect::<Result<_>>()?;
+    let built_from = Provenance { files, ..source.provenance().clone() };
+    Ok(results::Source { recipe: source.recipe().clone(), built_from, defaults: Vec::new() })
+}

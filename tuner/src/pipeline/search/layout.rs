@@ -1,0 +1,98 @@
+//! Chooses the one layout that all keys share.
+
+use pretune_schema::Params;
+use pretune_schema::results::Layout;
+
+use super::one_key::search_key;
+use crate::Error;
+use crate::error::Result;
+use crate::pipeline::enumerate::resume::task_at;
+use crate::pipeline::workers::share_out;
+use crate::pipeline::{Event, Run};
+use crate::runner::Runner;
+
+/// A layout must cost less than this share of the standing one, since a change means repacking data.
+const MARGIN: f64 = 0.98;
+
+/// Searches every key under every layout, and takes the least time on average by frequency.
+pub fn choose_layout<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result<Option<Layout>> {
+    let (spec, refresh) = (run.workload.spec, run.workload.options.refresh);
+    if spec.signature.layout.is_empty() {
+        return Ok(None);
+    }
+    let (layouts, covers) = (spec.signature.layout.combinations(), run.workload.layout_covers()?);
+    let saved = run.saved.as_ref().and_then(|saved| saved.layout.clone());
+    if saved.as_ref().is_some_and(|saved| saved.covers == covers && !refresh) {
+        return Ok(saved);
+    }
+    if let [only] = &layouts[..] {
+        return Ok(Some(Layout { chosen: only.clone(), costs: Vec::new(), covers }));
+    }
+    let (mut costs, mut causes) = (Vec::new(), String::new());
+    for (turn, layout) in layouts.iter().enumerate() {
+        (run.observer)(Event::Layout { layout });
+        match cost_of(run, layout, runners, layouts.len() - turn)? {
+            Ok(cost) => costs.push((layout.clone(), crate::pipeline::confirm::four_digits(cost))),
+            Err(cause) => causes += &format!("\n{layout}: {cause}"),
+        }
+    }
+    let standing = saved.map_or_else(|| spec.signature.default_layout(), |saved| saved.chosen);
+    let chosen = cheapest(&costs, &standing)
+        .ok_or_else(|| Error::Setup(format!("no layout serves every key{causes}")))?;
+    Ok(Some(Layout { chosen: chosen.clone(), costs, covers }))
+}
+
+/// The mean of the keys' best times, or why a key has none. `passes` more over all keys will follow.
+fn cost_of<'a>(
+    run: &Run<'_, 'a>,
+    layout: &Params,
+    runners: &mut [Runner<'a>],
+    passes: usize,
+) -> Result<Result<f64, String>> {
+    let frequencies = &run.workload.spec.frequencies;
+    let best = |executor: &mut crate::pipeline::executor::Executor<'_, 'a>, &place: &usize, deadline| {
+        let mut task = task_at(run, place, layout)?;
+        search_key(executor, &mut task, deadline)?;
+        let best = task.times().map(|(_, time)| frequencies[place] * time).reduce(f64::min);
+        Ok(best.ok_or_else(|| format!("{} has no plan: {}", task.problem.key, task.why_no_plan())))
+    };
+    let places = Vec::from_iter(0..frequencies.len());
+    let costs = share_out(run, runners, (&places, passes * places.len(), run.end), best, |costs| {
+        Ok(Vec::from_iter(costs))
+    })?;
+    if costs.len() < places.len() {
+        return Err(Error::Setup(
+            "the time ran out before a layout was chosen; the same command goes on from here".into(),
+        ));
+    }
+    Ok(costs
+        .into_iter()
+        .sum::<Result<f64, _>>()
+        .map(|total| total / frequencies.iter().sum::<f64>().max(f64::MIN_POSITIVE)))
+}
+
+fn cheapest<'a>(costs: &'a [(Params, f64)], standing: &Params) -> Option<&'a Params> {
+    let handicapped = |(layout, cost): &(Params, f64)| {
+        (if layout == standing { cost * MARGIN } else { *cost }, layout != standing)
+    };
+    let order =
+        |a: &&_, b: &&_| handicapped(a).partial_cmp(&handicapped(b)).unwrap_or(std::cmp::Ordering::Equal);
+    costs.iter().min_by(order).map(|(layout, _)| layout)
+}
+
+#[cfg(test)]
+mod tests {
+    use pretune_schema::Value;
+
+    use super::*;
+
+    #[test]
+    fn the_standing_layout_yields_only_to_one_that_is_clearly_cheaper() {
+        let page = |size| Params::from_iter([("PAGE", Value::Int(size))]);
+        let costs = [(page(16), 10.0), (page(32), 9.9), (page(64), 11.0)];
+        assert_eq!(
+            [16, 64, 128].map(|standing| cheapest(&costs, &page(standing)).cloned()),
+            [16, 32, 32].map(|size| Some(page(size)))
+        );
+    }
+}

@@ -1,0 +1,123 @@
+//! The search phase: tries each key's candidates, has the best confirmed, and saves the keys as they finish.
+//!
+//! [`layout`] comes first, since all keys share one. [`one_key`] is the search itself, which [`hints`] give a start.
+
+pub mod hints;
+pub mod layout;
+pub mod one_key;
+mod trace;
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use pretune_schema::Params;
+use pretune_schema::results::{DeviceResults, Entry, Failure, Layout};
+
+use self::one_key::search_key;
+use crate::error::Result;
+use crate::pipeline::confirm::confirm_key;
+use crate::pipeline::enumerate::resume::{open_keys, task_at};
+use crate::pipeline::executor::Executor;
+use crate::pipeline::save::section::{intact_kernels, with_defaults};
+use crate::pipeline::workers::share_out;
+use crate::pipeline::{Event, Run};
+use crate::runner::Runner;
+use crate::store::Stage;
+
+/// How many keys a search got to, and how many of those have no plan.
+#[derive(Default)]
+struct Tally {
+    settled: usize,
+    failed: usize,
+}
+
+/// What became of a key.
+struct Settled {
+    problem_id: String,
+    entry: Option<Entry>,
+    failure: Option<Failure>,
+}
+
+/// Finds and saves the plans of each key that has work left. Gives the indices of those that there was no time for.
+pub fn tune_keys<'a>(
+    run: &Run<'_, 'a>,
+    runners: &mut [Runner<'a>],
+    choice: Option<Layout>,
+) -> Result<Vec<usize>> {
+    let layout = &choice.as_ref().map(|choice| choice.chosen.clone()).unwrap_or_default();
+    let intact = intact_kernels(run);
+    let (mut open, mut tally) = (open_keys(run, layout, &intact)?, Tally::default());
+    let section = share_out(
+        run,
+        runners,
+        (&open, 0, run.end),
+        |executor, &place, deadline| tune_key(run, executor, place, layout, deadline),
+        |keys| save_as_they_come(run, with_defaults(run, choice, &intact)?, keys, &mut tally),
+    )?;
+    let (postponed, is_a_shard) = (open.split_off(tally.settled), run.workload.options.shard.is_some());
+    if (is_a_shard || (run.saved.is_some() && tally.failed == 0)) && postponed.is_empty() {
+        // Even with nothing measured, the op may have moved, or lost a shape or a kernel's file.
+        let keys = (run.workload.options.prune || is_a_shard)
+            .then(|| run.workload.spec.keys.iter().cloned().collect());
+        run.store.save(section, Stage::Finished { only: keys.as_ref() })?;
+    }
+    Ok(postponed)
+}
+
+fn tune_key<'a>(
+    run: &Run<'_, 'a>,
+    executor: &mut Executor<'_, 'a>,
+    place: usize,
+    layout: &Params,
+    deadline: Option<Instant>,
+) -> Result<Settled> {
+    let (started, mut task) = (Instant::now(), task_at(run, place, layout)?);
+    (run.observer)(Event::Started { key: &task.problem.key });
+    let allowed = deadline.map(|deadline| deadline.saturating_duration_since(started));
+    let confirmed = search_key(executor, &mut task, deadline)
+        .and_then(|ending| confirm_key(executor, &mut task, ending, allowed));
+    let (entry, is_failure) = match run.unless_refused(confirmed)? {
+        Some(Some(entry)) => (Some(entry), false),
+        Some(None) => (None, task.has_only_faulty_plans()),
+        None => (None, true),
+    };
+    (run.observer)(Event::Confirmed { key: &task.problem.key, entry: entry.as_ref() });
+    Ok(Settled { failure: is_failure.then(|| task.failure()), entry, problem_id: task.problem_id })
+}
+
+/// Gives the section back with no entries. Saving rewrites the whole file, so it is held to a tenth of the time.
+fn save_as_they_come<'a>(
+    run: &Run<'_, 'a>,
+    mut section: DeviceResults,
+    keys: Receiver<Settled>,
+    tally: &mut Tally,
+) -> Result<DeviceResults> {
+    let (mut problems, mut next_save) = (Vec::new(), Instant::now());
+    loop {
+        let wait = if problems.is_empty() {
+            Duration::MAX
+        } else {
+            next_save.saturating_duration_since(Instant::now())
+        };
+        let received = keys.recv_timeout(wait).map(|Settled { problem_id, entry, failure }| {
+            tally.settled += 1;
+            tally.failed += usize::from(entry.is_none());
+            problems.push(problem_id);
+            section.entries.extend(entry);
+            section.failures.extend(failure);
+        });
+        let (is_over, started) = (received == Err(RecvTimeoutError::Disconnected), Instant::now());
+        if is_over || started >= next_save {
+            if !(section.entries.is_empty() && section.failures.is_empty()) {
+                run.learned.write(&mut section);
+                run.store.save(section.clone(), Stage::Underway)?;
+                (section.entries, section.failures) = Default::default();
+            }
+            problems.drain(..).try_for_each(|problem| run.journal().record_saved(problem))?;
+            next_save = Instant::now() + 9 * started.elapsed();
+        }
+        if is_over {
+            return Ok(section);
+        }
+    }
+}

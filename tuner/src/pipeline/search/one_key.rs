@@ -1,0 +1,168 @@
+//! The search on one key: it keeps the compilers ahead of the device, and tells the model what came of each.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use pretune::Device;
+use pretune_search::{Pick, Search};
+
+use crate::candidate::Candidate;
+use crate::error::Result;
+use crate::pipeline::enumerate::listing::list_library_kernels;
+use crate::pipeline::enumerate::resume::{deserves_more_time, owed_candidates};
+use crate::pipeline::executor::{Executor, Ticket};
+use crate::pipeline::{Event, Task};
+
+/// How a search ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// No candidate is left.
+    Exhausted,
+    BudgetSpent,
+    OutOfTime,
+}
+
+/// A candidate that was proposed, and that the search has not been told about.
+struct Pending<'a> {
+    pick: Pick,
+    candidate: Candidate<'a>,
+    ticket: Ticket,
+    /// Once it was tried: its time, or none for a failure.
+    outcome: Option<Option<f64>>,
+}
+
+impl Pending<'_> {
+    fn is_compiled(&self) -> bool {
+        self.ticket.as_ref().map_or(true, |order| order.is_done())
+    }
+}
+
+/// Tries candidates until the budget or the time is spent. Defaults and saved plans are tried in any case.
+pub fn search_key<'a>(
+    executor: &mut Executor<'_, 'a>,
+    task: &mut Task<'a>,
+    deadline: Option<Instant>,
+) -> Result<Ending> {
+    let _judges = executor.order_judges(&task.problem);
+    list_library_kernels(executor, task)?;
+    let mut search = start_search(executor, task)?;
+    let mut line = VecDeque::from_iter(owed_candidates(executor.run, task).into_iter().map(|candidate| {
+        let pick = task.pick(&candidate);
+        search.insist_on(&pick);
+        Pending { ticket: executor.order(&task.problem, &candidate), pick, candidate, outcome: None }
+    }));
+    let mut owed = Vec::from_iter(line.iter().map(|it| it.candidate.id.clone()));
+    let (options, on_cpu) = (executor.run.workload.options, matches!(task.problem.device, Device::Cpu(_)));
+    let (lookahead, in_order) = (options.lookahead(search.learns(), on_cpu), on_cpu || options.in_order);
+    let (mut best_us, mut is_cut_short) = (task.times().map(|(_, time)| time).reduce(f64::min), false);
+
+    loop {
+        if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            is_cut_short |= search.left() > 0
+                || line.iter().any(|it| it.outcome.is_none() && !owed.contains(&it.candidate.id));
+            line.retain(|it| it.outcome.is_none() && owed.contains(&it.candidate.id));
+        } else if !on_cpu || line.iter().all(|it| it.outcome.is_none()) && (line.len() == owed.len()) {
+            order_more(executor, task, &mut search, &mut line, lookahead);
+        }
+        if line.is_empty() {
+            break;
+        }
+        // Compilers would disturb a CPU's times, so there the two take turns.
+        let is_quiet = || !on_cpu || line.iter().all(Pending::is_compiled);
+        let ready =
+            || line.iter().position(|it| it.outcome.is_none() && it.is_compiled()).filter(|_| is_quiet());
+        let Some(place) = executor.run.builds.wait_for(deadline.filter(|&it| it > Instant::now()), ready)?
+        else {
+            continue;
+        };
+
+        let Pending { candidate, ticket, .. } = &line[place];
+        let outcome = executor.screen(task, candidate, ticket, best_us)?;
+        (executor.run.observer)(Event::Screened {
+            key: &task.problem.key,
+            plan: &candidate.name(),
+            outcome: &outcome,
+        });
+        owed.retain(|id| *id != candidate.id);
+        best_us = best_us.into_iter().chain(outcome.as_ref().ok().copied()).reduce(f64::min);
+        line[place].outcome = Some(outcome.ok());
+
+        while let Some(place) =
+            line.iter().take(if in_order { 1 } else { usize::MAX }).position(|it| it.outcome.is_some())
+        {
+            line.remove(place).inspect(|it| search.tell(&it.pick, it.outcome.flatten()));
+            // After each outcome, so that what a proposal rests on does not depend on when builds end.
+            if !on_cpu && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+                order_more(executor, task, &mut search, &mut line, lookahead);
+            }
+        }
+    }
+    executor.run.hints().learn(task);
+    Ok(match search.size() {
+        _ if is_cut_short => Ending::OutOfTime,
+        Some(size) if task.tried.len() - task.outside_this_part() >= size => Ending::Exhausted,
+        _ => Ending::BudgetSpent,
+    })
+}
+
+fn start_search<'a>(executor: &Executor<'_, 'a>, task: &Task<'a>) -> Result<Search> {
+    let (spec, options) = (executor.run.workload.spec, executor.run.workload.options);
+    let spaces = task.sources.iter().map(|&source| task.space(source)).collect();
+    let mut search =
+        Search::new(spaces, options.strategy, options.seed, options.candidates()).map_err(|error| {
+            let name = &task.sources[error.0].recipe().name;
+            spec.error(
+                name,
+                format!("`{name}` cannot be searched in full: {error}"),
+                "use another search, or list fewer values",
+            )
+        })?;
+    if options.is_timed() {
+        search.race_the_clock();
+    }
+    for (candidate, trial) in
+        task.tried.values().filter(|(_, trial)| !deserves_more_time(executor.run, trial))
+    {
+        search.tell(&task.pick(candidate), trial.time());
+    }
+    for (space, source) in task.sources.iter().enumerate().filter(|(_, it)| it.recipe().provider.is_some()) {
+        search.note_free(space);
+        if let Some(listing) = task.listings.get(&source.recipe().name) {
+            listing
+                .ranked
+                .iter()
+                .for_each(|params| search.suggest(&Pick { space, params: listing.point(params) }));
+        }
+    }
+    if search.learns() {
+        executor.run.hints().advise(task, &mut search);
+    }
+    Ok(search)
+}
+
+/// Orders batches for as long as one more fits in the line.
+fn order_more<'a>(
+    executor: &Executor<'_, 'a>,
+    task: &Task<'a>,
+    search: &mut Search,
+    line: &mut VecDeque<Pending<'a>>,
+    lookahead: usize,
+) {
+    while search.has_room(line.len(), lookahead) {
+        let batch = search.propose();
+        if batch.is_empty() {
+            return;
+        }
+        for pick in batch {
+            match task.candidate(&pick) {
+                Some(candidate) => line.push_back(Pending {
+                    ticket: executor.order(&task.problem, &candidate),
+                    pick,
+                    candidate,
+                    outcome: None,
+                }),
+                None => search.tell(&pick, None),
+            }
+        }
+    }
+}
