@@ -28,7 +28,7 @@ struct Member {
 pub struct CallType {
     /// The numbers, by their names in expressions.
     pub fields: Fields,
-    /// By place, the parameter that each argument has in generated functions.
+    /// By index, the parameter that each argument has in generated functions.
     pub parameters: Vec<Ident>,
     pub kinds: Vec<KindType>,
     pub layouts: Option<Layouts>,
@@ -94,15 +94,15 @@ impl CallType {
     fn add_the_key(&mut self) {
         for (name, field) in self.key.clone() {
             match self.kinds.iter().position(|kind| kind.field == name) {
-                Some(place) => {
-                    let own = self.add(&name, self.kinds[place].path(), quote!(key.#field));
-                    self.cases.push(self.kinds[place].cases(own));
+                Some(index) => {
+                    let own = self.add(&name, self.kinds[index].path(), quote!(key.#field));
+                    self.cases.push(self.kinds[index].cases(own));
                 }
                 None => _ = self.add_number(&name, Kind::Int, quote!(key.#field.try_into().ok()?)),
             }
         }
         if self.layouts.is_some() {
-            let own = self.add("layout", quote!(usize), quote!(layout_place(device)));
+            let own = self.add("layout", quote!(usize), quote!(layout_index(device)));
             self.cases.extend(self.layouts.as_ref().map(|layouts| layouts.cases(own)));
         }
     }
@@ -114,7 +114,7 @@ impl CallType {
             .cloned()
             .collect::<Vec<_>>()
         {
-            if let Some(fact) = name.strip_prefix("device.").filter(|_| signature.place_of(&name).is_none()) {
+            if let Some(fact) = name.strip_prefix("device.").filter(|_| signature.index_of(&name).is_none()) {
                 let fact = format_ident!("{fact}");
                 self.add_number(&name, Kind::Int, quote!(device.#fact()));
             } else if name.starts_with("alignment(") {

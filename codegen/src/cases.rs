@@ -71,28 +71,28 @@ impl KindType {
 /// The layouts that the devices chose. One that was not tuned shares that of the first.
 pub struct Layouts {
     distinct: Vec<Params>,
-    /// By the place of a device, that of its layout.
-    places: Vec<usize>,
+    /// By the index of a device, that of its layout.
+    indices: Vec<usize>,
 }
 
 impl Layouts {
     /// None if the op has no layout. The sections are sorted by device.
     pub fn new(sections: &[&DeviceResults]) -> Option<Self> {
-        let mut layouts = Self { distinct: Vec::new(), places: Vec::new() };
+        let mut layouts = Self { distinct: Vec::new(), indices: Vec::new() };
         for device in sections.chunk_by(|a, b| a.device == b.device) {
             let chosen = device[0].layout.as_ref()?.chosen.clone().sorted();
-            let place =
+            let index =
                 layouts.distinct.iter().position(|known| *known == chosen).unwrap_or(layouts.distinct.len());
-            layouts.distinct.extend((place == layouts.distinct.len()).then_some(chosen));
-            layouts.places.push(place);
+            layouts.distinct.extend((index == layouts.distinct.len()).then_some(chosen));
+            layouts.indices.push(index);
         }
         Some(layouts)
     }
 
     pub fn cases(&self, field: Ident) -> Cases {
-        let arm = |(place, layout): (usize, &Params)| {
-            let literal = number(place);
-            (if place == 0 { quote!(_) } else { quote!(#literal) }, layout.clone())
+        let arm = |(index, layout): (usize, &Params)| {
+            let literal = number(index);
+            (if index == 0 { quote!(_) } else { quote!(#literal) }, layout.clone())
         };
         Cases { field, arms: self.distinct.iter().enumerate().rev().map(arm).collect() }
     }
@@ -105,7 +105,7 @@ impl Layouts {
         self.distinct.iter().for_each(|layout| fields.widen(layout));
         let (declared, values) =
             (fields.declaration(true), self.distinct.iter().map(|layout| fields.values(layout)));
-        let places = self.places.iter().copied().map(number);
+        let indices = self.indices.iter().copied().map(number);
         quote! {
             /// The parameters that fix how the caller lays its data out.
             #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,12 +113,12 @@ impl Layouts {
 
             /// The layout that all plans for a device take.
             pub const fn layout(device: &Device) -> Layout {
-                [#(Layout { #values }),*][layout_place(device)]
+                [#(Layout { #values }),*][layout_index(device)]
             }
 
-            const fn layout_place(device: &Device) -> usize {
+            const fn layout_index(device: &Device) -> usize {
                 match ::pretune::__private::index_of(&TABLE, device) {
-                    Some(place) => [#(#places),*][place],
+                    Some(index) => [#(#indices),*][index],
                     None => 0,
                 }
             }

@@ -10,11 +10,11 @@ use pretune_schema::results::Catalogue;
 /// Appends numbers, each with a comma. Those from `ranks_from` on are ranks, which read as `plan_percent`.
 fn write_row(text: &mut String, row: &[usize], ranks_from: usize) {
     for (column, &word) in row.iter().enumerate() {
-        let Rank { place, percent } = Rank::of(word);
+        let Rank { index, percent } = Rank::of(word);
         _ = if column < ranks_from || word == 0 {
             write!(text, "{word}, ")
         } else {
-            write!(text, "{place}_{percent:03}, ")
+            write!(text, "{index}_{percent:03}, ")
         };
     }
 }
@@ -48,7 +48,7 @@ fn region(
             nodes
                 .iter()
                 .enumerate()
-                .for_each(|(place, it)| _ = writeln!(statics, "    /* {place} */ {},", node(it)));
+                .for_each(|(index, it)| _ = writeln!(statics, "    /* {index} */ {},", node(it)));
             *statics += "];\n";
             format!("Tree(&{name})")
         }
@@ -65,14 +65,14 @@ fn region(
     format!("make::region(&{bounds:?}, {default_percent}, <Model>::{model})")
 }
 
-/// A `static` with a row on each line. `remark` gives a row's comment by its place.
+/// A `static` with a row on each line. `remark` gives a row's comment by its index.
 fn array(name: &str, rows: &Rows<Owned>, ranks_from: usize, remark: impl Fn(usize) -> String) -> String {
     let mut text = format!("#[rustfmt::skip]\nstatic {name}: [usize; {}] = [\n", rows.words.len());
-    for (place, row) in rows.iter().enumerate() {
+    for (index, row) in rows.iter().enumerate() {
         text += "    ";
         write_row(&mut text, row, ranks_from);
         text.pop();
-        text.extend([&remark(place), "\n"]);
+        text.extend([&remark(index), "\n"]);
     }
     text + "];"
 }
@@ -99,7 +99,7 @@ pub fn items(Catalogue { choices, entries, .. }: &Catalogue<'_>) -> String {
     let field = |Field { name, words }: &Field<Owned>| format!("make::field({name:?}, &{words:?})");
     let (mut regions, mut predictors) = (String::new(), String::new());
     for (device, of_the_device) in choices.regions.iter().enumerate() {
-        let one = |(place, it)| region(it, &format!("PREDICTOR_{device}_{place}"), &mut predictors);
+        let one = |(position, it)| region(it, &format!("PREDICTOR_{device}_{position}"), &mut predictors);
         let listed = Vec::from_iter(of_the_device.iter().enumerate().map(one));
         _ = writeln!(regions, "        &[{}],", listed.join(",\n          "));
     }

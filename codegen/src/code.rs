@@ -50,11 +50,11 @@ impl Writer<'_> {
         let symbol = &kernel.symbol;
         let parameters = invocation.packed(signature, params).map_err(invalid)?.into_iter().map(
             |Packed { bytes, fields, .. }| {
-                let (bytes, (places, offsets)): (_, (Vec<_>, Vec<_>)) = (
+                let (bytes, (indices, offsets)): (_, (Vec<_>, Vec<_>)) = (
                     number(bytes),
-                    fields.into_iter().map(|(place, offset)| (number(place), number(offset))).unzip(),
+                    fields.into_iter().map(|(index, offset)| (number(index), number(offset))).unzip(),
                 );
-                quote!(make::parameter(#bytes, &[#((#places, #offsets)),*]))
+                quote!(make::parameter(#bytes, &[#((#indices, #offsets)),*]))
             },
         );
         let parameters = quote!(&[#(#parameters),*]);
@@ -64,11 +64,11 @@ impl Writer<'_> {
             |name| quote!(const #name: &[Parameter<'static>] = #parameters;),
         );
         let [major, minor] = <[u32; 2]>::from(kernel.oldest_driver.unwrap_or_default()).map(number);
-        let (constants, places) =
-            (&kernel.constants, invocation.constant_places(signature).into_iter().map(number));
+        let (constants, indices) =
+            (&kernel.constants, invocation.constant_indices(signature).into_iter().map(number));
         let value = quote! {
             Executable::Kernel(make::kernel(
-                include_bytes!(#path), Target::#format(#arch), (#major, #minor), #symbol, #parameters, &[#((#constants, #places)),*],
+                include_bytes!(#path), Target::#format(#arch), (#major, #minor), #symbol, #parameters, &[#((#constants, #indices)),*],
             ))
         };
         Ok(self.shared.intern(
@@ -105,19 +105,19 @@ impl Writer<'_> {
             }
         });
 
-        let argument = |place: usize| {
-            let arg = &signature.args[place];
+        let argument = |index: usize| {
+            let arg = &signature.args[index];
             let take = match arg {
                 Arg::Buffer(Buffer { access: Access::Read, .. }) => quote!(slice),
                 Arg::Scalar(_) => quote!(scalar),
                 _ => quote!(slice_mut),
             };
             let of = arg.of().ok_or_else(wrong_kind)?.resolve(params).map_err(invalid)?;
-            let (of, place) = (rust_type(of.on_host()), number(place));
-            let taken = quote!(args.#take::<#of>(#place)?);
+            let (of, index) = (rust_type(of.on_host()), number(index));
+            let taken = quote!(args.#take::<#of>(#index)?);
             Ok(match arg {
                 Arg::Buffer(Buffer { optional: true, .. }) => {
-                    quote!(if args.is_present(#place) { Some(#taken) } else { None })
+                    quote!(if args.is_present(#index) { Some(#taken) } else { None })
                 }
                 _ => taken,
             })

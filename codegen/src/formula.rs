@@ -46,7 +46,7 @@ fn compound(kind: Kind, tokens: TokenStream) -> Code {
 }
 
 impl Code {
-    /// For a place whose type is known, where a literal needs no suffix.
+    /// For a position whose type is known, where a literal needs no suffix.
     fn argument(&self) -> TokenStream {
         self.literal.map_or_else(|| self.tokens.clone(), |n| Literal::i64_unsuffixed(n).into_token_stream())
     }

@@ -32,7 +32,7 @@ fn type_expressions<'a>(model: &'a Model<'_>) -> Vec<&'a Expr> {
 }
 
 fn type_parameters(model: &Model<'_>) -> Option<TokenStream> {
-    let names = Vec::from_iter((0..type_expressions(model).len()).map(|place| format_ident!("T{place}")));
+    let names = Vec::from_iter((0..type_expressions(model).len()).map(|index| format_ident!("T{index}")));
     (!names.is_empty()).then(|| quote!(<#(#names: ::pretune::Element),*>))
 }
 
@@ -99,11 +99,11 @@ fn dispatch(
         };
         if *optional { quote!(#name.map_or(Argument::ABSENT, #erase)) } else { quote!(#erase(#name)) }
     });
-    let observations = model.signature.args.iter().enumerate().flat_map(|(place, arg)| {
+    let observations = model.signature.args.iter().enumerate().flat_map(|(index, arg)| {
         [("alignment", quote!(alignment)), ("present", quote!(is_present))].map(|(function, method)| {
-            let ((field, _), place) =
-                (model.call.fields.get(&format!("{function}({})", arg.name()))?, number(place));
-            Some(quote!(call.#field = args[#place].#method();))
+            let ((field, _), index) =
+                (model.call.fields.get(&format!("{function}({})", arg.name()))?, number(index));
+            Some(quote!(call.#field = args[#index].#method();))
         })
     });
     let (_, scalars) = model.call.passed(model.on_gpu);

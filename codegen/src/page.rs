@@ -56,9 +56,9 @@ impl Page {
     }
 
     fn splice(&mut self, text: String, indent: bool) -> TokenStream {
-        let place = number(self.splices.len());
+        let index = number(self.splices.len());
         self.splices.push((text, indent));
-        quote!(splice!(#place);)
+        quote!(splice!(#index);)
     }
 
     pub fn render(&self, header: &str, tokens: TokenStream) -> syn::Result<String> {
@@ -68,9 +68,9 @@ impl Page {
         while let Some(line) = lines.next() {
             let code = line.trim_start();
             let margin = &line[..line.len() - code.len()];
-            let place =
+            let index =
                 code.strip_prefix("splice!(").and_then(|rest| rest.strip_suffix(");")?.parse::<usize>().ok());
-            match place.and_then(|place| self.splices.get(place)) {
+            match index.and_then(|index| self.splices.get(index)) {
                 Some((spliced, indent)) => {
                     let margin = |line: &str| if *indent && !line.is_empty() { margin } else { "" };
                     text.extend(spliced.lines().flat_map(|line| [margin(line), line, "\n"]));

@@ -67,11 +67,11 @@ impl Writer<'_> {
     }
 
     /// An expression for a plan.
-    pub fn plan(&mut self, place: usize, params: &ParamsType) -> syn::Result<TokenStream> {
+    pub fn plan(&mut self, index: usize, params: &ParamsType) -> syn::Result<TokenStream> {
         let catalogue = &self.model.catalogue;
-        let choice = catalogue.plans[place];
+        let choice = catalogue.plans[index];
         let (id, launch) = (plan_id(&choice.source.recipe.name, choice.params), self.launch(choice)?);
-        let guards = self.guards(catalogue.guards(place));
+        let guards = self.guards(catalogue.guards(index));
         let params = params.value(&choice.source.recipe, choice.params);
         Ok(quote!(make::plan(#id, #params, #guards, #launch)))
     }
@@ -91,7 +91,7 @@ impl Writer<'_> {
             steps.push(quote!(make::step(&#code, #geometry, #args)));
         }
         let supplies = choice.source.recipe.supplies(signature, params);
-        let supplies = Vec::from_iter(supplies.iter().map(|(place, arg)| self.supply(*place, arg, choice)));
+        let supplies = Vec::from_iter(supplies.iter().map(|(index, arg)| self.supply(*index, arg, choice)));
         // Without the `const` block, a reference to a static would not outlive the call.
         Ok(quote!(make::launch(const { &[#(#steps),*] }, &[#(#supplies),*])))
     }
@@ -115,14 +115,14 @@ impl Writer<'_> {
     fn passed(&self, arg: &Passing, params: &Params) -> TokenStream {
         let compiler = self.compiler();
         match arg {
-            Passing::Same(place) => {
-                Some(number(*place)).map(|place| quote!(Some(Passed::Same(#place)))).unwrap_or_default()
+            Passing::Same(index) => {
+                Some(number(*index)).map(|index| quote!(Some(Passed::Same(#index)))).unwrap_or_default()
             }
             Passing::Part { buffer, of, start, len, writable } => {
                 let [start, len] = [start, len].map(|it| compiler.size(&it.root().specialise(params)));
-                let (place, of) = (number(*buffer), compiler.typed(of, params, &type_tag));
+                let (index, of) = (number(*buffer), compiler.typed(of, params, &type_tag));
                 let part = if *writable { quote!(written) } else { quote!(read) };
-                quote!(Passed::#part(#place, #of, #start, #len))
+                quote!(Passed::#part(#index, #of, #start, #len))
             }
             Passing::Scalar { of, value } => {
                 let (of, value) = (
@@ -171,7 +171,7 @@ impl Writer<'_> {
         quote!(#name)
     }
 
-    fn supply(&mut self, place: usize, arg: &Arg, Choice { source, params, .. }: Choice<'_>) -> Ident {
+    fn supply(&mut self, index: usize, arg: &Arg, Choice { source, params, .. }: Choice<'_>) -> Ident {
         let compiler = self.compiler();
         let (text, value) = match arg {
             Arg::Scratch(Scratch { rest: true, len, .. }) => {
@@ -198,8 +198,8 @@ impl Writer<'_> {
             }
             _ => (String::new(), quote!(None)),
         };
-        let (doc, place) = (doc(&text), number(place));
-        let value = quote!(make::supply(#place, |call| #value));
+        let (doc, index) = (doc(&text), number(index));
+        let value = quote!(make::supply(#index, |call| #value));
         self.shared.intern(
             "SUPPLY",
             value.to_string(),

@@ -80,7 +80,7 @@ fn module(model: &Model<'_>, page: &mut Page) -> syn::Result<TokenStream> {
         .map(|it| &*it.name)
         .collect();
     let devices_doc = doc(&format!("The devices that were tuned: `{}`.", names.join("`, `")));
-    let plans = (0..catalogue.plans.len()).map(|place| format_ident!("PLAN_{place}"));
+    let plans = (0..catalogue.plans.len()).map(|index| format_ident!("PLAN_{index}"));
     let (needs, kinds) = (needs(model), model.call.kinds.iter().map(KindType::declaration));
     let (aligned, as_tuned) = (model.call.aligned(), model.call.as_tuned());
     let (op, batch_invariant) = (model.signature.library.as_ref(), model.signature.is_batch_invariant());
@@ -205,19 +205,19 @@ fn needs(model: &Model<'_>) -> TokenStream {
 fn merits(Catalogue { plans, entries, choices, .. }: &Catalogue<'_>) -> Vec<String> {
     let (mut wins, mut predicts) = (vec![Vec::new(); plans.len()], vec![false; plans.len()]);
     for (row, entry) in choices.entries.iter().zip(entries) {
-        wins[Rank::of(row[1 + choices.key.len()]).place].push(entry.gain());
+        wins[Rank::of(row[1 + choices.key.len()]).index].push(entry.gain());
     }
-    choices.regions.iter().flatten().for_each(|region| region.for_each_place(|place| predicts[place] = true));
-    let merit = |(place, wins): (usize, &Vec<Option<f64>>)| {
+    choices.regions.iter().flatten().for_each(|region| region.for_each_index(|index| predicts[index] = true));
+    let merit = |(index, wins): (usize, &Vec<Option<f64>>)| {
         let keys = if wins.len() == 1 { "1 key".into() } else { format!("{} keys", wins.len()) };
-        let also = if predicts[place] { " It also serves predictions." } else { "" };
-        match (choices.defaults.contains(&place), wins.iter().flatten().copied().reduce(f64::max)) {
+        let also = if predicts[index] { " It also serves predictions." } else { "" };
+        match (choices.defaults.contains(&index), wins.iter().flatten().copied().reduce(f64::max)) {
             (true, _) if wins.is_empty() => "The default.".into(),
             (true, _) => format!("The default, unbeaten on {keys}."),
             (false, Some(gain)) => {
                 format!("Wins {keys}, at up to {gain:.2} times the default's speed.{also}")
             }
-            (false, None) if wins.is_empty() && predicts[place] => "It serves predictions.".into(),
+            (false, None) if wins.is_empty() && predicts[index] => "It serves predictions.".into(),
             (false, None) if wins.is_empty() => "A runner-up.".into(),
             (false, None) => format!("Wins {keys}.{also}"),
         }
@@ -228,8 +228,8 @@ fn merits(Catalogue { plans, entries, choices, .. }: &Catalogue<'_>) -> Vec<Stri
 /// One plan a line.
 fn listing(writer: &mut Writer<'_>, params: &ParamsType) -> syn::Result<String> {
     let (catalogue, mut text) = (&writer.model.catalogue, String::new());
-    for (place, merit) in merits(catalogue).into_iter().enumerate() {
-        let (name, plan) = (format_ident!("PLAN_{place}"), writer.plan(place, params)?);
+    for (index, merit) in merits(catalogue).into_iter().enumerate() {
+        let (name, plan) = (format_ident!("PLAN_{index}"), writer.plan(index, params)?);
         _ = writeln!(text, "/// {merit}\n{}", one_line(quote!(const #name: Plan = #plan;))?);
     }
     Ok(text)

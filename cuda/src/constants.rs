@@ -73,7 +73,7 @@ impl Sharing {
             image: kernel.image.into(),
             symbol: kernel.symbol.into(),
             parameters: kernel.parameters.iter().map(|it| (it.bytes, it.fields.into())).collect(),
-            constants: kernel.constants.iter().map(|&(name, place)| (name.into(), place)).collect(),
+            constants: kernel.constants.iter().map(|&(name, index)| (name.into(), index)).collect(),
         })
     }
 
@@ -119,7 +119,7 @@ impl Sharing {
     fn load(&self) -> Result<Function> {
         let parameters =
             Vec::from_iter(self.parameters.iter().map(|(bytes, fields)| Parameter::new(*bytes, fields)));
-        let constants = Vec::from_iter(self.constants.iter().map(|(name, place)| (name.as_str(), *place)));
+        let constants = Vec::from_iter(self.constants.iter().map(|(name, index)| (name.as_str(), *index)));
         outside_capture(|| {
             Function::new(Module::new(&self.gpu, &self.image)?, &self.symbol, &parameters, &constants)
         })

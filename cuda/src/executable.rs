@@ -4,14 +4,17 @@ use pretune::Geometry;
 use pretune::cuda::Executable;
 use pretune::driver::{Argument, RawStream};
 
+#[cfg(feature = "libraries")]
+use crate::LoadedRoutine;
 use crate::library::{Result, unsupported};
-use crate::{Gpu, LoadedKernel, LoadedRoutine};
+use crate::{Gpu, LoadedKernel};
 
 /// An [`Executable`] that is ready to launch.
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Loaded {
     Kernel(LoadedKernel),
+    #[cfg(feature = "libraries")]
     Routine(LoadedRoutine),
 }
 
@@ -23,7 +26,12 @@ impl Loaded {
     pub fn new(gpu: &Gpu, code: &Executable<'_>) -> Result<Self> {
         match code {
             Executable::Kernel(kernel) => LoadedKernel::new(gpu, kernel).map(Self::Kernel),
+            #[cfg(feature = "libraries")]
             Executable::Routine(routine) => LoadedRoutine::new(gpu, routine).map(Self::Routine),
+            #[cfg(not(feature = "libraries"))]
+            Executable::Routine(_) => {
+                Err(unsupported("this plan calls a library; turn on the feature `libraries` of pretune-cuda"))
+            }
             _ => Err(unsupported("this plan needs a newer pretune-cuda")),
         }
     }
@@ -32,6 +40,7 @@ impl Loaded {
     ///
     /// # Errors
     /// As for [`LoadedRoutine::ready`].
+    #[cfg(feature = "libraries")]
     pub fn ready(&self, args: &[Argument<'_>]) -> Result<usize> {
         if let Self::Routine(routine) = self { routine.ready(args) } else { Ok(0) }
     }
@@ -49,6 +58,7 @@ impl Loaded {
         unsafe {
             match self {
                 Self::Kernel(kernel) => kernel.launch(geometry, args, stream),
+                #[cfg(feature = "libraries")]
                 Self::Routine(routine) => routine.launch(args, stream),
             }
         }

@@ -9,12 +9,14 @@ use cudarc::driver::{CudaContext, CudaStream};
 use pretune::cuda::Executable;
 use pretune::driver::{Argument, Driver, RawStream};
 use pretune::gpu::GpuDriver;
+#[cfg(feature = "libraries")]
 use pretune::library::{Generator, Library, Release, Settings};
 use pretune::{Device, DriverError, DriverErrorKind, Geometry};
 
-use crate::library::{self, Result, check, query, unsupported};
-use crate::routine::Handles;
-use crate::{Loaded, LoadedRoutine};
+use crate::Loaded;
+use crate::library::{self, Result, check, query};
+#[cfg(feature = "libraries")]
+use crate::{LoadedRoutine, library::unsupported, routine::Handles};
 
 /// `CudaContext::new`, but with an error where that panics for want of a driver.
 ///
@@ -48,6 +50,7 @@ pub struct Gpu {
     ordinal: sys::CUdevice,
     identity: pretune::Gpu,
     pub(crate) max_shared_bytes: u32,
+    #[cfg(feature = "libraries")]
     pub(crate) handles: Arc<Handles>,
     /// Last, since the handles must go before their context.
     _owner: Option<Arc<CudaContext>>,
@@ -101,7 +104,15 @@ impl Gpu {
             library: None,
         };
         let max_shared_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
-        Ok(Self { context, ordinal, identity, max_shared_bytes, handles: Arc::default(), _owner: owner })
+        Ok(Self {
+            context,
+            ordinal,
+            identity,
+            max_shared_bytes,
+            #[cfg(feature = "libraries")]
+            handles: Arc::default(),
+            _owner: owner,
+        })
     }
 
     /// What tuning knows this GPU by.
@@ -174,17 +185,24 @@ impl Driver for Gpu {
     }
 
     fn admit(&self, code: &Loaded, geometry: Geometry) -> Result {
-        if let Loaded::Kernel(kernel) = code { kernel.admit(geometry) } else { Ok(()) }
+        match code {
+            Loaded::Kernel(kernel) => kernel.admit(geometry),
+            #[cfg(feature = "libraries")]
+            Loaded::Routine(_) => Ok(()),
+        }
     }
 
+    #[cfg(feature = "libraries")]
     fn release(&self, library: Library) -> Result<Release> {
         crate::release(library)
     }
 
+    #[cfg(feature = "libraries")]
     fn ready(&self, code: &Loaded, args: &[Argument<'_>]) -> Result<usize> {
         code.ready(args)
     }
 
+    #[cfg(feature = "libraries")]
     fn alternatives(&self, code: &Loaded, args: &[Argument<'_>]) -> Vec<Settings> {
         let Loaded::Routine(routine) = code else { return Vec::new() };
         let (listed, first) = (
@@ -198,6 +216,7 @@ impl Driver for Gpu {
             .collect()
     }
 
+    #[cfg(feature = "libraries")]
     fn load_with(&self, code: &Executable<'static>, settings: &Settings) -> Result<Loaded> {
         let Executable::Routine(routine) = code else {
             return Err(unsupported("a kernel takes no settings"));

@@ -37,7 +37,7 @@ struct Attribute {
 
 impl Attribute {
     fn new(id: u32, words: &[u32]) -> Self {
-        Self { id, padding: 0, value: std::array::from_fn(|place| words.get(place).copied().unwrap_or(0)) }
+        Self { id, padding: 0, value: std::array::from_fn(|index| words.get(index).copied().unwrap_or(0)) }
     }
 }
 

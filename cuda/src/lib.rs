@@ -19,6 +19,7 @@ mod gpu;
 mod kernel;
 mod launch;
 mod library;
+#[cfg(any(feature = "libraries", feature = "nvrtc"))]
 mod locate;
 mod module;
 #[cfg(feature = "nvrtc")]
@@ -26,6 +27,7 @@ pub mod nvcc;
 #[cfg(feature = "nvrtc")]
 pub mod nvrtc;
 mod parameters;
+#[cfg(feature = "libraries")]
 mod routine;
 mod stream;
 
@@ -37,4 +39,5 @@ pub use cudarc;
 pub use executable::Loaded;
 pub use gpu::{Gpu, count_gpus, open_context};
 pub use kernel::LoadedKernel;
+#[cfg(feature = "libraries")]
 pub use routine::{LoadedRoutine, release, require};

@@ -62,11 +62,11 @@ fn c_string(symbol: &str) -> Result<CString> {
     CString::new(symbol).map_err(|error| DriverError::new(DriverErrorKind::Other, error.to_string()))
 }
 
-/// A `__constant__` variable, and the place of the buffer that is copied into it.
+/// A `__constant__` variable, and the index of the buffer that is copied into it.
 struct Constant {
     address: u64,
     capacity: usize,
-    place: usize,
+    index: usize,
 }
 
 /// A kernel within one copy of its module.
@@ -110,8 +110,8 @@ impl Function {
         if module.gpu.identity().arch >= launch::FIRST_WITH_CLUSTERS {
             launch::allow_large_clusters(function);
         }
-        let constant = |&(symbol, place)| {
-            module.global(symbol).map(|(address, capacity)| Constant { address, capacity, place })
+        let constant = |&(symbol, index)| {
+            module.global(symbol).map(|(address, capacity)| Constant { address, capacity, index })
         };
         Ok(Self {
             function,
@@ -132,10 +132,10 @@ impl Function {
         self.admit(geometry)?;
         self.require_constants_to_fit(args)?;
         let stream = stream.as_ptr().cast();
-        for Constant { address, place, .. } in &self.constants {
+        for Constant { address, index, .. } in &self.constants {
             // SAFETY: the buffer was seen to fit the variable.
             let code = unsafe {
-                sys::cuMemcpyDtoDAsync_v2(*address, *args[*place].bits(), args[*place].bytes(), stream)
+                sys::cuMemcpyDtoDAsync_v2(*address, *args[*index].bits(), args[*index].bytes(), stream)
             };
             check(code, "copying into constant memory")?;
         }
@@ -166,7 +166,7 @@ impl Function {
         match self
             .constants
             .iter()
-            .find(|constant| args.get(constant.place).is_none_or(|arg| arg.bytes() > constant.capacity))
+            .find(|constant| args.get(constant.index).is_none_or(|arg| arg.bytes() > constant.capacity))
         {
             Some(Constant { capacity, .. }) => {
                 Err(unsupported(format!("a buffer does not fit its `__constant__` of {capacity} bytes")))

@@ -106,8 +106,8 @@ fn run(command: &mut Command) -> Result<String, String> {
 }
 
 fn marked(unit: &Unit<'_>) -> String {
-    let marker = |(place, symbol): (usize, &String)| {
-        format!("__device__ auto {MARKER}{place} = &{};\n", symbol.trim_start_matches('&'))
+    let marker = |(index, symbol): (usize, &String)| {
+        format!("__device__ auto {MARKER}{index} = &{};\n", symbol.trim_start_matches('&'))
     };
     format!("{}\n{}", unit.text, String::from_iter(unit.symbols.iter().enumerate().map(marker)))
 }
@@ -121,8 +121,8 @@ fn unmarked(ptx: &str, wanted: &[String]) -> Result<(String, Vec<String>), Strin
         rest.into_iter()
             .map(|line| if line.starts_with(".b64") && line.contains(MARKER) { ".b64 0\n" } else { line }),
     );
-    let name = |(place, symbol): (usize, &String)| {
-        let value = markers.iter().find_map(|line| line.split_once(&format!("{MARKER}{place} = ")));
+    let name = |(index, symbol): (usize, &String)| {
+        let value = markers.iter().find_map(|line| line.split_once(&format!("{MARKER}{index} = ")));
         let (_, value) =
             value.ok_or_else(|| format!("`{symbol}` is neither a kernel nor a `__constant__`"))?;
         Ok(value.trim_start_matches("generic(").trim_end().trim_end_matches([')', ';']).to_owned())

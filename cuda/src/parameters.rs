@@ -17,7 +17,7 @@ const MAX_PARAMETERS: usize = MAX_ARGS + 2;
 pub struct Parameters {
     /// Where each starts.
     starts: Box<[usize]>,
-    /// The place of each argument, and where that starts.
+    /// The index of each argument, and where that starts.
     fields: Box<[(usize, usize)]>,
     bytes: usize,
 }
@@ -37,7 +37,7 @@ impl Parameters {
         for parameter in parameters {
             starts.push(bytes);
             fields.extend(
-                parameter.fields.iter().map(|&(place, offset)| (place, bytes.saturating_add(offset))),
+                parameter.fields.iter().map(|&(index, offset)| (index, bytes.saturating_add(offset))),
             );
             bytes = bytes.saturating_add(parameter.bytes);
         }
@@ -53,9 +53,9 @@ impl Parameters {
         let mut block = [MaybeUninit::<u8>::uninit(); MAX_PARAMETER_BYTES];
         let block = &mut block[..self.bytes];
         block.fill(MaybeUninit::new(0));
-        for &(place, start) in &self.fields {
+        for &(index, start) in &self.fields {
             let misfit = || unsupported("the arguments do not fit the kernel's parameters");
-            let (arg, room) = args.get(place).zip(block.get_mut(start..)).ok_or_else(misfit)?;
+            let (arg, room) = args.get(index).zip(block.get_mut(start..)).ok_or_else(misfit)?;
             let written = match arg.counts() {
                 Some(counts) => {
                     write(room, size_of_val(counts), counts.iter().flat_map(|count| count.to_le_bytes()))

@@ -1,13 +1,14 @@
 //! A stream of our own.
 
-use std::ptr::null_mut;
-
 use cudarc::driver::sys;
 use pretune::driver::RawStream;
 
-use crate::library::{Result, query};
+#[cfg(any(feature = "libraries", feature = "measure"))]
+use crate::library::Result;
+use crate::library::query;
 
 /// It does not wait for the default stream, nor that for it.
+#[cfg(any(feature = "libraries", feature = "measure"))]
 pub struct Stream(pub sys::CUstream);
 
 /// Whether a stream is being captured. The question itself fails on the default stream while another is.
@@ -23,11 +24,13 @@ pub fn synchronize(stream: sys::CUstream) -> Result {
     crate::library::check(unsafe { sys::cuStreamSynchronize(stream) }, "running a kernel")
 }
 
+#[cfg(any(feature = "libraries", feature = "measure"))]
 impl Stream {
     pub fn new() -> Result<Self> {
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the pointer is valid for the call.
-        query(null_mut(), "making a stream", |out| unsafe { sys::cuStreamCreate(out, flags) }).map(Self)
+        query(std::ptr::null_mut(), "making a stream", |out| unsafe { sys::cuStreamCreate(out, flags) })
+            .map(Self)
     }
 
     pub fn borrow(&self) -> RawStream<'_> {
@@ -41,6 +44,7 @@ impl Stream {
     }
 }
 
+#[cfg(any(feature = "libraries", feature = "measure"))]
 impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: the stream is ours, and the driver lets its work finish.

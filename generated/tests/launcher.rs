@@ -79,7 +79,7 @@ impl Driver for Recorder {
         stream: RawStream<'_>,
     ) -> Result<(), DriverError> {
         self.admit(&target, geometry)?;
-        let args = std::array::from_fn(|place| *args[place].bits());
+        let args = std::array::from_fn(|index| *args[index].bits());
         LAST.set(Some(Launched { target, geometry, args, stream: stream.as_ptr().addr() }));
         Ok(())
     }
@@ -239,7 +239,7 @@ fn agrees_with_its_results(
                 .collect();
             let explanation = catalogue.explain(&ladder, section, &key);
             let Some(offer) = explanation.answer else { continue };
-            let id = catalogue.ids[offer.place].as_str();
+            let id = catalogue.ids[offer.index].as_str();
             assert_eq!(offer.origin == Origin::Exact, step == 0);
             assert_eq!(ask(section.device, sizes[0], sizes[1]), (id, explanation, (step == 0).then_some(id)));
             origins.insert(offer.origin);

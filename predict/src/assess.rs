@@ -23,7 +23,7 @@ pub struct Outcome {
 pub fn outcome(row: &Row, cover: &[usize], ranks: &[usize]) -> Option<Outcome> {
     let share = |cell: Cell| cell.time().map_or(FAILURE, |time| row.best() / time);
     let default = Some(row.cell(0)).filter(|&cell| cell != Cell::Unknown).map(share)?;
-    let answer = Rank::all(ranks).map(|rank| row.cell(cover[rank.place])).find(|&cell| cell != Cell::Illegal);
+    let answer = Rank::all(ranks).map(|rank| row.cell(cover[rank.index])).find(|&cell| cell != Cell::Illegal);
     // A plan that was never timed on the key has shown no gain.
     Some(Outcome { predicted: answer.filter(|&cell| cell != Cell::Unknown).map_or(default, share), default })
 }

@@ -47,11 +47,11 @@ fn binned(edges: &[Vec<f32>], features: &[Vec<f32>]) -> Vec<Vec<u8>> {
 }
 
 fn predict(tree: &[Node], bins: &[Vec<u8>], example: usize) -> f32 {
-    let mut place = 0;
+    let mut index = 0;
     loop {
-        match tree[place] {
+        match tree[index] {
             Node::Split { feature, last_bin, above } => {
-                place = if bins[feature][example] <= last_bin { place + 1 } else { above }
+                index = if bins[feature][example] <= last_bin { index + 1 } else { above }
             }
             Node::Leaf(value) => return value,
         }
@@ -100,10 +100,10 @@ impl Grower<'_> {
             return tree.push(Node::Leaf(RATE * total / (examples.len() as f32 + PRIOR)));
         };
         let (low, high) = examples.into_iter().partition(|&example| self.bins[feature][example] <= last_bin);
-        let place = tree.len();
+        let index = tree.len();
         tree.push(Node::Leaf(0.0));
         self.grow(tree, low, depth - 1);
-        tree[place] = Node::Split { feature, last_bin, above: tree.len() };
+        tree[index] = Node::Split { feature, last_bin, above: tree.len() };
         self.grow(tree, high, depth - 1);
     }
 }

@@ -63,7 +63,7 @@ fn invent(tuned: &[&Sample<'_>], spans: &[(usize, usize)], random: &mut Rng) -> 
     spans.iter().enumerate().map(size).collect()
 }
 
-/// The tree for one family. Its ranks are places in the cover.
+/// The tree for one family. Its ranks are indices in the cover.
 pub fn tree(
     matrix: &Matrix<'_>,
     teacher: &Teacher,
@@ -175,7 +175,7 @@ impl Grower {
 
     /// Appends the subtree for some lessons. Gives the sum of the shares that it reaches, less the price of its splits.
     fn grow(&self, tree: &mut Tree, lessons: Vec<&Lesson>, depth: usize) -> f32 {
-        let (ranking, place) = (self.ranking(&lessons), tree.len());
+        let (ranking, index) = (self.ranking(&lessons), tree.len());
         let as_a_leaf: f32 = lessons.iter().map(|lesson| lesson.share_under(&ranking)).sum();
         let best = |it: &&Lesson| {
             (0..it.shares.len())
@@ -190,14 +190,14 @@ impl Grower {
             tree.push(test);
             let first = self.grow(tree, passing, depth - 1);
             let end = tree.len();
-            if let Node::Tiles { otherwise, .. } | Node::Multiple { otherwise, .. } = &mut tree[place] {
+            if let Node::Tiles { otherwise, .. } | Node::Multiple { otherwise, .. } = &mut tree[index] {
                 *otherwise = end;
             }
             let as_a_split = first + self.grow(tree, others, depth - 1) - self.price;
             if as_a_split > as_a_leaf {
                 return as_a_split;
             }
-            tree.truncate(place);
+            tree.truncate(index);
         }
         tree.push(Node::Leaf(
             ranking.iter().map(|&(plan, share)| Rank::new(plan, share.into()).word()).collect(),

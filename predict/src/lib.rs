@@ -30,7 +30,7 @@ const FOLDS: usize = 5;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Fit {
-    /// The matrix's columns that cover the op, the default's first. The regions know a plan by its place here.
+    /// The matrix's columns that cover the op, the default's first. The regions know a plan by its index here.
     pub cover: Vec<usize>,
     /// One for each combination of kinds, in sorted order.
     pub regions: Vec<Region>,
@@ -90,7 +90,7 @@ pub fn fit(matrix: &Matrix<'_>, rule: Rule, most: usize) -> Fit {
     let folds = FOLDS.min(samples.len());
     // With a fold that no sample is in, this is the model of all keys.
     let without = |fold: usize| {
-        let kept = samples.iter().enumerate().filter(|(place, _)| place % folds != fold).map(|(_, it)| it);
+        let kept = samples.iter().enumerate().filter(|(index, _)| index % folds != fold).map(|(_, it)| it);
         Model::new(matrix, &families, kept.collect(), rule, most)
     };
     let mut models = thread::scope(|scope| {
@@ -101,8 +101,8 @@ pub fn fit(matrix: &Matrix<'_>, rule: Rule, most: usize) -> Fit {
     });
 
     let mut outcomes = vec![Vec::new(); families.len()];
-    for (place, sample) in samples.iter().enumerate() {
-        let model = &models[place % folds];
+    for (index, sample) in samples.iter().enumerate() {
+        let model = &models[index % folds];
         outcomes[sample.family].extend(assess::outcome(
             sample.row,
             &model.cover,

@@ -22,7 +22,7 @@ const BINS: usize = 12;
 const LANES: RangeInclusive<u16> = 32..=320;
 const WAVES: usize = 2;
 
-/// A product such as `ceil(m / BLOCK_M) * ceil(n / BLOCK_N) * SPLIT`. A parameter is a place among the extents.
+/// A product such as `ceil(m / BLOCK_M) * ceil(n / BLOCK_N) * SPLIT`. A parameter is an index among the extents.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Tiling {
     /// By field, the parameter that tiles it. The other fields are left out.
@@ -151,7 +151,7 @@ impl Tilings {
             && parameters
                 .iter()
                 .enumerate()
-                .all(|(place, &by)| is_large(by) && !parameters[..place].contains(&by))
+                .all(|(index, &by)| is_large(by) && !parameters[..index].contains(&by))
     }
 
     /// The tiling that explains most of some residuals, as far as changing one factor at a time finds it.

@@ -29,7 +29,7 @@ fn fitted(columns: &[Column], rows: &[Row], rule: Rule) -> Fit {
 
 /// The columns that the first region's tree offers.
 fn ranking(fit: &Fit, n: usize) -> Vec<usize> {
-    Rank::all(Node::walk(&fit.regions[0].tree, &[n, 0]).unwrap()).map(|rank| fit.cover[rank.place]).collect()
+    Rank::all(Node::walk(&fit.regions[0].tree, &[n, 0]).unwrap()).map(|rank| fit.cover[rank.index]).collect()
 }
 
 fn sizes(seed: u64, count: usize) -> Vec<usize> {
@@ -94,7 +94,7 @@ fn each_kind_is_judged_by_itself_and_gets_only_plans_that_ran_on_it() {
     let offered = |region: usize| {
         Vec::from_iter(
             Rank::all(Node::walk(&fit.regions[region].tree, &[50, 0]).unwrap_or(&[]))
-                .map(|it| fit.cover[it.place]),
+                .map(|it| fit.cover[it.index]),
         )
     };
     assert_eq!([0, 1, 2].map(offered), [vec![1, 0], vec![2, 0], vec![]]);

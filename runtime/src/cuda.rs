@@ -73,7 +73,7 @@ pub type Version = (u32, u32);
 pub struct Parameter<'a> {
     /// Its size.
     pub bytes: usize,
-    /// The place of each argument in it, and the byte at which that starts.
+    /// The index of each argument in it, and the byte at which that starts.
     pub fields: &'a [(usize, usize)],
 }
 
@@ -98,7 +98,7 @@ pub struct Kernel<'a> {
     pub symbol: &'a str,
     /// What it takes.
     pub parameters: &'a [Parameter<'a>],
-    /// `__constant__` variables, each with the place of the buffer that is copied into it.
+    /// `__constant__` variables, each with the index of the buffer that is copied into it.
     pub constants: &'a [(&'a str, usize)],
 }
 

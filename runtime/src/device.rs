@@ -99,10 +99,10 @@ impl Device {
     /// The device that imported timings call by this name.
     pub const fn named(name: &str) -> Self {
         // FNV-1a. Stored results hold its value.
-        let (mut digest, mut place) = (0xcbf2_9ce4_8422_2325_u64, 0);
-        while place < name.len() {
-            digest = (digest ^ name.as_bytes()[place] as u64).wrapping_mul(0x100_0000_01b3);
-            place += 1;
+        let (mut digest, mut index) = (0xcbf2_9ce4_8422_2325_u64, 0);
+        while index < name.len() {
+            digest = (digest ^ name.as_bytes()[index] as u64).wrapping_mul(0x100_0000_01b3);
+            index += 1;
         }
         Self::Named(digest)
     }

@@ -120,10 +120,10 @@ impl Type {
 
 /// Rounds to the nearest float with fields of these widths, ties to even. `overflow` is the bits of a number too large.
 fn narrow(x: f64, exponent_bits: u64, fraction_bits: u64, overflow: u64) -> u64 {
-    let sign_place = exponent_bits + fraction_bits;
-    let sign = x.to_bits() >> 63 << sign_place;
+    let sign_index = exponent_bits + fraction_bits;
+    let sign = x.to_bits() >> 63 << sign_index;
     if x.is_nan() {
-        return (1 << sign_place) - 1;
+        return (1 << sign_index) - 1;
     }
     // In the wide format's bias. Below this exponent the narrow format is subnormal.
     let lowest = 1025 - (1 << (exponent_bits - 1));

@@ -81,6 +81,8 @@ pub use self::{
 #[cfg(feature = "std")]
 #[doc(hidden)]
 pub use self::select::ladder;
-use self::table::{Formula, Imported, Launch, Reference, Step, Supply, Unmet};
+#[cfg(feature = "std")]
+use self::table::Imported;
+use self::table::{Formula, Launch, Reference, Step, Supply};
 #[doc(hidden)]
-pub use self::table::{Passed, Supplied, choices, signature, workspace_bytes};
+pub use self::table::{Passed, Supplied, Unmet, choices, signature, workspace_bytes};

@@ -13,7 +13,7 @@ pub struct Diagnostic(Box<Details>);
 #[derive(Clone, PartialEq, Eq)]
 struct Details {
     path: PathBuf,
-    place: Option<Place>,
+    index: Option<Place>,
     message: String,
     help: String,
 }
@@ -29,7 +29,7 @@ struct Place {
 impl Diagnostic {
     /// An error in a file as a whole.
     pub fn new(path: &Path, message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self(Box::new(Details { path: path.into(), place: None, message: message.into(), help: help.into() }))
+        Self(Box::new(Details { path: path.into(), index: None, message: message.into(), help: help.into() }))
     }
 
     /// Points at a byte of the file's text.
@@ -39,7 +39,7 @@ impl Diagnostic {
         let before: Vec<char> = head.rsplit(['\n', '\r']).next().unwrap_or("").chars().collect();
         let after = tail.chars().take_while(|c| !matches!(c, '\n' | '\r')).take(CONTEXT);
         let printable = |c: char| if c.is_control() { ' ' } else { c };
-        self.0.place = Some(Place {
+        self.0.index = Some(Place {
             line: 1 + head.matches(['\n', '\r']).count() - head.matches("\r\n").count(),
             column: 1 + before.len(),
             before: before[before.len().saturating_sub(CONTEXT)..].iter().copied().map(printable).collect(),
@@ -50,14 +50,14 @@ impl Diagnostic {
 
     /// The line of the mistake, counted from 1.
     pub fn line(&self) -> Option<usize> {
-        self.0.place.as_ref().map(|place| place.line)
+        self.0.index.as_ref().map(|index| index.line)
     }
 }
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { path, place, message, help } = &*self.0;
-        match place {
+        let Details { path, index, message, help } = &*self.0;
+        match index {
             None => write!(f, "{}: {message}", path.display())?,
             Some(Place { line, column, before, after }) => {
                 writeln!(f, "{}:{line}:{column}: {message}", path.display())?;

@@ -11,6 +11,7 @@ mod document;
 pub mod expr;
 pub mod library;
 mod map;
+mod names;
 mod recipe;
 pub mod results;
 pub mod shapes;
@@ -28,13 +29,13 @@ pub use diagnostic::Diagnostic;
 pub use digest::{digest, read_source};
 pub use expr::Expr;
 pub use map::Map;
+pub use names::{is_identifier, is_one_macro};
 pub use recipe::{Guard, Invocation, Launch, Packed, Passing, Recipe};
 pub use results::Results;
 pub use signature::{
     Arg, Buffer, Fill, Scalar, Scope, Scratch, Signature, Split, Struct, Tolerance, Written,
 };
 pub use spec::Spec;
-pub use spec::kernel::{is_identifier, is_one_macro};
 pub use text::Text;
 pub use types::{TypeSpec, in_cpp, in_rust, rust_item, type_named};
 pub use value::{Key, Params, Value, plan_id};

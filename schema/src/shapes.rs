@@ -30,12 +30,12 @@ pub fn read_counted(path: &Path, signature: &Signature) -> Result<Vec<(Key, u64)
 fn rows(path: &Path, signature: &Signature, counted: bool) -> Result<Vec<(Key, u64)>, Diagnostic> {
     let sheet = Sheet::open(path, &Vec::from_iter(signature.key.iter().map(Text::as_str)))?;
     let count =
-        columns(&sheet.header, "count").into_iter().find(|column| counted && !sheet.places.contains(column));
+        columns(&sheet.header, "count").into_iter().find(|column| counted && !sheet.indices.contains(column));
     let read = |row: StringRecord| {
         let cell = |(field, &column): (&Text, &usize)| {
             Ok((field.clone(), value(&sheet, &row, column, field, signature)?))
         };
-        let key = signature.key.iter().zip(&sheet.places).map(cell).collect::<Result<_, Diagnostic>>()?;
+        let key = signature.key.iter().zip(&sheet.indices).map(cell).collect::<Result<_, Diagnostic>>()?;
         let count = count.filter(|&column| !row.get(column).is_none_or(is_blank));
         Ok((key, count.map_or(Ok(1), |column| sheet.size(&row, column, "count"))?))
     };
@@ -55,7 +55,7 @@ fn value(
     let (cell, names) =
         (row.get(column).unwrap_or("").trim(), StringRecord::from_iter(words.iter().map(Value::to_string)));
     match columns(&names, crate::timings::unguarded(cell.trim_matches('"')))[..] {
-        [place] => Ok(words[place].clone()),
+        [index] => Ok(words[index].clone()),
         _ => Err(sheet.error(row, format!("`{cell}` is not a word of `{field}`"), &suggest(cell, &names))),
     }
 }

@@ -19,7 +19,7 @@ pub struct Sheet {
     pub separator: u8,
     pub header: StringRecord,
     /// The column of each wanted name.
-    pub places: Vec<usize>,
+    pub indices: Vec<usize>,
     header_row: usize,
 }
 
@@ -69,14 +69,14 @@ impl Sheet {
             ));
         };
         let absent = lacking(&header).first().copied();
-        let mut sheet = Self { document, separator, header, places: Vec::new(), header_row };
+        let mut sheet = Self { document, separator, header, indices: Vec::new(), header_row };
         if let Some(name) = absent {
             let help = format!("add it, or correct its name; the header must have `{}`", wanted.join(","));
             return Err(sheet.error(&sheet.header, format!("the header has no column `{name}`"), &help));
         }
         for name in wanted {
             match columns(&sheet.header, name)[..] {
-                [column] if !sheet.places.contains(&column) => sheet.places.push(column),
+                [column] if !sheet.indices.contains(&column) => sheet.indices.push(column),
                 _ => {
                     return Err(sheet.error(
                         &sheet.header,

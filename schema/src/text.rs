@@ -7,7 +7,7 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// A string of a spec or of results. Its place in the file plays no part in comparisons.
+/// A string of a spec or of results. Where it stands in the file plays no part in comparisons.
 #[derive(Clone, Default)]
 pub struct Text {
     string: String,
@@ -21,7 +21,7 @@ impl Text {
         Self { string: string.into(), address: string.as_ptr().addr() }
     }
 
-    /// Another string that stands at this one's place.
+    /// Another string that stands where this one does in the file.
     pub(crate) fn reworded(&self, string: impl Into<String>) -> Self {
         Self { string: string.into(), address: self.address }
     }

@@ -32,9 +32,9 @@ pub const FAILED: &str = "failed";
 /// If a column is missing, or a number cannot be read or could be read in two ways.
 pub fn read_csv(path: &Path, key: &[Text], time: &str) -> Result<Vec<Row>, Diagnostic> {
     let sheet = Sheet::open(path, &Vec::from_iter(key.iter().map(Text::as_str).chain([time])))?;
-    let (header, time_column) = (&sheet.header, sheet.places[key.len()]);
+    let (header, time_column) = (&sheet.header, sheet.indices[key.len()]);
     let params =
-        (0..header.len()).filter(|column| !sheet.places.contains(column) && !is_blank(&header[*column]));
+        (0..header.len()).filter(|column| !sheet.indices.contains(column) && !is_blank(&header[*column]));
     let mut params = Vec::from_iter(params.map(|column| (Text::from(header[column].trim()), column)));
     params.sort();
     if let Some(pair) = params.windows(2).find(|pair| pair[0].0 == pair[1].0) {
@@ -44,7 +44,7 @@ pub fn read_csv(path: &Path, key: &[Text], time: &str) -> Result<Vec<Row>, Diagn
     for row in sheet.rows(MAX_ROWS) {
         let row = row?;
         marks.learn(cell(&row, time_column));
-        is_kind.iter_mut().zip(&sheet.places).for_each(|(is_kind, &column)| {
+        is_kind.iter_mut().zip(&sheet.indices).for_each(|(is_kind, &column)| {
             *is_kind &=
                 cell(&row, column).contains(char::is_alphabetic) && sheet::size(cell(&row, column)).is_err()
         });
@@ -91,7 +91,7 @@ pub fn read_csv(path: &Path, key: &[Text], time: &str) -> Result<Vec<Row>, Diagn
             value => value.number().map(|number| number.to_f64()).filter(|&time| time > 0.0).ok_or(FAILED),
         };
         let key =
-            key.iter().zip(&sheet.places).zip(&is_kind).map(field).collect::<Result<_, Diagnostic>>()?;
+            key.iter().zip(&sheet.indices).zip(&is_kind).map(field).collect::<Result<_, Diagnostic>>()?;
         Ok(Row { key, params: params.iter().map(param).collect::<Result<_, Diagnostic>>()?, time })
     };
     sheet.rows(MAX_ROWS).map(|row| read(row?)).collect()

@@ -108,16 +108,16 @@ impl Arm {
 
 /// A point with one parameter changed, and with a few changed at random.
 fn neighbours(space: &Space, point: &Point, random: &mut Rng) -> Vec<Point> {
-    /// How many places one parameter moves at most.
+    /// How many steps along its values one parameter moves at most.
     const REACH: u32 = 32;
     const MUTANTS: usize = 200;
     let length = |axis: usize| space.axes[axis].values.len() as u32;
     let varied = Vec::from_iter((0..point.len()).filter(|&axis| length(axis) > 1));
     let mut near = Vec::new();
     for &axis in &varied {
-        for place in point[axis].saturating_sub(REACH)..length(axis).min(point[axis] + REACH + 1) {
+        for index in point[axis].saturating_sub(REACH)..length(axis).min(point[axis] + REACH + 1) {
             let mut moved = point.clone();
-            moved[axis] = place;
+            moved[axis] = index;
             near.push(moved);
         }
     }

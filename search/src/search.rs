@@ -30,13 +30,13 @@ pub enum Strategy {
 /// A candidate to try.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pick {
-    /// The place of its space.
+    /// The index of its space.
     pub space: usize,
     /// Its parameters.
     pub params: Params,
 }
 
-/// The space at this place cannot be listed, as an exhaustive search must.
+/// The space at this index cannot be listed, as an exhaustive search must.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TooLarge(pub usize);
 
@@ -76,13 +76,13 @@ impl Search {
     /// If it is exhaustive, and a space is too large for that.
     pub fn new(spaces: Vec<Space>, strategy: Strategy, seed: u64, budget: usize) -> Result<Self, TooLarge> {
         let mut random = Rng::with_seed(seed);
-        let arm = |(place, space): (usize, Space)| {
+        let arm = |(index, space): (usize, Space)| {
             let is_exhaustive = strategy == Strategy::Exhaustive;
             let listed = space.list(if is_exhaustive { Self::MAX_EXHAUSTIVE } else { MAX_LISTED });
             let is_whole = listed.is_some();
             let deck = match listed {
                 Some(all) if is_exhaustive => all,
-                None if is_exhaustive => return Err(TooLarge(place)),
+                None if is_exhaustive => return Err(TooLarge(index)),
                 Some(mut all) => {
                     random.shuffle(&mut all);
                     all
@@ -155,10 +155,10 @@ impl Search {
 
     /// Reports a candidate's time, or with none its failure. It need not have been proposed.
     pub fn tell(&mut self, pick: &Pick, time: Option<f64>) {
-        let Some((place, point)) = self.locate(pick) else { return };
+        let Some((index, point)) = self.locate(pick) else { return };
         let time = time.filter(|time| time.is_normal() && *time > 0.0);
         let ration = self.ration();
-        let arm = &mut self.arms[place];
+        let arm = &mut self.arms[index];
         if time.zip(self.best).is_some_and(|(time, best)| time < Self::WORTH_COMPILING * best)
             && arm.needs_compiling(&point)
         {
@@ -226,27 +226,27 @@ impl Search {
                     .map(|arm| arm.forecast(best, is_thrifty && !arm.is_free, &mut self.random)),
             );
         }
-        let offers = forecasts.iter_mut().enumerate().filter_map(|(place, forecast)| {
+        let offers = forecasts.iter_mut().enumerate().filter_map(|(index, forecast)| {
             let forecast = forecast.as_mut()?;
-            let offer = forecast.offer(|point| !is_thrifty || !self.arms[place].needs_compiling(point))?;
-            Some((offer, place, forecast))
+            let offer = forecast.offer(|point| !is_thrifty || !self.arms[index].needs_compiling(point))?;
+            Some((offer, index, forecast))
         });
         match offers.max_by(|(a, ..), (b, ..)| a.promise.total_cmp(&b.promise)) {
-            Some((offer, place, forecast)) => Some((place, forecast.accept(&offer))),
+            Some((offer, index, forecast)) => Some((index, forecast.accept(&offer))),
             None => self.draw(|_| true),
         }
     }
 
     /// A point with no model's help, from the least tried of the arms that pass a test.
     fn draw(&mut self, test: impl Fn(&Arm) -> bool) -> Option<(usize, Point)> {
-        let mut places = Vec::from_iter((0..self.arms.len()).filter(|&place| test(&self.arms[place])));
-        places.sort_by_key(|&place| self.arms[place].proposed.len());
+        let mut indices = Vec::from_iter((0..self.arms.len()).filter(|&index| test(&self.arms[index])));
+        indices.sort_by_key(|&index| self.arms[index].proposed.len());
         let prefers_compiled = self.learns();
-        places.into_iter().find_map(|place| {
-            let arm = &mut self.arms[place];
+        indices.into_iter().find_map(|index| {
+            let arm = &mut self.arms[index];
             let compiled = Vec::from_iter(arm.untried_compiled().take_while(|_| prefers_compiled));
             let point = self.random.choice(compiled).cloned().or_else(|| arm.next_in_deck());
-            point.or_else(|| arm.deal_again(&mut self.random)).map(|point| (place, point))
+            point.or_else(|| arm.deal_again(&mut self.random)).map(|point| (index, point))
         })
     }
 }

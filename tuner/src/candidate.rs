@@ -11,7 +11,7 @@ pub struct Candidate<'a> {
     pub source: &'a dyn Source,
     /// The specialised ones included.
     pub params: Params,
-    /// A digest of its code, launch and parameters. Its place in any list plays no part.
+    /// A digest of its code, launch and parameters. Its index in any list plays no part.
     pub id: String,
     /// Whether it is what its source runs on the key without tuning.
     pub is_default: bool,

@@ -20,6 +20,7 @@
 compile_error!("the tuner runs on Linux; the tables that it makes build on any system");
 
 mod builds;
+mod built;
 mod candidate;
 mod child;
 mod data;

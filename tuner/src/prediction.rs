@@ -29,7 +29,7 @@ impl Predicting {
 pub(crate) struct Times {
     pub columns: Vec<Column>,
     pub rows: Vec<Row>,
-    places: BTreeMap<Text, BTreeMap<Params, usize>>,
+    indices: BTreeMap<Text, BTreeMap<Params, usize>>,
 }
 
 impl Times {
@@ -47,16 +47,16 @@ impl Times {
                 is_guarded: false,
             }],
             rows: section.entries.iter().map(row).collect(),
-            places: BTreeMap::new(),
+            indices: BTreeMap::new(),
         }
     }
 
     /// A candidate's column, which is made if need be.
     pub fn column(&mut self, source: &str, params: &Params) -> usize {
-        if let Some(&column) = self.places.get(source).and_then(|of_the_source| of_the_source.get(params)) {
+        if let Some(&column) = self.indices.get(source).and_then(|of_the_source| of_the_source.get(params)) {
             return column;
         }
-        self.places.entry(source.into()).or_default().insert(params.clone(), self.columns.len());
+        self.indices.entry(source.into()).or_default().insert(params.clone(), self.columns.len());
         self.columns.push(Column {
             source: source.into(),
             params: params.clone(),
@@ -111,7 +111,7 @@ mod tests {
     #[test]
     fn a_plan_is_not_held_to_its_times_on_keys_that_it_is_barred_from() {
         let size = |key: &Key| if let Some(Value::Int(n)) = key.get("n") { *n } else { 0 };
-        let mut times = Times { columns: Vec::new(), rows: Vec::new(), places: BTreeMap::new() };
+        let mut times = Times { columns: Vec::new(), rows: Vec::new(), indices: BTreeMap::new() };
         for (column, source) in ["default", "large", "small"].into_iter().enumerate() {
             times.column(source, &Params::default());
             times.columns[column].is_eligible = column > 0;

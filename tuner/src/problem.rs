@@ -14,7 +14,7 @@ use pretune_schema::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::source::Built;
+use crate::built::Built;
 
 /// What a floating-point scalar is tried with besides its sample. Every type holds these exactly.
 const OTHER_SCALARS: [f64; 5] = [0.625, 3.5, -1.75, 0.0, 1.0];

@@ -18,8 +18,8 @@ fn main() -> Result {
     let mut results = Results::load(&source)?;
     results.devices.truncate(1);
     let section = &mut results.devices[0];
-    let lend = |(place, entry): (i64, &Entry)| {
-        let sizes = [("rows", 256 + 8 * (place / 100)), ("cols", 256 + 64 * (place % 100))];
+    let lend = |(index, entry): (i64, &Entry)| {
+        let sizes = [("rows", 256 + 8 * (index / 100)), ("cols", 256 + 64 * (index % 100))];
         let mut entry = entry.clone();
         entry.key = Key::from_iter(sizes.map(|(name, size)| (name, Value::Int(size))));
         entry

@@ -54,7 +54,7 @@ impl Kernels {
 
 impl Kernel {
     pub(crate) fn new(gpu: &Gpu, module: &Arc<Module>, name: &str, words: usize) -> Result<Self> {
-        let fields = Vec::from_iter((0..words).map(|place| [(place, 0)]));
+        let fields = Vec::from_iter((0..words).map(|index| [(index, 0)]));
         let parameters = Vec::from_iter(fields.iter().map(|fields| Parameter::new(8, fields)));
         let loaded = Function::new(module.clone(), name, &parameters, &[])?;
         Ok(Self { loaded, max_blocks: 8 * gpu.identity().multiprocessors })

@@ -4,6 +4,7 @@ mod kernels;
 mod nvml;
 mod stopwatch;
 
+#[cfg(feature = "libraries")]
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use pretune::measure::{
 };
 use pretune::{Geometry, Type};
 
+#[cfg(feature = "libraries")]
 pub(crate) use self::kernels::{Kernel, kind_of};
 use self::kernels::{Kernels, describe};
 use self::nvml::Monitor;
@@ -331,6 +333,7 @@ impl Laboratory for Gpu {
         GpuBackend::new(self)
     }
 
+    #[cfg(feature = "libraries")]
     fn apart(gpu: &Arc<Self>) -> Arc<Self> {
         let mut twin = Self::clone(gpu);
         twin.handles = Arc::default();

@@ -7,7 +7,7 @@ use crate::attention::{Key, Mix};
 pub struct Batch {
     pub lengths: Vec<i32>,
     pub page_table: Vec<i32>,
-    /// The places in the page table that each sequence has.
+    /// The indices in the page table that each sequence has.
     pub stride: usize,
     key: Key,
     page: usize,
@@ -31,7 +31,7 @@ impl Batch {
             row[..(length as usize).div_ceil(page)]
                 .iter_mut()
                 .zip(&mut free)
-                .for_each(|(place, free)| *place = free);
+                .for_each(|(index, free)| *index = free);
         }
         Self { lengths, page_table, stride, key, page }
     }

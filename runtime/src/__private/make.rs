@@ -70,8 +70,8 @@ pub const fn step<O: Op>(
     Step { code, geometry, args }
 }
 
-pub const fn supply<C>(place: usize, value: Formula<C, Supplied>) -> Supply<C> {
-    Supply { place, value }
+pub const fn supply<C>(index: usize, value: Formula<C, Supplied>) -> Supply<C> {
+    Supply { index, value }
 }
 
 pub const fn buffer<C>(

@@ -32,7 +32,7 @@ pub const fn require_interface(generated_for: u32) {
 
 /// The index of a device among those that a table was tuned on.
 pub const fn index_of<O: crate::Op>(table: &crate::Table<O>, device: &crate::Device) -> Option<usize> {
-    table.choices.place_of(device)
+    table.choices.index_of(device)
 }
 
 /// An `unsafe` block for generated code, which must also build in a crate that forbids `unsafe_code`.

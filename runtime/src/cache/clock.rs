@@ -13,7 +13,7 @@ struct Slot<K, V> {
 
 pub struct ClockMap<K, V> {
     capacity: usize,
-    places: HashMap<K, usize>,
+    indices: HashMap<K, usize>,
     slots: Vec<Slot<K, V>>,
     hand: usize,
     evictions: u64,
@@ -21,7 +21,7 @@ pub struct ClockMap<K, V> {
 
 impl<K: Clone + Eq + Hash, V> ClockMap<K, V> {
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, places: HashMap::new(), slots: Vec::new(), hand: 0, evictions: 0 }
+        Self { capacity, indices: HashMap::new(), slots: Vec::new(), hand: 0, evictions: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -38,11 +38,11 @@ impl<K: Clone + Eq + Hash, V> ClockMap<K, V> {
 
     /// A value, which does not count as used.
     pub fn peek(&self, key: &K) -> Option<&V> {
-        self.places.get(key).map(|&place| &self.slots[place].value)
+        self.indices.get(key).map(|&index| &self.slots[index].value)
     }
 
     pub fn get(&self, key: &K) -> Option<&V> {
-        let slot = &self.slots[*self.places.get(key)?];
+        let slot = &self.slots[*self.indices.get(key)?];
         if !slot.is_fresh.load(Ordering::Relaxed) {
             slot.is_fresh.store(true, Ordering::Relaxed);
         }
@@ -51,31 +51,31 @@ impl<K: Clone + Eq + Hash, V> ClockMap<K, V> {
 
     /// A key's value, made if need be, and the key that went for it. None on a map with no room at all.
     pub fn entry(&mut self, key: K, make: impl FnOnce() -> V) -> Option<(&mut V, Option<K>)> {
-        if let Some(&place) = self.places.get(&key) {
-            return Some((&mut self.slots[place].value, None));
+        if let Some(&index) = self.indices.get(&key) {
+            return Some((&mut self.slots[index].value, None));
         }
         let slot = Slot { key: key.clone(), value: make(), is_fresh: false.into() };
-        let (place, evicted) = if self.slots.len() < self.capacity {
+        let (index, evicted) = if self.slots.len() < self.capacity {
             self.slots.push(slot);
             (self.slots.len() - 1, None)
         } else {
-            let place = self.victim()?;
-            let evicted = std::mem::replace(&mut self.slots[place], slot).key;
-            self.places.remove(&evicted);
+            let index = self.victim()?;
+            let evicted = std::mem::replace(&mut self.slots[index], slot).key;
+            self.indices.remove(&evicted);
             self.evictions += 1;
-            (place, Some(evicted))
+            (index, Some(evicted))
         };
-        self.places.insert(key, place);
-        Some((&mut self.slots[place].value, evicted))
+        self.indices.insert(key, index);
+        Some((&mut self.slots[index].value, evicted))
     }
 
     /// The next slot that was not used since the hand last passed it.
     fn victim(&mut self) -> Option<usize> {
         loop {
-            let place = self.hand;
-            self.hand = (place + 1).checked_rem(self.slots.len())?;
-            if !std::mem::take(self.slots[place].is_fresh.get_mut()) {
-                return Some(place);
+            let index = self.hand;
+            self.hand = (index + 1).checked_rem(self.slots.len())?;
+            if !std::mem::take(self.slots[index].is_fresh.get_mut()) {
+                return Some(index);
             }
         }
     }

@@ -93,7 +93,7 @@ impl<A: Clone + PartialEq> Memory<A> {
     fn elect(&mut self, winner: &A, saturation: u32) {
         let Self::Contested(contenders) = self else { return };
         let earlier = contenders.iter().position(|(known, _)| known == winner);
-        let wins = 1 + earlier.map_or(0, |place| contenders.remove(place).1);
+        let wins = 1 + earlier.map_or(0, |index| contenders.remove(index).1);
         contenders.truncate(CONTENDERS - 1);
         contenders.insert(contenders.partition_point(|(_, theirs)| *theirs > wins), (winner.clone(), wins));
         if wins >= saturation {

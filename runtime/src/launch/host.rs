@@ -21,7 +21,7 @@ impl Code for Function {
 
 /// Gives a launch's arguments their types back.
 ///
-/// Each method takes the argument at a place, and gives `None` if that is of another kind or type,
+/// Each method takes the argument at an index, and gives `None` if that is of another kind or type,
 /// or was already taken.
 #[derive(Debug)]
 pub struct Args<'a> {
@@ -30,34 +30,34 @@ pub struct Args<'a> {
 }
 
 impl<'a> Args<'a> {
-    fn take<T: Element>(&mut self, place: usize) -> Option<&'a Argument<'a>> {
-        let bit = 1_u128.checked_shl(place.try_into().ok()?)?;
+    fn take<T: Element>(&mut self, index: usize) -> Option<&'a Argument<'a>> {
+        let bit = 1_u128.checked_shl(index.try_into().ok()?)?;
         let fresh = self.taken & bit == 0;
         self.taken |= bit;
-        self.args.get(place).filter(|arg| fresh && arg.of.on_host() == T::TYPE)
+        self.args.get(index).filter(|arg| fresh && arg.of.on_host() == T::TYPE)
     }
 
     /// Whether the caller passed an optional buffer.
-    pub fn is_present(&self, place: usize) -> bool {
-        self.args.get(place).is_some_and(Argument::is_present)
+    pub fn is_present(&self, index: usize) -> bool {
+        self.args.get(index).is_some_and(Argument::is_present)
     }
 
     /// A scalar.
-    pub fn scalar<T: Element>(&mut self, place: usize) -> Option<T> {
-        let arg = self.take::<T>(place).filter(|arg| arg.kind == Kind::Scalar)?;
+    pub fn scalar<T: Element>(&mut self, index: usize) -> Option<T> {
+        let arg = self.take::<T>(index).filter(|arg| arg.kind == Kind::Scalar)?;
         Some(T::with_bits(arg.bits))
     }
 
     /// A buffer to read.
-    pub fn slice<T: Element>(&mut self, place: usize) -> Option<&'a [T]> {
-        let arg = self.take::<T>(place).filter(|arg| matches!(arg.kind, Kind::Host { .. }))?;
+    pub fn slice<T: Element>(&mut self, index: usize) -> Option<&'a [T]> {
+        let arg = self.take::<T>(index).filter(|arg| matches!(arg.kind, Kind::Host { .. }))?;
         // SAFETY: the argument borrows this many elements of this type, and is taken only once.
         Some(unsafe { std::slice::from_raw_parts(pointer(arg), arg.len) })
     }
 
     /// A buffer to write.
-    pub fn slice_mut<T: Element>(&mut self, place: usize) -> Option<&'a mut [T]> {
-        let arg = self.take::<T>(place).filter(|arg| arg.kind == Kind::Host { writable: true })?;
+    pub fn slice_mut<T: Element>(&mut self, index: usize) -> Option<&'a mut [T]> {
+        let arg = self.take::<T>(index).filter(|arg| arg.kind == Kind::Host { writable: true })?;
         // SAFETY: as for `slice`, and the argument's borrow is exclusive.
         Some(unsafe { std::slice::from_raw_parts_mut(pointer(arg), arg.len) })
     }

@@ -14,29 +14,29 @@ type Lazy<T> = OnceLock<Result<T, DriverError>>;
 pub struct Loaded<D: Driver>(Box<[Lazy<Codes<D>>]>);
 
 impl<D: Driver> Loaded<D> {
-    pub fn new(places: usize) -> Self {
-        Self((0..places).map(|_| OnceLock::new()).collect())
+    pub fn new(indices: usize) -> Self {
+        Self((0..indices).map(|_| OnceLock::new()).collect())
     }
 
     /// `launch` must be the same each time for one place.
     #[inline]
     pub fn get<O: Op<Code = D::Code>>(
         &self,
-        place: usize,
+        index: usize,
         driver: &D,
         launch: &Launch<O>,
     ) -> Result<&[D::Loaded], DriverError> {
-        self.get_with(place, || launch.steps.iter().map(|step| driver.load(step.code)).collect())
+        self.get_with(index, || launch.steps.iter().map(|step| driver.load(step.code)).collect())
     }
 
     /// The same for code that is loaded in some other way.
     #[inline]
     pub fn get_with(
         &self,
-        place: usize,
+        index: usize,
         load: impl FnOnce() -> Result<Codes<D>, DriverError>,
     ) -> Result<&[D::Loaded], DriverError> {
-        let slot = &self.0[place];
+        let slot = &self.0[index];
         let outcome = match slot.get() {
             Some(outcome) => outcome,
             None => match load() {

@@ -45,17 +45,17 @@ pub fn with_passed<T>(
     let (mut args, mut borrowed) = ([Argument::ABSENT; MAX_ARGS], [None; MAX_ARGS]);
     let args = args.get_mut(..passed.len()).ok_or_else(misfit)?;
     let mut resolve = |passed| {
-        let at = |place| all.get(place).unwrap_or(&NOWHERE);
-        let (place, arg) = match passed {
-            Passed::Same(place) => (place, at(place).duplicate()),
-            Passed::Part { place, of, start, len, writable } => {
-                (place, part(at(place), of, start, len, writable)?)
+        let at = |index| all.get(index).unwrap_or(&NOWHERE);
+        let (index, arg) = match passed {
+            Passed::Same(index) => (index, at(index).duplicate()),
+            Passed::Part { index, of, start, len, writable } => {
+                (index, part(at(index), of, start, len, writable)?)
             }
             Passed::Scalar { of, bits } => return Some(Argument::from_bits(of, bits)),
             Passed::Absent => return Some(Argument::ABSENT),
         };
         let Kind::Host { writable } = arg.kind else { return Some(arg) };
-        let earlier = borrowed.get_mut(place)?.replace(writable);
+        let earlier = borrowed.get_mut(index)?.replace(writable);
         earlier.is_none_or(|was_writable| !(was_writable || writable)).then_some(arg)
     };
     for (arg, passed) in args.iter_mut().zip(passed) {

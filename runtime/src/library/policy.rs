@@ -124,7 +124,7 @@ pub enum Block {
         most: usize,
     },
     Note(Note),
-    /// By its place in the policy.
+    /// By its index in the policy.
     Erratum(usize),
 }
 
@@ -135,7 +135,7 @@ impl fmt::Display for Block {
                 write!(f, "it needs {needed} bytes of workspace, and may have {most}")
             }
             Self::Note(note) => write!(f, "the policy blocks its note `{note:?}`"),
-            Self::Erratum(place) => write!(f, "erratum {} names it", place + 1),
+            Self::Erratum(index) => write!(f, "erratum {} names it", index + 1),
         }
     }
 }
@@ -162,7 +162,7 @@ impl Policy<'_> {
             erratum.concerns(version, &size)
                 && erratum.settings.iter().all(|&(name, value)| kernel.settings.get(name) == Some(value))
         };
-        self.errata.iter().position(names_it).map_or(Ok(()), |place| Err(Block::Erratum(place)))
+        self.errata.iter().position(names_it).map_or(Ok(()), |index| Err(Block::Erratum(index)))
     }
 }
 

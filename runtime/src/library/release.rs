@@ -47,9 +47,9 @@ impl FromStr for Version {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let mut numbers = [0; 4];
-        for (place, part) in text.trim().split('.').enumerate() {
+        for (index, part) in text.trim().split('.').enumerate() {
             let (slot, number) =
-                numbers.get_mut(place).zip(part.parse().ok()).ok_or("write a version as in 13.1.0")?;
+                numbers.get_mut(index).zip(part.parse().ok()).ok_or("write a version as in 13.1.0")?;
             *slot = number;
         }
         Ok(Self(numbers[0], numbers[1], numbers[2]))

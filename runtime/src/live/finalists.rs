@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Order;
-use super::trial::Limits;
+use super::limits::Limits;
 use crate::Op;
 use crate::measure::{
     Backend, Bench, Contestant, Data, DataChecks, Reference, Rejection, check_on_hostile_data,

@@ -4,7 +4,7 @@
 //! v1 | transpose | 5f0c2a9e41b7d388 | sm_90/132/51200/128 | rows=9 cols=7 | 2.1 2.0 2.2 transpose TILE=16 | wrong transpose TILE=64
 //! ```
 //!
-//! After the format's version come the op, its [`code_digest`](crate::Table::code_digest), the device
+//! After the format's version come the op, a digest of its code, the device
 //! with any library's version, and the key. Then each plan has its median time in microseconds, the interval of that, and its id.
 
 use std::fmt;

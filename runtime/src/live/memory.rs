@@ -42,8 +42,8 @@ pub struct Memory<O: Op> {
     /// Whether it knows of a finding that the file lacks.
     has_news: AtomicBool,
     slots: Registry<Slot>,
-    /// By a plan's id, the places of its builds for this device.
-    places: HashMap<String, Vec<usize>>,
+    /// By a plan's id, the indices of its builds for this device.
+    indices: HashMap<String, Vec<usize>>,
     pub variants: Variants,
 }
 
@@ -63,14 +63,14 @@ impl<O: Op> Memory<O> {
                 (&*it.op, it.code_digest, it.device) == (table.name(), table.code_digest, device)
             });
         }
-        let mut places = HashMap::<_, Vec<_>>::new();
-        for (place, plan) in table.plans.iter().enumerate().filter(|(_, it)| it.launch.runs_on(&device)) {
-            places.entry(spell(plan.id)).or_default().push(place);
+        let mut indices = HashMap::<_, Vec<_>>::new();
+        for (index, plan) in table.plans.iter().enumerate().filter(|(_, it)| it.launch.runs_on(&device)) {
+            indices.entry(spell(plan.id)).or_default().push(index);
         }
         let slots = Registry::new(settings.keys.saturating_add(earlier.len()));
         let (file, variants) =
             (settings.file.clone(), Variants::new(table.library.map_or(0, |_| MAX_VARIANTS)));
-        let memory = Self { table, device, file, has_news: false.into(), slots, places, variants };
+        let memory = Self { table, device, file, has_news: false.into(), slots, indices, variants };
         for (_, finding) in earlier {
             let key = table.choices.read(&finding.key).filter(|_| memory.is_usable(&finding));
             key.inspect(|key| memory.remember(key, finding));
@@ -97,31 +97,31 @@ impl<O: Op> Memory<O> {
         finding.plans.first().is_none_or(|(winner, _)| !self.resolve(winner).is_empty())
     }
 
-    /// The places of a plan's builds. A library's kernel that the table lacks is a variant of the default.
+    /// The indices of a plan's builds. A library's kernel that the table lacks is a variant of the default.
     fn resolve(&self, id: &str) -> Vec<(usize, u16)> {
-        let variant = |&place: &usize| {
-            let settings = id.strip_prefix(self.table.plans[place].id)?.strip_prefix(' ')?.parse().ok()?;
-            Some((place, self.variants.number(&settings)?))
+        let variant = |&index: &usize| {
+            let settings = id.strip_prefix(self.table.plans[index].id)?.strip_prefix(' ')?.parse().ok()?;
+            Some((index, self.variants.number(&settings)?))
         };
-        match self.places.get(id) {
-            Some(places) => places.iter().map(|&place| (place, 0)).collect(),
+        match self.indices.get(id) {
+            Some(indices) => indices.iter().map(|&index| (index, 0)).collect(),
             None => self.table.choices.defaults.first().and_then(variant).into_iter().collect(),
         }
     }
 
     /// The first finding for a key stands.
     fn remember(&self, key: &[usize], finding: Finding) {
-        let places = |id: &String| self.places.get(id).into_iter().flatten().copied();
+        let indices = |id: &String| self.indices.get(id).into_iter().flatten().copied();
         let best = finding.plans.first().map_or(1.0, |(_, time)| time.median);
         let offers = finding.plans.iter().flat_map(|(id, Timing { median, .. })| {
-            let offer = move |(place, variant)| Offer {
+            let offer = move |(index, variant)| Offer {
                 variant,
-                ..Offer::rated(place, Origin::Live, Rank::new(place, best / median).percent)
+                ..Offer::rated(index, Origin::Live, Rank::new(index, best / median).percent)
             };
             self.resolve(id).into_iter().map(offer)
         });
         let found =
-            Found { offers: offers.collect(), wrong: finding.wrong.iter().flat_map(places).collect() };
+            Found { offers: offers.collect(), wrong: finding.wrong.iter().flat_map(indices).collect() };
         self.slot(key).inspect(|slot| _ = slot.known.set((found, finding)));
     }
 
@@ -174,10 +174,10 @@ impl<O: Op> Memory<O> {
             // A variant's number depends on the order of the keys, and its settings do not.
             let settings =
                 offers.iter().filter_map(|it| self.variants.get(it.variant)).flat_map(|it| it.iter());
-            let places = offers.iter().map(|offer| offer.place).chain(wrong.iter().copied());
+            let indices = offers.iter().map(|offer| offer.index).chain(wrong.iter().copied());
             Some(hash(
                 offers.len() as u64,
-                key.iter().copied().chain(places).chain(settings.map(|(_, value)| value as usize)),
+                key.iter().copied().chain(indices).chain(settings.map(|(_, value)| value as usize)),
             ))
         };
         self.slots.iter().filter_map(print).fold(0, u64::wrapping_add)

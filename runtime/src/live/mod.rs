@@ -2,6 +2,7 @@
 
 mod finalists;
 pub mod findings;
+mod limits;
 mod memory;
 mod order;
 mod schedule;
@@ -13,10 +14,11 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use self::limits::Limits;
 use self::memory::Memory;
 pub(crate) use self::order::Order;
 use self::schedule::{Schedule, Turn};
-use self::trial::{Lab, Limits, Trials};
+use self::trial::{Lab, Trials};
 use crate::driver::RawStream;
 use crate::ladder::Found;
 use crate::launch::loaded::Loaded;

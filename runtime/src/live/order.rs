@@ -13,7 +13,7 @@ pub struct Order<O: Op> {
     pub operands: Option<Vec<Operand>>,
     /// The alignment of each buffer that the call passed.
     pub alignments: Vec<usize>,
-    /// The places of the legal plans: the one that serves the key now, the default, then the likeliest first.
+    /// The indices of the legal plans: the one that serves the key now, the default, then the likeliest first.
     pub entrants: Vec<usize>,
     pub default: Option<usize>,
 }
@@ -26,17 +26,17 @@ impl<O: Op> Order<O> {
         workspace_bytes: usize,
     ) -> Self {
         let (key, plans) = (O::fields(O::key(call)), handle.table.plans);
-        let fits = |&place: &usize| plans[place].admit(call, workspace_bytes).is_ok();
+        let fits = |&index: &usize| plans[index].admit(call, workspace_bytes).is_ok();
         let defaults =
             handle.ladder.offers(key.as_ref(), None).filter(|offer| offer.origin == Origin::Default);
-        let default = defaults.map(|offer| offer.place).find(fits);
+        let default = defaults.map(|offer| offer.index).find(fits);
 
-        let at_hand = handle.legal(call).iter().map(|answer| answer.offer.place).find(fits);
+        let at_hand = handle.legal(call).iter().map(|answer| answer.offer.index).find(fits);
         // The finding will serve later calls too, which may be better aligned or have more workspace.
-        let others = handle.legal(&O::aligned(call)).into_iter().map(|answer| answer.offer.place);
+        let others = handle.legal(&O::aligned(call)).into_iter().map(|answer| answer.offer.index);
         let is_the_default =
-            |place: usize| default.is_some_and(|default| plans[default].id == plans[place].id);
-        let (leader, mut seen) = (at_hand.filter(|&place| !is_the_default(place)), HashSet::new());
+            |index: usize| default.is_some_and(|default| plans[default].id == plans[index].id);
+        let (leader, mut seen) = (at_hand.filter(|&index| !is_the_default(index)), HashSet::new());
         let entrants =
             leader.into_iter().chain(default).chain(others).filter(|&it| seen.insert(plans[it].id)).collect();
         let buffers = handle

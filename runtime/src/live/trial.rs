@@ -4,11 +4,11 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::Order;
 use super::finalists::HardChecks;
+use super::limits::Limits;
 use crate::driver::{Argument, RawStream};
 use crate::launch::loaded::{self, Codes, Loaded};
 use crate::launch::sequence::Sequence;
@@ -21,33 +21,6 @@ use crate::{DriverError, DriverErrorKind, Launch, Op, Table};
 
 /// A race of fewer laps says too little to put one plan ahead of another.
 const FEWEST_LAPS: usize = 3;
-
-/// The bounds on one key.
-pub struct Limits<'a> {
-    started: Instant,
-    pub time: Duration,
-    memory_bytes: usize,
-    halt: &'a AtomicBool,
-}
-
-impl<'a> Limits<'a> {
-    pub fn new(time: Duration, memory_bytes: usize, halt: &'a AtomicBool) -> Self {
-        Self { started: Instant::now(), time, memory_bytes, halt }
-    }
-
-    pub fn is_halted(&self) -> bool {
-        self.halt.load(Ordering::Relaxed)
-    }
-
-    pub fn time_left(&self) -> Duration {
-        self.time.saturating_sub(self.started.elapsed())
-    }
-
-    pub fn heed(&self) -> Result<(), Rejection> {
-        let is_over = self.is_halted() || self.time_left().is_zero();
-        if is_over { Err(Rejection::new(Reason::Timeout, "the time for this key ran out")) } else { Ok(()) }
-    }
-}
 
 /// A track that keeps to the limits.
 struct Limited<'a, T> {
@@ -121,7 +94,7 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Lab<O> for Trials<O, D> {
 /// A plan of the table, perhaps under other settings of its library's.
 struct Entrant<D: Laboratory> {
     id: String,
-    place: usize,
+    index: usize,
     variant: Option<(Settings, Lazy<Codes<D>>)>,
 }
 
@@ -157,9 +130,9 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Trials<O, D> {
         after.map_or_else(|| self.driver.adopt_thread(), |stream| self.driver.wait_for(stream))?;
         let backend = self.driver.backend()?;
         let mut bench = Bench::new(&backend, operands, limits.memory_bytes)?;
-        let (place, launch) = (self.table.plans.len() + reference, &self.table.references[reference].launch);
+        let (index, launch) = (self.table.plans.len() + reference, &self.table.references[reference].launch);
         let reference =
-            self.enter(&bench, &backend, self.loaded.get(place, &self.driver, launch)?, launch, call);
+            self.enter(&bench, &backend, self.loaded.get(index, &self.driver, launch)?, launch, call);
         let outcome = reference.and_then(|reference| {
             let reference = &Reference::Run(&reference);
             limits.heed()?;
@@ -174,16 +147,16 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Trials<O, D> {
     /// The order's plans, with the rest of a library's heuristic list after the default.
     fn entrants(&self, bench: &Bench<'_, D::Backend>, order: &Order<O>) -> Vec<Entrant<D>> {
         let (mut entrants, mut seen) = (Vec::new(), HashSet::new());
-        for &place in &order.entrants {
-            let plan = &self.table.plans[place];
-            entrants.push(Entrant { id: plan.id.into(), place, variant: None });
-            if Some(place) == order.default
+        for &index in &order.entrants {
+            let plan = &self.table.plans[index];
+            entrants.push(Entrant { id: plan.id.into(), index, variant: None });
+            if Some(index) == order.default
                 && plan.launch.is_plain()
-                && let Ok([code]) = self.loaded.get(place, &self.driver, &plan.launch)
+                && let Ok([code]) = self.loaded.get(index, &self.driver, &plan.launch)
             {
                 let variant = |settings| Entrant {
                     id: format!("{} {settings}", plan.id),
-                    place,
+                    index,
                     variant: Some((settings, OnceCell::new())),
                 };
                 entrants.extend(self.driver.alternatives(code, &bench.outline()).into_iter().map(variant));
@@ -201,13 +174,13 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Trials<O, D> {
         entrant: &'a Entrant<D>,
         call: &'a O::Call,
     ) -> Result<(Contestant<'a, D::Backend>, u64), Rejection> {
-        let launch = &self.table.plans[entrant.place].launch;
+        let launch = &self.table.plans[entrant.index].launch;
         let code = match &entrant.variant {
             Some((settings, code)) => code
                 .get_or_init(|| loaded::variant(&*self.driver, launch, settings))
                 .as_deref()
                 .map_err(Clone::clone),
-            None => self.loaded.get(entrant.place, &self.driver, launch),
+            None => self.loaded.get(entrant.index, &self.driver, launch),
         };
         let contestant = self.enter(bench, backend, code?, launch, call)?;
         bench.check(&contestant)?;
@@ -225,7 +198,7 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Trials<O, D> {
         verdict: &mut Verdict,
     ) -> Result<(), Rejection> {
         let entrants = self.entrants(bench, order);
-        let is_default = |it: &Entrant<D>| it.variant.is_none() && Some(it.place) == order.default;
+        let is_default = |it: &Entrant<D>| it.variant.is_none() && Some(it.index) == order.default;
         let anchor = entrants.iter().find(|it| self.table.batch_invariant && is_default(it));
         let due =
             anchor.map(|it| self.qualify(bench, backend, it, &order.call)).transpose()?.map(|(_, bits)| bits);
@@ -255,7 +228,7 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Trials<O, D> {
         let finalists = Vec::from_iter(race::finalists(&times, &standing).into_iter().map(|it| &field[it]));
 
         let admits_the_call =
-            |it: &Entrant<D>| self.table.plans[it.place].admit(&order.call, usize::MAX).is_ok();
+            |it: &Entrant<D>| self.table.plans[it.index].admit(&order.call, usize::MAX).is_ok();
         let plans = finalists.iter().map(|(it, contestant)| (contestant, admits_the_call(it))).collect();
         let default = finalists.iter().position(|(entrant, _)| is_default(entrant));
         let faults = HardChecks { bench, reference, plans, limits }.run(order, default)?;
@@ -296,7 +269,7 @@ impl<O: Op, D: Laboratory<Code = O::Code>> Trials<O, D> {
         let steps = Sequence { driver: &*self.driver, launch, codes, call };
         let used = steps.ready(&bench.outline())?;
         let supplied =
-            launch.supplies.iter().map(|supply| Some((supply.place, (supply.value)(call)?.trimmed(used))));
+            launch.supplies.iter().map(|supply| Some((supply.index, (supply.value)(call)?.trimmed(used))));
         let supplied =
             supplied.collect::<Option<Vec<_>>>().ok_or(declined("a launch size is out of range"))?;
         let run = move |args: &[Argument<'_>]| {

@@ -21,7 +21,7 @@ pub struct Contestant<'a, B> {
 
 /// A contestant's working memory.
 pub(super) struct Scratch<B> {
-    place: usize,
+    index: usize,
     zeroed: bool,
     pub name: String,
     pub of: Type,
@@ -138,7 +138,7 @@ impl<'b, B: Backend> Bench<'b, B> {
         Ok(Guarded::new(self.allocate(Guarded::<B>::footprint(bytes))?, bytes, pattern))
     }
 
-    /// Makes a contestant from a launch and its own arguments, each with its place.
+    /// Makes a contestant from a launch and its own arguments, each with its index.
     ///
     /// # Errors
     /// If memory runs out.
@@ -149,22 +149,22 @@ impl<'b, B: Backend> Bench<'b, B> {
     ) -> Result<Contestant<'a, B>, DriverError> {
         let mut contestant =
             Contestant { launch: Box::new(launch), scalars: Vec::new(), scratch: Vec::new() };
-        for &(place, supplied) in supplied {
-            let name = match self.operands.get(place) {
+        for &(index, supplied) in supplied {
+            let name = match self.operands.get(index) {
                 Some(Operand::Supplied { name }) => name.clone(),
                 Some(_) => continue,
-                None => format!("temporary {}", place - self.operands.len() + 1),
+                None => format!("temporary {}", index - self.operands.len() + 1),
             };
             let (of, len, zeroed) = match supplied {
                 Supplied::Scalar { of, bits } => {
-                    contestant.scalars.push((place, of, bits));
+                    contestant.scalars.push((index, of, bits));
                     continue;
                 }
                 Supplied::Scratch { of, len, zeroed } => (of, len, zeroed),
                 Supplied::Rest { most } => (Type::U8, most, false),
             };
             let memory = self.guard(len.saturating_mul(of.size()), Some(0xc3))?;
-            contestant.scratch.push(Scratch { place, zeroed, name, of, memory });
+            contestant.scratch.push(Scratch { index, zeroed, name, of, memory });
         }
         Ok(contestant)
     }
@@ -200,11 +200,11 @@ impl<'b, B: Backend> Bench<'b, B> {
             let Buffer { of, access, .. } = self.slots[slot].buffer;
             if access == Access::Read { lend_as(of, locate(slot), false) } else { lend(of, locate(slot)) }
         });
-        let places =
-            contestant.scalars.iter().map(|it| it.0).chain(contestant.scratch.iter().map(|it| it.place));
-        args.resize_with(places.fold(args.len(), |len, place| len.max(place + 1)), || Argument::SUPPLIED);
-        contestant.scalars.iter().for_each(|&(place, of, bits)| args[place] = Argument::from_bits(of, bits));
-        contestant.scratch.iter().for_each(|it| args[it.place] = lend(it.of, it.memory.data()));
+        let indices =
+            contestant.scalars.iter().map(|it| it.0).chain(contestant.scratch.iter().map(|it| it.index));
+        args.resize_with(indices.fold(args.len(), |len, index| len.max(index + 1)), || Argument::SUPPLIED);
+        contestant.scalars.iter().for_each(|&(index, of, bits)| args[index] = Argument::from_bits(of, bits));
+        contestant.scratch.iter().for_each(|it| args[it.index] = lend(it.of, it.memory.data()));
         args
     }
 

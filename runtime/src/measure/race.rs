@@ -154,15 +154,15 @@ fn estimate(
     }
 }
 
-/// The places in `times` that reach the final round: the incumbents, then the leaders.
+/// The indices in `times` that reach the final round: the incumbents, then the leaders.
 pub fn finalists(times: &[f64], incumbents: &[usize]) -> Vec<usize> {
     let mut leaders: Vec<usize> = (0..times.len()).collect();
     leaders.sort_by(|&a, &b| times[a].total_cmp(&times[b]));
     leaders.truncate(LEADERS);
     // A plan that is far behind both the best and the default would cost much time and never be used.
-    let slowest_incumbent = incumbents.iter().map(|&place| times[place]).fold(0.0, f64::max);
+    let slowest_incumbent = incumbents.iter().map(|&index| times[index]).fold(0.0, f64::max);
     let cutoff = leaders.first().map_or(0.0, |&best| 20.0 * times[best]).max(HOPELESS * slowest_incumbent);
-    leaders.retain(|place| !incumbents.contains(place) && times[*place] <= cutoff);
+    leaders.retain(|index| !incumbents.contains(index) && times[*index] <= cutoff);
     [incumbents, &leaders].concat()
 }
 
@@ -261,10 +261,10 @@ pub fn rank(heats: &[Heat], standing: &[usize], default: Option<usize>) -> Vec<u
         let passed = ranking.iter().rev().take_while(|&&ahead| beats(lane, ahead)).count();
         ranking.insert(ranking.len() - passed, lane);
     }
-    if let Some((default, place)) = default.zip(ranking.iter().position(|&lane| Some(lane) == default)) {
+    if let Some((default, index)) = default.zip(ranking.iter().position(|&lane| Some(lane) == default)) {
         let (faster, slower): (Vec<_>, Vec<_>) =
-            ranking[..place].iter().partition(|&&lane| MARGIN * median(lane) <= median(default));
-        ranking.splice(..=place, [faster, vec![default], slower].concat());
+            ranking[..index].iter().partition(|&&lane| MARGIN * median(lane) <= median(default));
+        ranking.splice(..=index, [faster, vec![default], slower].concat());
     }
     ranking
 }

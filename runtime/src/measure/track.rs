@@ -168,10 +168,10 @@ impl<'a, B: Backend> BenchTrack<'a, '_, B> {
         let (Some(ballast), backend) = (&rotation.ballast, self.bench.backend) else { return Ok(()) };
         backend.digest(ballast.all())?;
         self.rehearse(lane)?;
-        for (place, _) in self.bench.slots.iter().enumerate().filter(|(_, slot)| !slot.buffer.cold) {
-            let distinct = rotation.copies[place].as_ref().map_or(1, |copies| copies.count);
+        for (index, _) in self.bench.slots.iter().enumerate().filter(|(_, slot)| !slot.buffer.cold) {
+            let distinct = rotation.copies[index].as_ref().map_or(1, |copies| copies.count);
             for launch in launches.clone().take(distinct) {
-                backend.digest(self.region(rotation, place, launch))?;
+                backend.digest(self.region(rotation, index, launch))?;
             }
         }
         Ok(())
@@ -193,13 +193,13 @@ impl<'a, B: Backend> BenchTrack<'a, '_, B> {
     ///
     /// Doing so after their use, and not before the next, leaves cold ones to be evicted again.
     fn restore(&self, rotation: &'a Rotation<B>, launches: Range<usize>) -> Result<(), DriverError> {
-        for (place, slot) in self.bench.slots.iter().enumerate() {
+        for (index, slot) in self.bench.slots.iter().enumerate() {
             let (Some(initial), true) = (&slot.initial, slot.buffer.access.overwrites_input()) else {
                 continue;
             };
-            let distinct = rotation.copies[place].as_ref().map_or(1, |copies| copies.count);
+            let distinct = rotation.copies[index].as_ref().map_or(1, |copies| copies.count);
             for launch in launches.clone().take(distinct) {
-                self.bench.backend.copy(self.region(rotation, place, launch), initial.all())?;
+                self.bench.backend.copy(self.region(rotation, index, launch), initial.all())?;
             }
         }
         Ok(())

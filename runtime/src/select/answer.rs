@@ -15,7 +15,7 @@ pub struct Answer<O: Op> {
     /// The plan.
     pub plan: &'static Plan<O>,
     pub(crate) offer: Offer,
-    /// The place among the tuned devices of the one that it is for.
+    /// The index among the tuned devices of the one that it is for.
     pub(crate) device: Option<usize>,
     pub(crate) basis: Basis,
 }
@@ -35,9 +35,9 @@ impl<O: Op> Answer<O> {
     /// The winner for a device and a key with these fields, in a `const`. Generated code wraps this.
     #[doc(hidden)]
     pub const fn constant(table: &Table<O>, device: &Device, key: O::Key, fields: &[usize]) -> Option<Self> {
-        let Some(place) = table.choices.winner(device, fields) else { return None };
-        let (offer, device) = (Offer::rated(place, Origin::Exact, 100), table.choices.place_of(device));
-        Some(Self { key, plan: &table.plans[place], offer, device, basis: Basis::Constant })
+        let Some(index) = table.choices.winner(device, fields) else { return None };
+        let (offer, device) = (Offer::rated(index, Origin::Exact, 100), table.choices.index_of(device));
+        Some(Self { key, plan: &table.plans[index], offer, device, basis: Basis::Constant })
     }
     /// The rung that gave it.
     pub fn origin(&self) -> Origin {

@@ -32,7 +32,7 @@ impl fmt::Display for Explanation {
 }
 
 impl<S: Storage> Ladder<'_, S> {
-    /// Climbs to the first legal plan. `admit` judges one by its place, and gives the condition that fails.
+    /// Climbs to the first legal plan. `admit` judges one by its index, and gives the condition that fails.
     pub fn explain(&self, key: &[usize], admit: impl Fn(usize) -> Result<(), String>) -> Explanation {
         self.explain_with(key, None, admit)
     }
@@ -48,17 +48,17 @@ impl<S: Storage> Ladder<'_, S> {
         for origin in [Origin::Pinned, Origin::Exact, Origin::Live, Origin::Predicted, Origin::Default] {
             let before = remarks.len();
             for &offer in offers.iter().filter(|offer| offer.origin == origin) {
-                let verdict = match self.objection(key, offer.place, found) {
+                let verdict = match self.objection(key, offer.index, found) {
                     // A plan has a build for each architecture, of which all but one would be noise.
                     Some(Objection::OtherDevice) => continue,
                     Some(Objection::Denied { line }) => Err(format!("is denied by line {line} of the pins")),
                     Some(Objection::Wrong) => Err("was wrong on this key in live tuning".into()),
                     Some(Objection::Unsound) => Err("is unsound, and was not verified on this key".into()),
-                    None => admit(offer.place).map_err(|guard| format!("requires that {guard}")),
+                    None => admit(offer.index).map_err(|guard| format!("requires that {guard}")),
                 };
                 let answer = verdict.is_ok().then_some(offer);
                 let text = verdict.err().unwrap_or_else(|| self.merit(offer));
-                let remark = Remark { origin, text: format!("{} {text}", self.plans[offer.place].id) };
+                let remark = Remark { origin, text: format!("{} {text}", self.plans[offer.index].id) };
                 remarks.extend(Some(remark).filter(|remark| !remarks.contains(remark)));
                 if answer.is_some() {
                     return Explanation { remarks, answer };
@@ -82,7 +82,7 @@ impl<S: Storage> Ladder<'_, S> {
         let speed = (offer.percent != 0).then(|| format!(", at {about}{}% of the best speed", offer.percent));
         let relative = self.guide.filter(|_| offer.origin == Origin::Predicted && self.guide != self.own());
         let lender =
-            relative.map(|place| format!(", going by a close relative ({})", self.choices.devices[place]));
+            relative.map(|index| format!(", going by a close relative ({})", self.choices.devices[index]));
         format!("answers{}{}", speed.unwrap_or_default(), lender.unwrap_or_default())
     }
 
@@ -100,11 +100,11 @@ impl<S: Storage> Ladder<'_, S> {
     fn why_unpredicted(&self, key: &[usize]) -> String {
         let regions = self.guide.and_then(|guide| self.choices.regions.get(guide)).map_or(&[][..], |it| it);
         let fields = || self.choices.key.iter().zip(key).enumerate();
-        let is_outside = |bounds: &[(usize, usize)], place: usize| {
-            bounds.get(place).is_some_and(|&(least, most)| !(least..=most).contains(&key[place]))
+        let is_outside = |bounds: &[(usize, usize)], index: usize| {
+            bounds.get(index).is_some_and(|&(least, most)| !(least..=most).contains(&key[index]))
         };
         let of_its_kinds = regions.iter().find(|region| {
-            fields().all(|(place, (field, _))| field.is_size() || !is_outside(&region.bounds, place))
+            fields().all(|(index, (field, _))| field.is_size() || !is_outside(&region.bounds, index))
         });
         let Some(region) = of_its_kinds else {
             return match (self.own().or(self.guide), regions) {
@@ -114,13 +114,13 @@ impl<S: Storage> Ladder<'_, S> {
             }
             .into();
         };
-        match (fields().find(|(place, _)| is_outside(&region.bounds, *place)), &region.model) {
+        match (fields().find(|(index, _)| is_outside(&region.bounds, *index)), &region.model) {
             (_, Model::ExactOnly) => "the rule is `exact`".into(),
             (_, Model::Unproven) => {
                 "on keys that it had not seen, the predictor did not beat the default".into()
             }
-            (Some((place, (field, value))), _) => {
-                let ((least, most), name) = (region.bounds[place], &*field.name);
+            (Some((index, (field, value))), _) => {
+                let ((least, most), name) = (region.bounds[index], &*field.name);
                 format!("{name}={value} is far from the tuned keys; predictions reach from {least} to {most}")
             }
             _ => "no plan is expected to beat the default here".into(),

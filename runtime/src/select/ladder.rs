@@ -23,8 +23,8 @@ pub struct Listed<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Offer {
-    /// The plan's place.
-    pub place: usize,
+    /// The plan's index.
+    pub index: usize,
     /// The rung.
     pub origin: Origin,
     /// As [`Rank::percent`], or 0 if that is not known.
@@ -34,12 +34,12 @@ pub struct Offer {
 }
 
 impl Offer {
-    pub(crate) fn unrated(place: usize, origin: Origin) -> Self {
-        Self::rated(place, origin, 0)
+    pub(crate) fn unrated(index: usize, origin: Origin) -> Self {
+        Self::rated(index, origin, 0)
     }
 
-    pub(crate) const fn rated(place: usize, origin: Origin, percent: u8) -> Self {
-        Self { place, origin, percent, variant: 0 }
+    pub(crate) const fn rated(index: usize, origin: Origin, percent: u8) -> Self {
+        Self { index, origin, percent, variant: 0 }
     }
 
     /// The share of the key's best speed that the plan reached or is expected to, where that is known.
@@ -53,7 +53,7 @@ impl Offer {
 pub(crate) struct Found {
     /// Best first.
     pub offers: Vec<Offer>,
-    /// The places of the plans that gave a wrong output on it.
+    /// The indices of the plans that gave a wrong output on it.
     pub wrong: Vec<usize>,
 }
 
@@ -75,30 +75,30 @@ pub struct Ladder<'a, S: Storage = Static> {
     pub(super) plans: Box<[Listed<'a>]>,
     /// The device's entries, if it was tuned.
     pub(super) own: Option<Shortcut>,
-    /// The place of the device whose predictor serves: its own, or else that of its closest relative.
+    /// The index of the device whose predictor serves: its own, or else that of its closest relative.
     pub(super) guide: Option<usize>,
     pins: Vec<Rule>,
     denials: Vec<Rule>,
 }
 
 fn ranked(words: &[usize], origin: Origin) -> impl Iterator<Item = Offer> {
-    Rank::all(words).map(move |Rank { place, percent }| Offer::rated(place, origin, percent))
+    Rank::all(words).map(move |Rank { index, percent }| Offer::rated(index, origin, percent))
 }
 
 impl<'a, S: Storage> Ladder<'a, S> {
-    /// `plans` has each plan that the choices name, in the order of their places.
+    /// `plans` has each plan that the choices name, in the order of their indices.
     pub fn new(
         choices: &'a Choices<S>,
         plans: impl IntoIterator<Item = Listed<'a>>,
         device: &Device,
     ) -> Self {
         let own = choices.devices.iter().position(|tuned| tuned == device);
-        let predicts = |place: &usize| choices.regions.get(*place).is_some_and(|it| !it.is_empty());
-        let relatives = choices.devices.iter().enumerate().filter(|(place, _)| Some(*place) != own);
+        let predicts = |index: &usize| choices.regions.get(*index).is_some_and(|it| !it.is_empty());
+        let relatives = choices.devices.iter().enumerate().filter(|(index, _)| Some(*index) != own);
         let closest = relatives
-            .filter_map(|(place, tuned)| Some((!predicts(&place), device.kinship(tuned)?, place)))
+            .filter_map(|(index, tuned)| Some((!predicts(&index), device.kinship(tuned)?, index)))
             .min();
-        let guide = own.filter(predicts).or(closest.map(|(.., place)| place));
+        let guide = own.filter(predicts).or(closest.map(|(.., index)| index));
         let own = own.map(|own| Shortcut::new(choices, own));
         Self {
             choices,
@@ -126,14 +126,14 @@ impl<'a, S: Storage> Ladder<'a, S> {
 
     /// All that makes two ladders over the same choices answer differently.
     pub(crate) fn state(&self) -> impl Iterator<Item = usize> {
-        let devices = [self.own(), self.guide].map(|place| place.map_or(0, |place| place + 1));
+        let devices = [self.own(), self.guide].map(|index| index.map_or(0, |index| index + 1));
         let rules = [&self.pins, &self.denials].into_iter();
         devices.into_iter().chain(rules.flat_map(|it| it.iter().flat_map(Rule::state).chain([usize::MAX])))
     }
 
     /// The offers of every rung, less those to which there is an objection.
     pub(crate) fn offers(&self, key: &[usize], found: Option<&Found>) -> impl Iterator<Item = Offer> {
-        self.rungs(key, found).filter(move |offer| self.objection(key, offer.place, found).is_none())
+        self.rungs(key, found).filter(move |offer| self.objection(key, offer.index, found).is_none())
     }
 
     /// The plans of every rung in order, before any objection.
@@ -166,7 +166,7 @@ impl<'a, S: Storage> Ladder<'a, S> {
             return exact.find_map(take);
         }
         let (offers, found) = (self.pinned(key).chain(exact), recall());
-        offers.filter(|offer| self.objection(key, offer.place, found).is_none()).find_map(take)
+        offers.filter(|offer| self.objection(key, offer.index, found).is_none()).find_map(take)
     }
 
     #[inline]
@@ -176,7 +176,7 @@ impl<'a, S: Storage> Ladder<'a, S> {
 
     pub(crate) fn pinned(&self, key: &[usize]) -> impl Iterator<Item = Offer> {
         let pins = self.pins.iter().filter(|pin| pin.applies_to(key));
-        pins.flat_map(|pin| &pin.places).map(|&place| Offer::unrated(place, Origin::Pinned))
+        pins.flat_map(|pin| &pin.indices).map(|&index| Offer::unrated(index, Origin::Pinned))
     }
 
     #[inline(always)]
@@ -199,55 +199,55 @@ impl<'a, S: Storage> Ladder<'a, S> {
         let borrowed = lender.and_then(|lender| self.choices.entry(lender, key)).unwrap_or(&[]);
         let predicted = region.map_or(&[][..], |region| region.ranks(&self.choices.key, key));
         let percent = region.map_or(0, |region| region.default_percent);
-        let default = move |&place: &usize| Offer::rated(place, Origin::Default, percent);
+        let default = move |&index: &usize| Offer::rated(index, Origin::Default, percent);
         ranked(borrowed, Origin::Predicted)
             .chain(ranked(predicted, Origin::Predicted))
             .chain(self.choices.defaults.iter().map(default))
     }
 
     #[inline]
-    pub(crate) fn objection(&self, key: &[usize], place: usize, found: Option<&Found>) -> Option<Objection> {
-        if !self.plans.get(place).is_some_and(|plan| plan.runs_here) {
+    pub(crate) fn objection(&self, key: &[usize], index: usize, found: Option<&Found>) -> Option<Objection> {
+        if !self.plans.get(index).is_some_and(|plan| plan.runs_here) {
             return Some(Objection::OtherDevice);
         }
-        if found.is_some_and(|found| found.wrong.contains(&place)) {
+        if found.is_some_and(|found| found.wrong.contains(&index)) {
             return Some(Objection::Wrong);
         }
-        if self.choices.confined.contains(&place) && !self.is_verified(key, place, found) {
+        if self.choices.confined.contains(&index) && !self.is_verified(key, index, found) {
             return Some(Objection::Unsound);
         }
-        self.denial(key, place).map(|line| Objection::Denied { line })
+        self.denial(key, index).map(|line| Objection::Denied { line })
     }
 
     /// The line that denies a plan on a key.
     #[inline]
-    pub(crate) fn denial(&self, key: &[usize], place: usize) -> Option<usize> {
+    pub(crate) fn denial(&self, key: &[usize], index: usize) -> Option<usize> {
         self.denials
             .iter()
-            .find(|rule| rule.applies_to(key) && rule.places.contains(&place))
+            .find(|rule| rule.applies_to(key) && rule.indices.contains(&index))
             .map(|rule| rule.line)
     }
 
     pub(crate) fn denial_of_the_default(&self, key: &[usize]) -> Option<usize> {
-        self.choices.defaults.iter().find_map(|&place| self.denial(key, place))
+        self.choices.defaults.iter().find_map(|&index| self.denial(key, index))
     }
 
-    /// The places of a plan's builds for this device.
-    pub(crate) fn places_of(&self, id: &str) -> impl Iterator<Item = usize> {
-        (0..self.plans.len()).filter(move |&place| self.plans[place].runs_here && self.plans[place].id == id)
+    /// The indices of a plan's builds for this device.
+    pub(crate) fn indices_of(&self, id: &str) -> impl Iterator<Item = usize> {
+        (0..self.plans.len()).filter(move |&index| self.plans[index].runs_here && self.plans[index].id == id)
     }
 
-    fn is_verified(&self, key: &[usize], place: usize, found: Option<&Found>) -> bool {
-        ranked(self.exact(key), Origin::Exact).chain(Self::live(found)).any(|offer| offer.place == place)
+    fn is_verified(&self, key: &[usize], index: usize, found: Option<&Found>) -> bool {
+        ranked(self.exact(key), Origin::Exact).chain(Self::live(found)).any(|offer| offer.index == index)
     }
 
-    /// By a plan's place, whether it was vetted for keys that were not tuned.
+    /// By a plan's index, whether it was vetted for keys that were not tuned.
     pub(crate) fn general_plans(&self) -> Vec<bool> {
         let mut is_general = vec![false; self.plans.len()];
-        let mut mark = |place: usize| is_general.get_mut(place).into_iter().for_each(|it| *it = true);
-        self.choices.defaults.iter().for_each(|&place| mark(place));
+        let mut mark = |index: usize| is_general.get_mut(index).into_iter().for_each(|it| *it = true);
+        self.choices.defaults.iter().for_each(|&index| mark(index));
         let regions = self.guide.and_then(|guide| self.choices.regions.get(guide));
-        regions.into_iter().flat_map(|it| it.iter()).for_each(|region| region.for_each_place(&mut mark));
+        regions.into_iter().flat_map(|it| it.iter()).for_each(|region| region.for_each_index(&mut mark));
         is_general
     }
 }

@@ -38,9 +38,9 @@ struct Line {
 #[derive(Debug)]
 pub(super) struct Rule {
     pub line: usize,
-    /// The places of some fields, each with the value that it must have.
+    /// The indices of some fields, each with the value that it must have.
     fields: Vec<(usize, usize)>,
-    pub places: Vec<usize>,
+    pub indices: Vec<usize>,
 }
 
 impl Rule {
@@ -50,7 +50,7 @@ impl Rule {
 
     pub fn state(&self) -> impl Iterator<Item = usize> {
         let fields = self.fields.iter().flat_map(|&(field, value)| [field, value]);
-        [self.fields.len(), self.places.len()].into_iter().chain(fields).chain(self.places.iter().copied())
+        [self.fields.len(), self.indices.len()].into_iter().chain(fields).chain(self.indices.iter().copied())
     }
 }
 
@@ -120,7 +120,7 @@ impl Line {
         let (mut fields, mut of_the_plan) = (Vec::new(), Vec::new());
         for word in &self.words {
             let field = |same| {
-                choices.key.iter().enumerate().find_map(|(place, it)| Some((place, it.strip(word, same)?)))
+                choices.key.iter().enumerate().find_map(|(index, it)| Some((index, it.strip(word, same)?)))
             };
             // The parameter `N` is not the field `n`.
             let is_parameter = || {
@@ -131,21 +131,21 @@ impl Line {
                 .or_else(|| field(str::eq_ignore_ascii_case).filter(|_| !is_parameter()))
             {
                 Some((_, "*")) => {}
-                Some((place, _)) if fields.iter().any(|&(earlier, _)| earlier == place) => {
+                Some((index, _)) if fields.iter().any(|&(earlier, _)| earlier == index) => {
                     return Err((
-                        format!("`{}` is given twice", &*choices.key[place].name),
+                        format!("`{}` is given twice", &*choices.key[index].name),
                         "write a line for each key".into(),
                     ));
                 }
-                Some((place, text)) => fields.push((place, Self::value(choices, place, text)?)),
+                Some((index, text)) => fields.push((index, Self::value(choices, index, text)?)),
                 None => of_the_plan.push(word.as_str()),
             }
         }
-        Ok(Rule { line: self.number, fields, places: Self::places(choices, ids, &of_the_plan)? })
+        Ok(Rule { line: self.number, fields, indices: Self::indices(choices, ids, &of_the_plan)? })
     }
 
-    fn value<S: Storage>(choices: &Choices<S>, place: usize, text: &str) -> Result<usize, Complaint> {
-        let field = &choices.key[place];
+    fn value<S: Storage>(choices: &Choices<S>, index: usize, text: &str) -> Result<usize, Complaint> {
+        let field = &choices.key[index];
         field.value(text).ok_or_else(|| {
             let words = Vec::from_iter(field.words.iter().map(|word| &**word)).join(", ");
             let help =
@@ -154,14 +154,14 @@ impl Line {
         })
     }
 
-    fn places<S: Storage>(
+    fn indices<S: Storage>(
         choices: &Choices<S>,
         ids: &[Vec<String>],
         wanted: &[&str],
     ) -> Result<Vec<usize>, Complaint> {
         let having = |same: fn(&str, &str) -> bool| {
             let has_all = |id: &[String]| wanted.iter().all(|word| id.iter().any(|known| same(known, word)));
-            Some(Vec::from_iter((0..ids.len()).filter(|&place| has_all(&ids[place]))))
+            Some(Vec::from_iter((0..ids.len()).filter(|&index| has_all(&ids[index]))))
                 .filter(|it| !it.is_empty())
         };
         match wanted {

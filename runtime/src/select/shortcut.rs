@@ -23,14 +23,14 @@ impl Shortcut {
     pub fn new<S: Storage>(choices: &Choices<S>, device: usize) -> Self {
         let rows = || choices.entries.iter().zip(0..SHARED).filter(|(row, _)| row[0] == device);
         let mut slots = vec![EMPTY; SLOTS_A_KEY * rows().count()];
-        for (key, row) in rows().filter_map(|(row, place)| Some((row.get(1..=choices.key.len())?, place))) {
-            let place = slot(key, slots.len());
-            slots[place] = if slots[place] == EMPTY { row } else { SHARED };
+        for (key, row) in rows().filter_map(|(row, index)| Some((row.get(1..=choices.key.len())?, index))) {
+            let index = slot(key, slots.len());
+            slots[index] = if slots[index] == EMPTY { row } else { SHARED };
         }
         Self { device, slots: slots.into() }
     }
 
-    /// The device's place among the tuned ones.
+    /// The device's index among the tuned ones.
     #[inline]
     pub fn device(&self) -> usize {
         self.device

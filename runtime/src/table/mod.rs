@@ -69,12 +69,12 @@ impl<O: Op> Table<O> {
 
     /// The builds of the plans that run without tuning, in order of preference.
     pub fn defaults(&self) -> impl Iterator<Item = &'static Plan<O>> {
-        self.choices.defaults.iter().map(|&place| &self.plans[place])
+        self.choices.defaults.iter().map(|&index| &self.plans[index])
     }
 
     /// The fields of each key that was tuned on a device, with each kind as the index of its word.
     pub fn tuned_keys(&self, device: &Device) -> impl Iterator<Item = &[usize]> {
-        let device = self.choices.place_of(device);
+        let device = self.choices.index_of(device);
         self.choices
             .entries
             .iter()
@@ -86,7 +86,7 @@ impl<O: Op> Table<O> {
     #[doc(hidden)]
     pub const fn winner(&self, device: &Device, key: &[usize]) -> Option<&'static Plan<O>> {
         match self.choices.winner(device, key) {
-            Some(place) => Some(&self.plans[place]),
+            Some(index) => Some(&self.plans[index]),
             None => None,
         }
     }

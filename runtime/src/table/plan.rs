@@ -21,7 +21,7 @@ pub trait Op: Sized + 'static {
 
     /// A call's key.
     fn key(call: &Self::Call) -> Self::Key;
-    /// A key's fields in order, each kind as the place of its word.
+    /// A key's fields in order, each kind as the index of its word.
     fn fields(key: Self::Key) -> impl AsRef<[usize]>;
 
     /// The same call with well-aligned buffers.
@@ -115,8 +115,8 @@ impl Supplied {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Supply<C> {
-    /// Its place among the op's arguments, or past them for a temporary.
-    pub place: usize,
+    /// Its index among the op's arguments, or past them for a temporary.
+    pub index: usize,
     /// What it is for a call.
     pub value: Formula<C, Supplied>,
 }
@@ -181,7 +181,7 @@ impl<O: Op> Launch<O> {
 /// A candidate that was verified, timed and kept.
 #[non_exhaustive]
 pub struct Plan<O: Op> {
-    /// Its source and parameters, which name it whatever its place in the table.
+    /// Its source and parameters, which name it whatever its index in the table.
     pub id: &'static str,
     /// Its parameters.
     pub params: O::Params,

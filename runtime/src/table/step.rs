@@ -14,15 +14,15 @@ pub struct Step<O: Op> {
     pub args: &'static [Formula<O::Call, Passed>],
 }
 
-/// An argument of a step. Places past the op's own arguments are those of the plan's temporaries.
+/// An argument of a step. Indices past the op's own arguments are those of the plan's temporaries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Passed {
-    /// The argument at this place.
+    /// The argument at this index.
     Same(usize),
-    /// Some of the buffer at a place, seen as elements of a type.
-    Part { place: usize, of: Type, start: usize, len: usize, writable: bool },
+    /// Some of the buffer at an index, seen as elements of a type.
+    Part { index: usize, of: Type, start: usize, len: usize, writable: bool },
     /// A scalar of the step's own.
     Scalar { of: Type, bits: u64 },
     /// No buffer, as a Rust function that runs in place gets for the one that it would read.
@@ -32,20 +32,20 @@ pub enum Passed {
 impl Passed {
     /// A part that the step reads, if memory could hold it.
     #[inline]
-    pub fn read(place: usize, of: Type, start: i64, len: i64) -> Option<Self> {
-        Self::part(place, of, [start, len], false)
+    pub fn read(index: usize, of: Type, start: i64, len: i64) -> Option<Self> {
+        Self::part(index, of, [start, len], false)
     }
 
     /// A part that it writes.
     #[inline]
-    pub fn written(place: usize, of: Type, start: i64, len: i64) -> Option<Self> {
-        Self::part(place, of, [start, len], true)
+    pub fn written(index: usize, of: Type, start: i64, len: i64) -> Option<Self> {
+        Self::part(index, of, [start, len], true)
     }
 
     #[inline]
-    fn part(place: usize, of: Type, [start, len]: [i64; 2], writable: bool) -> Option<Self> {
+    fn part(index: usize, of: Type, [start, len]: [i64; 2], writable: bool) -> Option<Self> {
         let (start, len): (usize, usize) = (start.try_into().ok()?, len.try_into().ok()?);
-        start.checked_add(len)?.checked_mul(of.size()).map(|_| Self::Part { place, of, start, len, writable })
+        start.checked_add(len)?.checked_mul(of.size()).map(|_| Self::Part { index, of, start, len, writable })
     }
 
     /// A scalar whose value fits its type.

@@ -15,7 +15,7 @@ pub enum Bump {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Call {
     pub n: usize,
-    /// The place of a word of the key's kind.
+    /// The index of a word of the key's kind.
     pub kind: usize,
     pub is_aligned: bool,
 }

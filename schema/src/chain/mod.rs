@@ -155,10 +155,10 @@ impl Part {
         all.args.extend_from_slice(&self.args);
         let invocation = &self.recipe.invocation;
         let (mut taken, mut seen) =
-            ([invocation.parameters(&all), invocation.constant_places(&all)].concat(), 0);
+            ([invocation.parameters(&all), invocation.constant_indices(&all)].concat(), 0);
         while let Some(&place) = taken.get(seen) {
             if let Arg::Struct(it) = &all.args[place] {
-                for field in it.fields.iter().filter_map(|field| all.place_of(field)) {
+                for field in it.fields.iter().filter_map(|field| all.index_of(field)) {
                     if !taken.contains(&field) {
                         taken.push(field);
                     }
@@ -203,7 +203,7 @@ impl Chain {
     /// What holds of any chain that a spec gave, and may not of one in results that were edited.
     pub(crate) fn validate(&self, name: &Text, signature: &Signature) -> Checked {
         for buffer in [&self.input.buffer, &self.output.buffer] {
-            signature.place_of(buffer).map_or_else(|| signature.unknown_argument(buffer), |_| Ok(()))?;
+            signature.index_of(buffer).map_or_else(|| signature.unknown_argument(buffer), |_| Ok(()))?;
         }
         if self.stages().any(|(stage, steps)| stage.parts.is_empty() || steps.end > self.steps.len()) {
             return mistake(

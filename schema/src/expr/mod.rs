@@ -46,7 +46,7 @@ impl Expr {
         Self { text: name.clone(), root: Node::Name(name.to_string()) }
     }
 
-    /// Another expression, whose mistakes are reported at this one's place.
+    /// Another expression, whose mistakes are reported where this one stands in the file.
     pub(crate) fn standing_for(&self, root: Node) -> Self {
         Self { text: self.text.reworded(root.to_string()), root }
     }

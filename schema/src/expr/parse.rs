@@ -77,8 +77,8 @@ impl<'a> Parser<'a> {
     }
 
     pub fn expected(&self, what: &str) -> ParseError {
-        let place = self.tokens.first().map_or("at its end".into(), |(_, text)| format!("before `{text}`"));
-        ParseError::new(format!("the expression lacks {what} {place}"), "write it as in Python")
+        let index = self.tokens.first().map_or("at its end".into(), |(_, text)| format!("before `{text}`"));
+        ParseError::new(format!("the expression lacks {what} {index}"), "write it as in Python")
     }
 
     pub fn descend(&mut self) -> Parsed<()> {

@@ -44,15 +44,15 @@ pub struct Invocation {
 pub struct Packed {
     /// Its size.
     pub bytes: usize,
-    /// The place of each argument in it, and the byte at which that starts.
+    /// The index of each argument in it, and the byte at which that starts.
     pub fields: Vec<(usize, usize)>,
     align: usize,
 }
 
 impl Packed {
-    fn new(signature: &Signature, place: usize, names: &impl Bindings) -> Result<Self, String> {
-        let plain = |bytes| Self { bytes, fields: vec![(place, 0)], align: bytes };
-        let Struct { fields, align, .. } = match &signature.args[place] {
+    fn new(signature: &Signature, index: usize, names: &impl Bindings) -> Result<Self, String> {
+        let plain = |bytes| Self { bytes, fields: vec![(index, 0)], align: bytes };
+        let Struct { fields, align, .. } = match &signature.args[index] {
             Arg::Scalar(scalar) => return Ok(plain(scalar.of.resolve(names)?.size())),
             Arg::Struct(it) => it,
             Arg::Split(split) => {
@@ -61,10 +61,10 @@ impl Packed {
             _ => return Ok(plain(size_of::<u64>())),
         };
         let mut whole = Self { bytes: 0, fields: Vec::new(), align: align.unwrap_or(1) };
-        for member in fields.iter().filter_map(|field| signature.place_of(field)) {
+        for member in fields.iter().filter_map(|field| signature.index_of(field)) {
             let member = Self::new(signature, member, names)?;
             let start = whole.bytes.next_multiple_of(member.align);
-            whole.fields.extend(member.fields.iter().map(|&(place, offset)| (place, start + offset)));
+            whole.fields.extend(member.fields.iter().map(|&(index, offset)| (index, start + offset)));
             (whole.bytes, whole.align) = (start + member.bytes, whole.align.max(member.align));
         }
         whole.bytes = whole.bytes.next_multiple_of(whole.align);
@@ -95,10 +95,10 @@ pub(super) fn supplied(arg: &Arg, names: &impl Bindings) -> Result<Supplied, Str
 }
 
 impl Invocation {
-    /// For each of the code's parameters, the place of an argument of the op.
+    /// For each of the code's parameters, the index of an argument of the op.
     pub fn parameters(&self, signature: &Signature) -> Vec<usize> {
         if let Some(names) = &self.args {
-            return names.iter().filter_map(|name| signature.place_of(name)).collect();
+            return names.iter().filter_map(|name| signature.index_of(name)).collect();
         }
         let fields = signature
             .args
@@ -106,13 +106,13 @@ impl Invocation {
             .flat_map(|arg| if let Arg::Struct(it) = arg { &it.fields[..] } else { &[] });
         let elsewhere: Vec<&Text> = fields.chain(self.constants.values()).collect();
         (0..signature.args.len())
-            .filter(|&place| !elsewhere.contains(&signature.args[place].name()))
+            .filter(|&index| !elsewhere.contains(&signature.args[index].name()))
             .collect()
     }
 
     /// The same with each struct's fields in its stead, which is what a Rust function takes.
     pub fn leaves(&self, signature: &Signature) -> Vec<usize> {
-        self.parameters(signature).into_iter().flat_map(|place| signature.leaves(place)).collect()
+        self.parameters(signature).into_iter().flat_map(|index| signature.leaves(index)).collect()
     }
 
     /// The parameters of a CUDA kernel.
@@ -120,22 +120,22 @@ impl Invocation {
     /// # Errors
     /// Says which type has no value.
     pub fn packed(&self, signature: &Signature, names: &impl Bindings) -> Result<Vec<Packed>, String> {
-        self.parameters(signature).into_iter().map(|place| Packed::new(signature, place, names)).collect()
+        self.parameters(signature).into_iter().map(|index| Packed::new(signature, index, names)).collect()
     }
 
-    /// For each of `constants`, the place of its buffer.
-    pub fn constant_places(&self, signature: &Signature) -> Vec<usize> {
-        self.constants.values().filter_map(|name| signature.place_of(name)).collect()
+    /// For each of `constants`, the index of its buffer.
+    pub fn constant_indices(&self, signature: &Signature) -> Vec<usize> {
+        self.constants.values().filter_map(|name| signature.index_of(name)).collect()
     }
 
-    /// The arguments that it takes and that [each plan works out](Signature::is_supplied), with their places.
+    /// The arguments that it takes and that [each plan works out](Signature::is_supplied), with their indices.
     pub fn supplies<'a>(&self, signature: &'a Signature) -> impl Iterator<Item = (usize, &'a Arg)> + use<'a> {
         let taken = self.leaves(signature);
         signature
             .args
             .iter()
             .enumerate()
-            .filter(move |(place, arg)| taken.contains(place) && signature.is_supplied(arg))
+            .filter(move |(index, arg)| taken.contains(index) && signature.is_supplied(arg))
     }
 
     /// The same call with another expression for each size of its geometry.
@@ -182,13 +182,13 @@ impl Invocation {
             );
         }
         let mut named = self.args.iter().flatten().chain(self.constants.values());
-        if let Some(name) = named.find(|name| signature.place_of(name).is_none()) {
+        if let Some(name) = named.find(|name| signature.index_of(name).is_none()) {
             return signature.unknown_argument(name);
         }
         require_distinct("argument", self.args.iter().flatten())?;
         if self.block.is_empty() {
             // A Rust function could not borrow one buffer twice.
-            let leaves = self.leaves(signature).into_iter().map(|place| &signature.args[place]);
+            let leaves = self.leaves(signature).into_iter().map(|index| &signature.args[index]);
             require_distinct("buffer", leaves.filter(|arg| !matches!(arg, Arg::Scalar(_))).map(Arg::name))?;
         }
         let is_input = |name: &Text| {

@@ -14,7 +14,7 @@ use crate::{Arg, Expr, Params, Scope, Signature, Text, TypeSpec};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Launch<'a> {
-    /// For a chain's, its place among [`Chain::parts`](crate::Chain::parts), and that part.
+    /// For a chain's, its index among [`Chain::parts`](crate::Chain::parts), and that part.
     pub part: Option<(usize, &'a Part)>,
     /// The recipe of its code.
     pub recipe: &'a Recipe,
@@ -48,12 +48,12 @@ impl<B> Passing<B> {
         }
     }
 
-    fn eval_at(&self, place: impl Fn(&B) -> usize, names: &impl Bindings) -> Result<Passed, String> {
+    fn eval_at(&self, index: impl Fn(&B) -> usize, names: &impl Bindings) -> Result<Passed, String> {
         match self {
-            Self::Same(buffer) => Ok(Passed::Same(place(buffer))),
+            Self::Same(buffer) => Ok(Passed::Same(index(buffer))),
             Self::Part { buffer, of, start, len, writable } => {
                 let part = if *writable { Passed::written } else { Passed::read };
-                part(place(buffer), of.resolve(names)?, size(start, names)?, size(len, names)?)
+                part(index(buffer), of.resolve(names)?, size(start, names)?, size(len, names)?)
                     .ok_or_else(|| format!("`{len}` is too long"))
             }
             Self::Scalar { of, value } => {
@@ -73,7 +73,7 @@ impl Passing {
     /// # Errors
     /// Says what has no value, or does not fit its type.
     pub fn eval(&self, names: &impl Bindings) -> Result<Passed, String> {
-        self.eval_at(|&place| place, names)
+        self.eval_at(|&index| index, names)
     }
 }
 
@@ -87,19 +87,19 @@ impl Leg {
 }
 
 impl Routed {
-    fn place_of(&self, signature: &Signature, name: &Text) -> usize {
+    fn index_of(&self, signature: &Signature, name: &Text) -> usize {
         let own =
-            self.scratch.iter().position(|it| it.name == *name).map(|place| signature.args.len() + place);
-        own.or(signature.place_of(name)).unwrap_or(usize::MAX)
+            self.scratch.iter().position(|it| it.name == *name).map(|index| signature.args.len() + index);
+        own.or(signature.index_of(name)).unwrap_or(usize::MAX)
     }
 
     fn launch<'a>(&self, leg: &Leg, part: &'a Part, op: &Signature, params: &Params) -> Launch<'a> {
-        let (signature, place) = (part.signature(op), |name| self.place_of(op, name));
+        let (signature, index) = (part.signature(op), |name| self.index_of(op, name));
         let pass = |arg: &'_ Arg| match leg.args.get(arg.name()) {
-            None => Passing::Same(self.place_of(op, arg.name())),
-            Some(Passing::Same(buffer)) => Passing::Same(place(buffer)),
+            None => Passing::Same(self.index_of(op, arg.name())),
+            Some(Passing::Same(buffer)) => Passing::Same(index(buffer)),
             Some(Passing::Part { buffer, of, start, len, writable }) => Passing::Part {
-                buffer: place(buffer),
+                buffer: index(buffer),
                 of: of.clone(),
                 start: start.clone(),
                 len: len.clone(),
@@ -140,7 +140,7 @@ impl Recipe {
         routed.legs.iter().filter_map(launch).collect()
     }
 
-    /// What a chain's plan is built from: for each launch, its place among the parts and its own parameters.
+    /// What a chain's plan is built from: for each launch, its index among the parts and its own parameters.
     pub fn parts(&self, params: &Params) -> Vec<(usize, Params)> {
         self.routed(params)
             .iter()
@@ -149,9 +149,9 @@ impl Recipe {
             .collect()
     }
 
-    /// The arguments that a plan works out for itself, with their places. A chain's temporaries come last.
+    /// The arguments that a plan works out for itself, with their indices. A chain's temporaries come last.
     pub fn supplies<'a>(&self, signature: &'a Signature, params: &Params) -> Vec<(usize, Cow<'a, Arg>)> {
-        let of_the_op = self.invocation.supplies(signature).map(|(place, arg)| (place, Cow::Borrowed(arg)));
+        let of_the_op = self.invocation.supplies(signature).map(|(index, arg)| (index, Cow::Borrowed(arg)));
         let scratch = self.routed(params).map(|routed| routed.scratch.clone()).unwrap_or_default();
         of_the_op
             .chain((signature.args.len()..).zip(scratch.into_iter().map(|it| Cow::Owned(Arg::Scratch(it)))))
@@ -169,7 +169,7 @@ impl Recipe {
         call: &Scope,
     ) -> Result<Vec<(usize, Supplied)>, String> {
         let value =
-            |(place, arg): (usize, Cow<'_, Arg>)| Ok((place, invocation::supplied(&arg, &(params, call))?));
+            |(index, arg): (usize, Cow<'_, Arg>)| Ok((index, invocation::supplied(&arg, &(params, call))?));
         self.supplies(signature, params).into_iter().map(value).collect()
     }
 

@@ -225,8 +225,8 @@ impl Recipe {
     ///
     /// Code is compiled for the types of its arguments, and is verified under one layout.
     pub(crate) fn presupposes(&self, signature: &Signature) -> Vec<Text> {
-        let taken = [self.invocation.leaves(signature), self.invocation.constant_places(signature)].concat();
-        let types = taken.into_iter().filter_map(|place| signature.args[place].of()?.expr());
+        let taken = [self.invocation.leaves(signature), self.invocation.constant_indices(signature)].concat();
+        let types = taken.into_iter().filter_map(|index| signature.args[index].of()?.expr());
         let names: Vec<&str> =
             types.flat_map(|expr| expr.root().names()).chain(signature.layout.names()).collect();
         signature.enumerated(&names).iter().map(|(name, _)| name.clone()).collect()

@@ -18,7 +18,7 @@ pub struct Catalogue<'a> {
     pub sections: Vec<&'a DeviceResults>,
     /// The first section's, with the words that any section has, in sorted order.
     pub signature: Signature,
-    /// By their places.
+    /// By their indices.
     pub plans: Vec<Choice<'a>>,
     /// The learned guards of each.
     learned: Vec<Vec<Guard>>,
@@ -30,7 +30,7 @@ pub struct Catalogue<'a> {
     pub choices: Choices<Owned>,
 }
 
-/// Gives each distinct plan a place, in the order of first use. Under other learned guards, a plan is another one.
+/// Gives each distinct plan an index, in the order of first use. Under other learned guards, a plan is another one.
 #[derive(Default)]
 struct Places<'a> {
     plans: Vec<Choice<'a>>,
@@ -64,14 +64,14 @@ impl<'a> Places<'a> {
     fn of_build(&mut self, section: &'a DeviceResults, build: &'a Arc<Build>) -> Option<usize> {
         let address = (std::ptr::from_ref(section), Arc::as_ptr(build));
         if !self.by_address.contains_key(&address) {
-            let place = self.of_choice(section.choice(build)?, section.restrictions.iter());
-            self.by_address.insert(address, place);
+            let index = self.of_choice(section.choice(build)?, section.restrictions.iter());
+            self.by_address.insert(address, index);
         }
         self.by_address.get(&address).copied()
     }
 }
 
-/// A key as a table holds it: each size, and the place of each kind's word.
+/// A key as a table holds it: each size, and the index of each kind's word.
 fn fields(signature: &Signature, key: &Key) -> Vec<usize> {
     let field = |(name, value): (&Text, &Value)| match value {
         Value::Int(size) => *size as usize,
@@ -95,14 +95,16 @@ impl<'a> Catalogue<'a> {
     pub fn new(op: &str, sections: impl IntoIterator<Item = &'a DeviceResults>) -> Self {
         let mut sections = Vec::from_iter(sections);
         sections.sort_by_key(|section| section.device);
-        let (signature, mut places) = (joined_signature(&sections), Places::default());
+        let (signature, mut positions) = (joined_signature(&sections), Places::default());
         // Any device may run a default or a prediction, so each is bound by what all devices found.
         let on_record = Vec::from_iter(sections.iter().flat_map(|section| section.imported_failures()));
         let restrictions = || sections.iter().flat_map(|section| &section.restrictions).chain(&on_record);
-        let mut default_places = Vec::new();
-        for place in defaults(&sections).into_iter().map(|choice| places.of_choice(choice, restrictions())) {
-            if !default_places.contains(&place) {
-                default_places.push(place);
+        let mut default_indices = Vec::new();
+        for position in
+            defaults(&sections).into_iter().map(|choice| positions.of_choice(choice, restrictions()))
+        {
+            if !default_indices.contains(&position) {
+                default_indices.push(position);
             }
         }
 
@@ -119,7 +121,9 @@ impl<'a> Catalogue<'a> {
                 for plan in &entry.plans {
                     let share = entry.plans[0].time_us / plan.time_us;
                     row.extend(
-                        places.of_build(section, &plan.build).map(|place| Rank::new(place, share).word()),
+                        positions
+                            .of_build(section, &plan.build)
+                            .map(|position| Rank::new(position, share).word()),
                     );
                 }
                 rows.push((row, entry));
@@ -128,11 +132,12 @@ impl<'a> Catalogue<'a> {
                 twins.iter().filter_map(|&section| Some((section, section.prediction.as_ref()?)));
             let widest = predicting.max_by_key(|(section, _)| section.entries.len());
             regions.push(widest.map_or_else(Vec::new, |(section, prediction)| {
-                let runs_here = |place: &usize| places.plans[*place].runs_on(&section.device);
-                let mut columns = vec![Vec::from_iter(default_places.iter().copied().filter(runs_here))];
+                let runs_here = |position: &usize| positions.plans[*position].runs_on(&section.device);
+                let mut columns = vec![Vec::from_iter(default_indices.iter().copied().filter(runs_here))];
                 for build in &prediction.plans {
-                    let place = |choice| places.of_choice(choice, restrictions().chain(&prediction.limits));
-                    columns.push(Vec::from_iter(section.choice(build).map(place)));
+                    let position =
+                        |choice| positions.of_choice(choice, restrictions().chain(&prediction.limits));
+                    columns.push(Vec::from_iter(section.choice(build).map(position)));
                 }
                 Translation { signature: &signature, section, prediction, columns }.regions()
             }));
@@ -148,12 +153,12 @@ impl<'a> Catalogue<'a> {
         };
         let key = signature.key.iter().map(field).collect();
         let ids =
-            Vec::from_iter(places.plans.iter().map(|plan| plan_id(&plan.source.recipe.name, plan.params)));
+            Vec::from_iter(positions.plans.iter().map(|plan| plan_id(&plan.source.recipe.name, plan.params)));
 
         // A batch-invariant plan is known to give the default's bits only where it was seen to.
-        let is_confined = |place: &usize| {
-            unsound.contains(&ids[*place])
-                || (signature.is_batch_invariant() && !default_places.contains(place))
+        let is_confined = |position: &usize| {
+            unsound.contains(&ids[*position])
+                || (signature.is_batch_invariant() && !default_indices.contains(position))
         };
         let confined = (0..ids.len()).filter(is_confined).collect();
         Self {
@@ -164,27 +169,27 @@ impl<'a> Catalogue<'a> {
                 entries: rows.into_iter().collect(),
                 index: None,
                 regions,
-                defaults: default_places,
+                defaults: default_indices,
                 confined,
             },
             ids,
-            plans: places.plans,
-            learned: places.learned,
+            plans: positions.plans,
+            learned: positions.learned,
             sections,
             signature,
             entries,
         }
     }
 
-    /// What a call must meet for the plan at a place: the spec's conditions, and then those that were learned.
-    pub fn guards(&self, place: usize) -> impl Iterator<Item = Guard> {
-        self.plans[place].guards().chain(self.learned[place].iter().cloned())
+    /// What a call must meet for the plan at an index: the spec's conditions, and then those that were learned.
+    pub fn guards(&self, index: usize) -> impl Iterator<Item = Guard> {
+        self.plans[index].guards().chain(self.learned[index].iter().cloned())
     }
 
     /// As [`Choice::admit`], with the learned guards as well.
-    fn admit(&self, place: usize, signature: &Signature, call: &Scope) -> Result<(), String> {
-        self.plans[place].admit(signature, call)?;
-        self.learned[place].iter().find(|it| !it.holds(call)).map_or(Ok(()), |it| Err(it.node.to_string()))
+    fn admit(&self, index: usize, signature: &Signature, call: &Scope) -> Result<(), String> {
+        self.plans[index].admit(signature, call)?;
+        self.learned[index].iter().find(|it| !it.holds(call)).map_or(Ok(()), |it| Err(it.node.to_string()))
     }
 
     /// A key as a table holds it.
@@ -213,13 +218,13 @@ impl<'a> Catalogue<'a> {
         let signature = section.signature();
         let call = section.scope(&signature, key);
         let in_range = signature.is_in_range(&call).then_some(()).ok_or(IN_RANGE);
-        ladder.explain(&self.fields(key), |place| {
-            in_range.map_err(Into::into).and_then(|()| self.admit(place, &signature, &call))
+        ladder.explain(&self.fields(key), |index| {
+            in_range.map_err(Into::into).and_then(|()| self.admit(index, &signature, &call))
         })
     }
 }
 
-/// Turns a prediction's columns into places, and its words into numbers.
+/// Turns a prediction's columns into indices, and its words into numbers.
 struct Translation<'a> {
     signature: &'a Signature,
     section: &'a DeviceResults,
@@ -242,11 +247,11 @@ impl Translation<'_> {
             // The next rung has the default's other builds, so they are needed only ahead of another plan.
             let most = if turn + 1 == ranks.len() { 1 } else { usize::MAX };
             self.columns
-                .get(rank.place)
+                .get(rank.index)
                 .into_iter()
                 .flatten()
                 .take(most)
-                .map(move |&place| Rank { place, ..rank }.word())
+                .map(move |&index| Rank { index, ..rank }.word())
         };
         ranks.iter().enumerate().flat_map(placed).collect()
     }

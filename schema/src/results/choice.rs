@@ -117,8 +117,8 @@ pub fn defaults<'a>(sections: &[&'a DeviceResults]) -> Vec<Choice<'a>> {
             .enumerate()
             .filter(|(_, source)| !failed.contains(&source.recipe.name));
         choices.extend(
-            sound.flat_map(|(place, source)| {
-                section.default_choices(source).map(move |choice| (place, choice))
+            sound.flat_map(|(index, source)| {
+                section.default_choices(source).map(move |choice| (index, choice))
             }),
         );
     }
@@ -132,6 +132,6 @@ pub fn defaults<'a>(sections: &[&'a DeviceResults]) -> Vec<Choice<'a>> {
                 .any(Restriction::is_ban)
             && !it.section.is_unverified(it)
     });
-    choices.sort_by_cached_key(|(place, choice)| (*place, choice.precedence()));
+    choices.sort_by_cached_key(|(index, choice)| (*index, choice.precedence()));
     choices.into_iter().map(|(_, choice)| choice).collect()
 }

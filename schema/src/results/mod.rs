@@ -332,6 +332,6 @@ impl DeviceResults {
 
     /// The entry of a key.
     pub fn entry(&self, key: &Key) -> Option<&Entry> {
-        self.entries.binary_search_by(|entry| entry.key.cmp(key)).ok().map(|place| &self.entries[place])
+        self.entries.binary_search_by(|entry| entry.key.cmp(key)).ok().map(|index| &self.entries[index])
     }
 }

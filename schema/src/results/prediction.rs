@@ -121,7 +121,7 @@ pub struct Region {
     /// What cross-validation found.
     #[serde(serialize_with = "layout::line")]
     pub expected: Expected,
-    /// Under [`Rule::Tree`], the nodes. They know a field by its place in the key.
+    /// Under [`Rule::Tree`], the nodes. They know a field by its index in the key.
     #[serde(default, skip_serializing_if = "is_default", with = "nodes")]
     pub tree: Vec<Node<Vec<usize>>>,
 }
@@ -238,7 +238,7 @@ mod nodes {
             choices::Node::Tiles { of, at_most, otherwise } => Node::Tiles { of, at_most, otherwise },
             choices::Node::Multiple { field, of, otherwise } => Node::Multiple { field, of, otherwise },
             choices::Node::Leaf(ranks) => {
-                Node::Leaf(Rank::all(&ranks).map(|it| (it.place as u16, it.percent)).collect())
+                Node::Leaf(Rank::all(&ranks).map(|it| (it.index as u16, it.percent)).collect())
             }
         };
         super::layout::lines(&Vec::from_iter(nodes.iter().map(stored)), serializer)

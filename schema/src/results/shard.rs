@@ -8,6 +8,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::{SUFFIX, follow_link};
+use crate::{Diagnostic, Spec};
 
 /// One of several parts of a run. It is written `2/8`, and counted from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,6 +40,22 @@ fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> 
     first.map(Shard::count).ok_or_else(|| de::Error::custom("no run has this many shards\nrestore the file"))
 }
 
+impl Spec {
+    /// The same op with the keys of one shard. They are shared out in sorted order, so the spec's own plays no part.
+    ///
+    /// # Errors
+    /// As for [`Spec::require_no_choice_of_layout`].
+    pub fn shard(&self, shard: Shard) -> Result<Self, Diagnostic> {
+        self.require_no_choice_of_layout()?;
+        let mut sorted = Vec::from_iter(self.keys.iter().cloned().zip(self.frequencies.iter().copied()));
+        sorted.sort_by(|a, b| a.0.cmp(&b.0));
+        let own = sorted.into_iter().enumerate().filter(|&(index, _)| shard.has(index, self.keys.len()));
+        let mut spec = self.clone();
+        (spec.keys, spec.frequencies) = own.map(|(_, key)| key).unzip();
+        Ok(spec)
+    }
+}
+
 impl Shard {
     /// The most parts of a run.
     pub const MAX_COUNT: usize = 10_000;
@@ -48,7 +65,7 @@ impl Shard {
         (index < count && count <= Self::MAX_COUNT).then_some(Self { index, count })
     }
 
-    /// Its place among the parts.
+    /// Its index among the parts.
     pub fn index(self) -> usize {
         self.index
     }
@@ -68,9 +85,9 @@ impl Shard {
         Self::folder(results).join(format!("{}-of-{}{SUFFIX}", self.index, self.count))
     }
 
-    /// Whether it has the key at a place among so many. With fewer keys than shards, several share each.
-    pub fn has(self, place: usize, keys: usize) -> bool {
-        if keys >= self.count { place % self.count == self.index } else { self.index % keys == place }
+    /// Whether it has the key at an index among so many. With fewer keys than shards, several share each.
+    pub fn has(self, index: usize, keys: usize) -> bool {
+        if keys >= self.count { index % self.count == self.index } else { self.index % keys == index }
     }
 
     /// Which part of its key's candidates it has, if it shares that key with others.
@@ -128,10 +145,10 @@ mod tests {
     fn each_key_goes_whole_to_one_shard_or_in_all_its_parts_to_several() {
         for (count, keys) in (1..20).flat_map(|count| (1..20).map(move |keys| (count, keys))) {
             let shards = Vec::from_iter((0..count).map(|index| Shard { index, count }));
-            assert!(shards.iter().all(|shard| (0..keys).any(|place| shard.has(place, keys))));
-            for place in 0..keys {
+            assert!(shards.iter().all(|shard| (0..keys).any(|position| shard.has(position, keys))));
+            for position in 0..keys {
                 let parts = Vec::from_iter(
-                    shards.iter().filter(|it| it.has(place, keys)).map(|it| it.part_of_a_key(keys)),
+                    shards.iter().filter(|it| it.has(position, keys)).map(|it| it.part_of_a_key(keys)),
                 );
                 let whole = Vec::from_iter(
                     (0..parts.len()).map(|index| Shard::new(index, parts.len()).filter(|it| it.count > 1)),

@@ -8,9 +8,8 @@ use pretune::{Code, Device};
 
 use super::{Build, DeviceResults, Entry, Kernel, KernelNames, Prediction, Region, Results, Source};
 use crate::document::{Checked, mistake, require_distinct};
+use crate::names::{Language, parameter};
 use crate::signature::check_names;
-use crate::spec::Language;
-use crate::spec::kernel::parameter;
 use crate::spec::validate::checker_signature;
 use crate::{Params, Signature, Text};
 
@@ -22,7 +21,7 @@ fn require(holds: bool, at: &Text, message: impl FnOnce() -> String) -> Checked 
 
 impl Results {
     pub(super) fn validate(&self) -> Checked {
-        crate::spec::validate::op_name(&self.op)?;
+        crate::names::op_name(&self.op)?;
         let mut seen = BTreeSet::new();
         self.devices.iter().try_for_each(|section| {
             require(seen.insert(section.device), &section.name, || {
@@ -62,10 +61,10 @@ impl DeviceResults {
             check_names(condition, &signature.guard_names())?;
             signature.require_numbers(condition, condition.root(), &())?;
         }
-        for (place, entry) in self.entries.iter().enumerate() {
+        for (index, entry) in self.entries.iter().enumerate() {
             let at = entry.key.iter().next().map_or(&self.name, |(name, _)| name);
             require(signature.fits(&entry.key), at, || format!("the key {} does not fit the op", entry.key))?;
-            let follows = place == 0 || self.entries[place - 1].key < entry.key;
+            let follows = index == 0 || self.entries[index - 1].key < entry.key;
             require(follows, at, || format!("the key {} is repeated or out of order", entry.key))?;
             require(!entry.plans.is_empty(), at, || format!("the key {} has no plan", entry.key))?;
             require(entry.default_us.is_none_or(is_time), at, || {
@@ -160,14 +159,14 @@ impl DeviceResults {
     fn validate_prediction(&self, signature: &Signature, prediction: &Prediction) -> Checked {
         let (fields, columns) = (self.key.len(), 1 + prediction.plans.len());
         let is_sound = |Region { kinds, reach, expected, tree, .. }: &Region| {
-            let is_node = |(place, node): (usize, &Node<Vec<usize>>)| {
-                let is_ahead = |otherwise: &usize| (place + 2..tree.len()).contains(otherwise);
+            let is_node = |(index, node): (usize, &Node<Vec<usize>>)| {
+                let is_ahead = |otherwise: &usize| (index + 2..tree.len()).contains(otherwise);
                 match node {
                     Node::Tiles { of, otherwise, .. } => of.len() == fields && is_ahead(otherwise),
                     Node::Multiple { field, of, otherwise } => {
                         *field < fields && of.is_power_of_two() && is_ahead(otherwise)
                     }
-                    Node::Leaf(ranks) => Rank::all(ranks).all(|rank| rank.place < columns),
+                    Node::Leaf(ranks) => Rank::all(ranks).all(|rank| rank.index < columns),
                 }
             };
             let shares = [expected.share, expected.low_share, expected.default_share];

@@ -70,8 +70,8 @@ impl Signature {
         })
     }
 
-    /// The place of an argument.
-    pub fn place_of(&self, name: &str) -> Option<usize> {
+    /// The index of an argument.
+    pub fn index_of(&self, name: &str) -> Option<usize> {
         self.args.iter().position(|arg| arg.name().as_str() == name)
     }
 
@@ -87,15 +87,15 @@ impl Signature {
         }
     }
 
-    /// The place of an argument or, for a struct, those of all that it holds.
-    pub fn leaves(&self, place: usize) -> Vec<usize> {
-        match &self.args[place] {
+    /// The index of an argument or, for a struct, those of all that it holds.
+    pub fn leaves(&self, index: usize) -> Vec<usize> {
+        match &self.args[index] {
             Arg::Struct(Struct { fields, .. }) => fields
                 .iter()
-                .filter_map(|field| self.place_of(field))
+                .filter_map(|field| self.index_of(field))
                 .flat_map(|field| self.leaves(field))
                 .collect(),
-            _ => vec![place],
+            _ => vec![index],
         }
     }
 

@@ -8,8 +8,7 @@ use super::{Arg, Buffer, Fill, Scalar, Signature, Split, Struct, Written};
 use crate::diagnostic::suggest;
 use crate::document::{Checked, mistake, require_distinct};
 use crate::expr::{Bindings, Node};
-use crate::spec::Language;
-use crate::spec::kernel::parameter;
+use crate::names::{Language, parameter};
 use crate::{Expr, Text, TypeSpec, Value};
 
 const MAX_KEY_FIELDS: usize = 32;
@@ -204,7 +203,7 @@ impl Signature {
         let (mut left, mut seen) = (Vec::from_iter(fields), 0);
         while let Some(field) = left.pop() {
             seen += 1;
-            match self.place_of(field).map(|place| &self.args[place]) {
+            match self.index_of(field).map(|index| &self.args[index]) {
                 None => return self.unknown_argument(field),
                 Some(_) if field == name || seen > 2 * MAX_ARGS => {
                     return mistake(

@@ -1,13 +1,12 @@
 //! Checks a kernel of a spec: a source, a reference or a checker.
 
-use std::collections::BTreeSet;
-
 use pretune::cuda::Target;
 
 use super::{BuiltIn, KernelSpec, Language, syntax};
 use crate::data::placeholders;
 use crate::diagnostic::suggest;
 use crate::document::{Checked, mistake};
+use crate::names::{is_identifier, parameter};
 use crate::{Arg, Expr, Invocation, Map, Params, Recipe, Signature, Text, Value};
 
 const MAX_PARAMS: usize = 64;
@@ -115,9 +114,9 @@ pub fn untuned(
     // What plans work out is a means of the tuned kernels, so others take it only by asking.
     if syntax.args.is_none() && signature.args.iter().any(|arg| signature.is_supplied(arg)) {
         let usual = Invocation { constants: syntax.constants.clone(), ..Invocation::default() };
-        let places =
+        let indices =
             if language == Language::Rust { usual.leaves(signature) } else { usual.parameters(signature) };
-        let args = places.into_iter().map(|place| &signature.args[place]);
+        let args = indices.into_iter().map(|index| &signature.args[index]);
         syntax.args = Some(args.filter(|arg| !signature.is_supplied(arg)).map(Arg::name).cloned().collect());
     }
     source(language, syntax, signature)
@@ -237,49 +236,6 @@ pub fn require_legal_defaults(recipe: &Recipe) -> Checked {
             let message = format!("the default ({default}) does not meet `{condition}`");
             return mistake(condition.text(), message, "choose a default that does");
         }
-    }
-    Ok(())
-}
-
-/// Whether C and Rust both take this as a name, keywords apart.
-pub fn is_identifier(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-}
-
-/// Whether a `#define` of this text ends with its line.
-pub fn is_one_macro(word: &str) -> bool {
-    !word.contains(|c: char| c.is_control() || c == '\\')
-        && !["/*", "//", "??"].iter().any(|sign| word.contains(sign))
-        && ['"', '\''].iter().all(|&quote| word.matches(quote).count().is_multiple_of(2))
-}
-
-pub fn parameter(language: Language, name: &Text, values: &[Value]) -> Checked {
-    let reserved =
-        language == Language::Rust && ["_", "self", "Self", "super", "crate"].contains(&name.as_str());
-    if reserved || !is_identifier(name) {
-        return mistake(
-            name,
-            format!("`{name}` cannot name a constant of the kernel"),
-            "use ASCII letters, digits and `_`, with no digit first",
-        );
-    }
-    if values.is_empty() {
-        return mistake(name, format!("`{name}` has no values"), "list at least one");
-    }
-    let mut seen = BTreeSet::new();
-    for value in values {
-        let help = match (language, value) {
-            _ if !seen.insert(value) => "list each value once",
-            (_, Value::Word(word)) if !is_one_macro(word) => {
-                "keep a word on one line, with no backslash, comment or open quote"
-            }
-            (Language::Rust, Value::Int(..0)) => {
-                "a Rust source's whole numbers are `usize`; use ones from 0 up"
-            }
-            _ => continue,
-        };
-        return mistake(name, format!("`{name}` cannot have the value {value} here"), help);
     }
     Ok(())
 }

@@ -47,13 +47,13 @@ pub fn expand(
 
 /// Each key once, in the order of its first row, with the sum of its rows' counts.
 pub fn tally(rows: Vec<(Key, u64)>) -> Vec<(Key, f64)> {
-    let (mut keys, mut places) = (Vec::new(), BTreeMap::new());
+    let (mut keys, mut indices) = (Vec::new(), BTreeMap::new());
     for (key, count) in rows {
-        let place = *places.entry(Vec::from_iter(key.values().cloned())).or_insert(keys.len());
-        if place == keys.len() {
+        let index = *indices.entry(Vec::from_iter(key.values().cloned())).or_insert(keys.len());
+        if index == keys.len() {
             keys.push((key, 0.0));
         }
-        keys[place].1 += count as f64;
+        keys[index].1 += count as f64;
     }
     keys
 }

@@ -15,7 +15,7 @@ use pretune::library::{Generator, Provider};
 use serde::{Deserialize, Serialize};
 
 use crate::document::{Document, Mistake};
-use crate::results::Shard;
+pub use crate::names::Language;
 use crate::{Data, Diagnostic, Key, Map, Recipe, Signature, Text, Value};
 
 const MAX_MIB: u64 = 16;
@@ -45,15 +45,6 @@ pub struct Spec {
     /// Which buffers are timed out of cache.
     pub cold: Cold,
     document: Document,
-}
-
-/// The language of a kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub enum Language {
-    Cuda,
-    Rust,
 }
 
 /// What compiles a CUDA kernel.
@@ -186,7 +177,7 @@ impl Spec {
         let syntax::Op { name, key, kinds, layout, args, cold, data, library, .. } = op;
         let signature = Signature { key, kinds, layout, args, library };
         let checked = || {
-            validate::op_name(&name)?;
+            crate::names::op_name(&name)?;
             signature.validate(&name)?;
             let kernels = validate::kernels(&name, &signature, op.sources, op.reference, &op.checkers)?;
             validate::data(&name, &signature, data.as_ref(), &kernels.reference)?;
@@ -284,19 +275,6 @@ impl Spec {
     /// Whether its sources run on a GPU. Either all do or none does.
     pub fn needs_a_gpu(&self) -> bool {
         self.sources.iter().any(|source| source.language == Language::Cuda)
-    }
-
-    /// The same op with the keys of one shard. They are shared out in sorted order, so the spec's own plays no part.
-    ///
-    /// # Errors
-    /// As for [`Spec::require_no_choice_of_layout`].
-    pub fn shard(&self, shard: Shard) -> Result<Self, Diagnostic> {
-        self.require_no_choice_of_layout()?;
-        let mut sorted = Vec::from_iter(self.keys.iter().cloned().zip(self.frequencies.iter().copied()));
-        sorted.sort_by(|a, b| a.0.cmp(&b.0));
-        let dealt = sorted.into_iter().enumerate().filter(|&(place, _)| shard.has(place, self.keys.len()));
-        let (keys, frequencies) = dealt.map(|(_, key)| key).unzip();
-        Ok(Self { keys, frequencies, ..self.clone() })
     }
 
     /// A layout is chosen over all keys at once, which shards cannot do.

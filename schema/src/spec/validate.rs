@@ -10,19 +10,6 @@ use crate::diagnostic::suggest;
 use crate::document::{Checked, mistake};
 use crate::{Arg, Buffer, Data, Fill, Map, Signature, Text, Written};
 
-/// The op's name becomes that of a file.
-pub(crate) fn op_name(name: &Text) -> Checked {
-    let allowed = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '.' | ' ');
-    if name.starts_with(['.', ' ']) || !(1..=100).contains(&name.len()) || !name.chars().all(allowed) {
-        return mistake(
-            name,
-            format!("{name:?} cannot name an op, since it names a file"),
-            "use up to 100 letters, digits, `_` and `-`",
-        );
-    }
-    Ok(())
-}
-
 /// The kernels of an op.
 pub struct Kernels {
     pub sources: Vec<KernelSpec>,

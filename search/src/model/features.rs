@@ -17,7 +17,7 @@ const CHOICE: f64 = -0.5;
 /// One measure of distance along one axis, from 0 to 1.
 pub struct Feature {
     pub axis: usize,
-    /// By the place of a value. With none, all distinct values are equally far apart.
+    /// By the index of a value. With none, all distinct values are equally far apart.
     positions: Option<Vec<f64>>,
     /// The logarithm of its weight before any data.
     pub prior: f64,
@@ -58,7 +58,7 @@ pub fn odd_sizes(axes: &[Axis], point: &[u32]) -> usize {
     const MAX_COUNT: i64 = 8;
     let values = axes.iter().zip(point).filter(|(axis, _)| axis.values.len() > 1);
     values
-        .filter_map(|(axis, &place)| axis.values[place as usize].number()?.int())
+        .filter_map(|(axis, &index)| axis.values[index as usize].number()?.int())
         .filter(|&size| size > MAX_COUNT && size.count_ones() > 1)
         .count()
 }

@@ -52,10 +52,10 @@ impl Settings {
                 *mean = kept * *mean + (1.0 - kept) * new;
                 *mean / (1.0 - kept.powi(step))
             };
-            for (place, setting) in self.0.iter_mut().enumerate() {
-                let slope = slopes[place] - (*setting - prior.0[place]) / SPREAD.powi(2);
-                let momentum = average(&mut momenta[place], MOMENTUM_KEPT, slope);
-                let energy = average(&mut energies[place], ENERGY_KEPT, slope * slope);
+            for (index, setting) in self.0.iter_mut().enumerate() {
+                let slope = slopes[index] - (*setting - prior.0[index]) / SPREAD.powi(2);
+                let momentum = average(&mut momenta[index], MOMENTUM_KEPT, slope);
+                let energy = average(&mut energies[index], ENERGY_KEPT, slope * slope);
                 *setting += STRIDE * momentum / (energy.sqrt() + GENTLE_SLOPE);
             }
         }

@@ -43,7 +43,7 @@ struct Prospect {
 
 /// The point that a forecast would take next.
 pub struct Offer {
-    place: usize,
+    index: usize,
     /// Comparable with that of another space's offer.
     pub promise: f64,
 }
@@ -81,30 +81,30 @@ impl Forecast {
         }
         let kernel = posterior.kernel.anchored_at(points);
         let mut forecast = Self { prospects, kernel, explained, assumed: Vec::new(), scale, noise };
-        (0..pending.len()).for_each(|place| forecast.take(place));
+        (0..pending.len()).for_each(|index| forecast.take(index));
         forecast
     }
 
     /// The most promising point that passes a test.
     pub fn offer(&self, test: impl Fn(&Point) -> bool) -> Option<Offer> {
         let open = self.prospects.iter().enumerate().filter(|(_, it)| !it.is_taken && test(&it.point));
-        open.map(|(place, prospect)| Offer { place, promise: prospect.promise(self.scale) })
+        open.map(|(index, prospect)| Offer { index, promise: prospect.promise(self.scale) })
             .max_by(|a, b| a.promise.total_cmp(&b.promise))
     }
 
     /// The point of one of its own offers, which now counts as pending.
     pub fn accept(&mut self, offer: &Offer) -> Point {
-        self.take(offer.place);
-        self.prospects[offer.place].point.clone()
+        self.take(offer.index);
+        self.prospects[offer.index].point.clone()
     }
 
     /// Assumes that a prospect turns out as expected. That removes doubt near it, so the next goes elsewhere.
-    fn take(&mut self, place: usize) {
-        let taken = &mut self.prospects[place];
+    fn take(&mut self, index: usize) {
+        let taken = &mut self.prospects[index];
         taken.is_taken = true;
-        let mut row = self.kernel.column(&taken.point) - self.explained.tr_mul(&self.explained.column(place));
+        let mut row = self.kernel.column(&taken.point) - self.explained.tr_mul(&self.explained.column(index));
         for earlier in &self.assumed {
-            row.axpy(-earlier[place], earlier, 1.0);
+            row.axpy(-earlier[index], earlier, 1.0);
         }
         row /= (taken.variance.max(0.0) + self.noise).sqrt();
         for (prospect, shared) in self.prospects.iter_mut().zip(&row) {

@@ -61,7 +61,7 @@ impl Kernel {
     /// A column for each point.
     pub fn matrix(&mut self, points: &[Point]) -> DMatrix<f64> {
         let mut matrix = DMatrix::zeros(self.anchors.len(), points.len());
-        points.iter().enumerate().for_each(|(place, point)| matrix.set_column(place, &self.column(point)));
+        points.iter().enumerate().for_each(|(index, point)| matrix.set_column(index, &self.column(point)));
         matrix
     }
 }

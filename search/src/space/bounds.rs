@@ -9,7 +9,7 @@ use pretune_schema::expr::{Binary, Comparison, Function, Node, Unary};
 /// The least and the greatest value.
 pub type Range = (i64, i64);
 
-/// An expression whose names are places among the axes.
+/// An expression whose names are indices among the axes.
 pub enum Bounded {
     Constant(i64),
     Axis(usize),

@@ -17,7 +17,7 @@ use self::bounds::{Range, whole};
 use self::partition::Partition;
 use self::walk::{Halt, Route, Walk};
 
-/// For each axis, the place of a value.
+/// For each axis, the index of a value.
 pub(crate) type Point = Box<[u32]>;
 
 /// A parameter. Axes are sorted by name and values by size, so the order of a spec plays no part.
@@ -116,7 +116,7 @@ impl Space {
         points.iter().min_by_key(distance).map(|point| self.params(point))
     }
 
-    /// If it is empty, the place of the first condition by which it is so.
+    /// If it is empty, the index of the first condition by which it is so.
     pub fn emptied_by(&self) -> Option<usize> {
         const STEPS: u64 = 20_000_000;
         let Members::Meeting { conditions, .. } = &self.members else { return None };
@@ -128,11 +128,11 @@ impl Space {
     }
 
     fn locate(&self, params: &Params) -> Option<Point> {
-        let place = |axis: &Axis| {
+        let index = |axis: &Axis| {
             let value = params.get(&axis.name)?;
-            axis.values.binary_search_by(|known| known.by_size(value)).ok().map(|place| place as u32)
+            axis.values.binary_search_by(|known| known.by_size(value)).ok().map(|index| index as u32)
         };
-        self.axes.iter().map(place).collect()
+        self.axes.iter().map(index).collect()
     }
 
     pub(crate) fn point(&self, params: &Params) -> Option<Point> {
@@ -143,7 +143,7 @@ impl Space {
         self.axes
             .iter()
             .zip(point)
-            .map(|(axis, &place)| (axis.name.clone(), axis.values[place as usize].clone()))
+            .map(|(axis, &index)| (axis.name.clone(), axis.values[index as usize].clone()))
             .collect()
     }
 

@@ -21,7 +21,7 @@ impl Partition {
             .lots
             .iter()
             .zip(point)
-            .fold(0_u64, |sum, (lots, &place)| sum.wrapping_add(lots[place as usize]));
+            .fold(0_u64, |sum, (lots, &index)| sum.wrapping_add(lots[index as usize]));
         fastrand::Rng::with_seed(sum).u64(..)
     }
 

@@ -38,12 +38,12 @@ fn divide(node: Node, clauses: &mut Vec<Node>) {
 
 impl Route {
     pub fn new(axes: &[Axis], conditions: &[Node]) -> Self {
-        let (place, mut nodes) =
+        let (index, mut nodes) =
             (|name: &str| axes.iter().position(|axis| axis.name.as_str() == name), Vec::new());
         conditions.iter().for_each(|condition| divide(condition.clone(), &mut nodes));
         let clause = |node: Node| Clause {
-            bounded: Bounded::new(&node, &place),
-            axes: node.names().into_iter().filter_map(place).collect(),
+            bounded: Bounded::new(&node, &index),
+            axes: node.names().into_iter().filter_map(index).collect(),
             node,
         };
         let clauses: Vec<Clause> = nodes.into_iter().map(clause).collect();
@@ -69,7 +69,7 @@ impl Route {
             (
                 axis,
                 named
-                    .map(|(place, clause)| (place, clause.axes.iter().all(|it| order[..=depth].contains(it))))
+                    .map(|(index, clause)| (index, clause.axes.iter().all(|it| order[..=depth].contains(it))))
                     .collect(),
             )
         };
@@ -113,9 +113,9 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn choose(&mut self, axis: usize, place: u32) {
-        self.point[axis] = place;
-        self.ranges[axis] = whole(&self.axes[axis].values[place as usize]).map(|n| (n, n));
+    fn choose(&mut self, axis: usize, index: u32) {
+        self.point[axis] = index;
+        self.ranges[axis] = whole(&self.axes[axis].values[index as usize]).map(|n| (n, n));
     }
 
     fn may_hold(&self, clause: &Clause, is_closed: bool) -> bool {
@@ -125,7 +125,7 @@ impl<'a> Walk<'a> {
 
     /// Whether a whole point meets every condition.
     pub fn admits(mut self, point: &[u32]) -> bool {
-        point.iter().enumerate().for_each(|(axis, &place)| self.choose(axis, place));
+        point.iter().enumerate().for_each(|(axis, &index)| self.choose(axis, index));
         self.route.clauses.iter().all(|clause| self.may_hold(clause, true))
     }
 

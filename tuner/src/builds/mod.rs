@@ -51,8 +51,8 @@ pub struct Order(Vec<(Claim, Option<Text>)>);
 impl Order {
     pub fn outcome(&self) -> Option<Outcome> {
         let outcome = |(claim, step): &(Claim, Option<Text>)| {
-            let place = step.as_ref().map(|step| format!("in `{step}`, ")).unwrap_or_default();
-            Some(claim.get()?.clone().map_err(|it| Rejection::new(it.reason, place + &it.detail)))
+            let index = step.as_ref().map(|step| format!("in `{step}`, ")).unwrap_or_default();
+            Some(claim.get()?.clone().map_err(|it| Rejection::new(it.reason, index + &it.detail)))
         };
         let outcomes: Vec<_> = self.0.iter().map(outcome).collect::<Option<_>>()?;
         let join = |parts: Vec<Arc<Artifact>>| Artifact {

@@ -52,7 +52,7 @@ fn drawing(choice: Choice<'_>, section: &DeviceResults, key: &Key) -> Vec<String
     let supplied =
         recipe.supplied(&signature, choice.params, &section.scope(&signature, key)).unwrap_or_default();
     let bytes = pretune::workspace_bytes(supplied.into_iter().map(|(_, it)| Some(it))).unwrap_or(0);
-    let hops = hops.into_iter().flat_map(|(kernel, place)| [format!("    | {kernel}"), format!("  {place}")]);
+    let hops = hops.into_iter().flat_map(|(kernel, index)| [format!("    | {kernel}"), format!("  {index}")]);
     [format!("route, with {bytes} bytes of workspace:"), format!("  {start}")]
         .into_iter()
         .chain(hops)
@@ -64,10 +64,10 @@ fn line<'a>(
     key: &'a Key,
     Explanation { answer, .. }: &Explanation,
 ) -> Line<'a> {
-    let choice = answer.map(|offer| &catalogue.plans[offer.place]);
+    let choice = answer.map(|offer| &catalogue.plans[offer.index]);
     Line {
         key,
-        id: answer.map(|offer| &*catalogue.ids[offer.place]),
+        id: answer.map(|offer| &*catalogue.ids[offer.index]),
         source: choice.map(|choice| &*choice.source.recipe.name),
         plan: choice.map(|choice| choice.params),
         origin: answer.map_or("none", |offer| offer.origin.name()),
@@ -104,7 +104,7 @@ pub fn run(args: &Args) -> Outcome {
             return serde_json::to_string(&line(&catalogue, key, &explanation)).unwrap_or_default();
         }
         let route =
-            explanation.answer.iter().flat_map(|offer| drawing(catalogue.plans[offer.place], section, key));
+            explanation.answer.iter().flat_map(|offer| drawing(catalogue.plans[offer.index], section, key));
         let lines = Vec::from_iter(explanation.to_string().lines().map(String::from).chain(route));
         format!("{key}\n{}", String::from_iter(lines.iter().map(|line| format!("  {line}\n"))))
     }))?;

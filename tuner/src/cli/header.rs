@@ -95,8 +95,8 @@ fn macros(
         }
         launch("shared_bytes", geometry.shared_bytes.to_string());
     }
-    for (place, supplied) in source.recipe.supplied(signature, params, call)? {
-        let name = signature.args[place].name();
+    for (index, supplied) in source.recipe.supplied(signature, params, call)? {
+        let name = signature.args[index].name();
         match supplied {
             Supplied::Scalar { of, bits } => {
                 launch(&format!("arg_{name}"), of.decode(bits).map_or(bits.to_string(), |it| it.to_string()))
@@ -125,7 +125,7 @@ pub fn run(args: &Args) -> Outcome {
     let catalogue = Catalogue::new(&results.op, &results.devices);
     let answer = catalogue.explain(&catalogue.ladder(&section.device), section, &key).answer;
     let answer = answer.ok_or(format!("no plan is legal for {key}; tune this shape"))?;
-    let (choice, origin) = (catalogue.plans[answer.place], answer.origin);
+    let (choice, origin) = (catalogue.plans[answer.index], answer.origin);
     let Choice { source, params, .. } = choice;
     for warning in results.staleness(&args.results) {
         output::say(format_args!("warning: {warning}"));
@@ -140,7 +140,7 @@ pub fn run(args: &Args) -> Outcome {
         comment(&format!("The plan is {} ({}).", plan_id(&source.recipe.name, params), origin.name())),
     ];
     lines.extend(
-        catalogue.guards(answer.place).map(|guard| comment(&format!("It requires that {}.", guard.node))),
+        catalogue.guards(answer.index).map(|guard| comment(&format!("It requires that {}.", guard.node))),
     );
     let macros = macros(choice, &signature, &section.scope(&signature, &key))?;
     lines.extend(macros.iter().map(|(name, value)| format!("#define {}{name} {value}", args.prefix)));

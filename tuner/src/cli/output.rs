@@ -56,7 +56,7 @@ pub fn deliver(path: Option<&Path>, content: &[u8]) -> Result<(), String> {
     written.map_err(|error| format!("{}: {error}", path.display()))
 }
 
-/// Aligned columns. Those at the places in `numeric` go to the right.
+/// Aligned columns. Those at the indices in `numeric` go to the right.
 pub fn table<const N: usize>(
     header: [&str; N],
     numeric: &[usize],
@@ -64,9 +64,9 @@ pub fn table<const N: usize>(
 ) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
-    for (place, column) in table.column_iter_mut().enumerate() {
+    for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, 2));
-        if numeric.contains(&place) {
+        if numeric.contains(&index) {
             column.set_cell_alignment(CellAlignment::Right);
         }
     }

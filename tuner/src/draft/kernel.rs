@@ -101,8 +101,8 @@ impl Drafter<'_> {
     /// What the kernel does with a buffer, if it only indexes it.
     fn access(&self, name: &str) -> Option<&'static str> {
         let (body, mut reads, mut writes) = (self.kernel.body, false, false);
-        for place in (0..body.len()).filter(|&place| body[place] == name) {
-            let (before, after) = (&body[..place], &body[place + 1..body.len().min(place + 256)]);
+        for index in (0..body.len()).filter(|&index| body[index] == name) {
+            let (before, after) = (&body[..index], &body[index + 1..body.len().min(index + 256)]);
             let mut rest = bracketed(after, ["[", "]"]).filter(|_| !before.ends_with(&["&"]))?.1;
             if let [".", _, past_the_member @ ..] = rest {
                 rest = past_the_member;
@@ -172,7 +172,7 @@ impl Drafter<'_> {
         // The last size is taken to be the contiguous one.
         let size = |axis: usize| match self.key.len().checked_sub(1 + axis) {
             Some(last) if axis + 1 == axes => self.key[..=last].join(" * "),
-            Some(place) => self.key[place].into(),
+            Some(index) => self.key[index].into(),
             None => self.key[0].into(),
         };
         let grid = (0..axes).map(|axis| format!("ceil_div({}, {})", size(axis), along(axis)));

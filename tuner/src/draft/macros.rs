@@ -41,8 +41,8 @@ pub fn macros<'a>(tokens: &[&'a str]) -> BTreeMap<&'a str, Macro> {
     };
     let (mut found, mut declared, mut in_a_test, mut in_an_enum) =
         (BTreeMap::new(), BTreeSet::new(), false, false);
-    for (place, &token) in tokens.iter().enumerate() {
-        let (before, after) = (&tokens[..place], &tokens[place + 1..]);
+    for (index, &token) in tokens.iter().enumerate() {
+        let (before, after) = (&tokens[..index], &tokens[index + 1..]);
         in_a_test = (in_a_test && token != "\n")
             || (before.last() == Some(&"#") && (token.starts_with("if") || token == "elif"));
         in_an_enum = (in_an_enum && token != ";") || token == "enum";

@@ -54,11 +54,11 @@ fn declarations(list: &[&str]) -> Vec<Declared> {
         let kept = tokens.iter().filter(|it| is_name(it) && !QUALIFIERS.contains(it) && **it != "std");
         Vec::from_iter(kept.map(|it| it.to_string()))
     };
-    let declared = |(place, tokens): (usize, &[&str])| {
+    let declared = |(index, tokens): (usize, &[&str])| {
         let head = tokens.split(|token| ["=", "["].contains(token)).next()?;
         let (mut of, default) = (words(head), tokens.split(|token| *token == "=").nth(1).unwrap_or_default());
         let is_named = of.len() > 1 && !KEYWORDS.contains(&of[of.len() - 1].as_str());
-        let name = of.pop_if(|_| is_named).unwrap_or(format!("arg{place}"));
+        let name = of.pop_if(|_| is_named).unwrap_or(format!("arg{index}"));
         (!(of.is_empty() || head == ["void"])).then(|| Declared {
             name,
             of: of.join(" "),
@@ -100,23 +100,23 @@ fn kernel<'a>(
 /// The kernels that some [code](super::tokens::code) defines, up to a limit.
 pub fn kernels<'a>(tokens: &'a [&'a str], most: usize) -> Vec<Kernel<'a>> {
     let (mut found, mut namespaces, mut depth, mut start, mut tried) = (Vec::new(), Vec::new(), 0, 0, 0);
-    for (place, &token) in tokens.iter().enumerate() {
+    for (index, &token) in tokens.iter().enumerate() {
         match token {
             "{" => {
                 depth += 1;
-                if let ["namespace", name @ ..] | [_, "namespace", name @ ..] = &tokens[start..place] {
+                if let ["namespace", name @ ..] | [_, "namespace", name @ ..] = &tokens[start..index] {
                     namespaces.extend(name.iter().filter(|it| is_name(it)).map(|it| (*it, depth)));
                 }
-                start = place;
+                start = index;
             }
             "}" => {
                 namespaces.retain(|(_, opened)| *opened != depth);
-                (depth, start) = (depth - 1, place);
+                (depth, start) = (depth - 1, index);
             }
-            ";" => start = place,
+            ";" => start = index,
             "__global__" if tried < most => {
                 tried += 1;
-                found.extend(kernel(&tokens[start..place], &tokens[place + 1..], &namespaces));
+                found.extend(kernel(&tokens[start..index], &tokens[index + 1..], &namespaces));
             }
             _ => {}
         }

@@ -117,7 +117,7 @@ impl<'a> Task<'a> {
         survivors.extend(leaders.into_iter().filter(|it| seen.insert(identity(it))));
         let times = Vec::from_iter(survivors.iter().filter_map(|it| self.tried[&it.id].1.time()));
         let lanes = Vec::from_iter(
-            race::finalists(&times, &standing).into_iter().map(|place| survivors[place].clone()),
+            race::finalists(&times, &standing).into_iter().map(|index| survivors[index].clone()),
         );
         Field {
             is_a_guess: default.is_some_and(|it| it.source.recipe().names_kernels()),

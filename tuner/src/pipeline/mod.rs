@@ -91,7 +91,7 @@ impl<'a> Tuner<'a> {
     /// A key on which every candidate fails is no error; see [`Summary::failures`].
     pub fn run(&self, results: &Path) -> Result<Vec<Summary>> {
         let tune = |mut setup: Setup<'_>| {
-            let summaries = setup.on_each_device(|run, runners| run::tune(run, runners))?;
+            let summaries = setup.on_each_device(run::tune)?;
             setup.close(summaries.iter().all(|summary| summary.postponed == 0)).map(|()| summaries)
         };
         self.with_setup(self.spec, results, tune)
@@ -112,7 +112,7 @@ impl<'a> Tuner<'a> {
         Tuner { options, extra_sources: self.extra_sources.clone(), ..*self }.with_setup(
             of_this_shard.as_ref().unwrap_or(self.spec),
             &begun.unwrap_or(folder.path().join("new.tuned.ron")),
-            |mut setup| setup.on_each_device(|run, runners| estimate_run(run, runners)),
+            |mut setup| setup.on_each_device(estimate_run),
         )
     }
 
@@ -133,7 +133,7 @@ impl<'a> Tuner<'a> {
     /// # Errors
     /// As for [`Tuner::run`].
     pub fn time(&self, key: &Key) -> Result<Vec<(Offer, f64)>> {
-        self.on_one_key(key, |mut setup| setup.on_each_device(|run, runners| time_offers(run, runners)))
+        self.on_one_key(key, |mut setup| setup.on_each_device(time_offers))
     }
 
     fn on_one_key<T>(

@@ -103,7 +103,7 @@ impl Summary {
     }
 }
 
-/// `postponed` has the places of the keys that were not begun, and `predicted` says that the run got to its end.
+/// `postponed` has the indices of the keys that were not begun, and `predicted` says that the run got to its end.
 pub fn summarise<'a>(
     run: &Run<'_, 'a>,
     chosen: &Params,
@@ -132,8 +132,8 @@ pub fn summarise<'a>(
         journal,
     };
     let postponed = BTreeSet::from_iter(postponed);
-    for (place, key) in run.workload.spec.keys.iter().enumerate() {
-        let task = task_at(run, place, chosen)?;
+    for (index, key) in run.workload.spec.keys.iter().enumerate() {
+        let task = task_at(run, index, chosen)?;
         let entry = results
             .on(device)
             .and_then(|section| section.entry(key))
@@ -145,7 +145,7 @@ pub fn summarise<'a>(
                 summary.entries.push(entry.clone());
                 remark_on(run, &task, &mut summary);
             }
-            _ if postponed.contains(&place) => {}
+            _ if postponed.contains(&index) => {}
             _ => summary
                 .failures
                 .push((key.clone(), run.learned.refusal(key).unwrap_or_else(|| task.why_no_plan()))),

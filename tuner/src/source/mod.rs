@@ -13,18 +13,17 @@ mod rust_includes;
 use std::path::{Path, PathBuf};
 
 use pretune::Device;
-use pretune::cuda::Version;
 use pretune::library::Generator;
 use pretune::measure::Rejection;
-use pretune_schema::results::{Format, Provenance};
+use pretune_schema::results::Provenance;
 use pretune_schema::spec::{BuiltIn, KernelSpec, Language};
 use pretune_schema::{Map, Params, Part, Recipe, Signature, Spec, Value, fill_in};
-use serde::{Deserialize, Serialize};
 
 pub use self::chain::ChainSource;
 pub use self::cuda::CudaSource;
 use self::library::LibrarySource;
 pub use self::rust::RustSource;
+pub use crate::built::Built;
 use crate::error::Result;
 use crate::{Error, Hardware, Options};
 
@@ -83,23 +82,6 @@ pub trait Source: Sync {
     ) -> Result<Option<Built>, Error> {
         Ok(None)
     }
-}
-
-/// A compiled candidate.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Built {
-    /// What `shipped` holds.
-    pub format: Format,
-    /// The file that goes beside the results, and into the table.
-    pub shipped: PathBuf,
-    /// The file that the worker loads: the same cubin, or for Rust a library from [`RustSource`].
-    pub runnable: PathBuf,
-    /// The function's name within `shipped`.
-    pub symbol: String,
-    /// The names within it of the recipe's `constants`.
-    pub constants: Vec<String>,
-    /// The oldest CUDA whose driver loads it.
-    pub oldest_driver: Option<Version>,
 }
 
 pub(crate) fn built_in(

@@ -19,11 +19,9 @@ use pretune_schema::{
 };
 
 use super::{Built, Source, abridge, instantiate, provenance, read_kernel, rust_includes};
+use crate::built::ENTRY;
 use crate::error::{At, Result};
 use crate::{Error, Options, child};
-
-/// What each library exports. It takes the bits and the length of each of the op's arguments.
-pub(crate) const ENTRY: &str = "pretune_entry";
 
 /// How rustc reports a full disk, or a linker that is missing or cannot write.
 const MACHINE_FAULTS: [&str; 5] =
@@ -128,11 +126,11 @@ fn spell(word: &str) -> &str {
 impl RustFile {
     /// The crate of one candidate. The kernel starts on its first line, so errors keep their lines.
     fn wrap(&self, function: &str, params: &Params) -> String {
-        let argument = |place: usize| {
-            let arg = &self.signature.args[place];
+        let argument = |index: usize| {
+            let arg = &self.signature.args[index];
             let of = arg.of().and_then(|of| of.resolve(params).ok()).map_or("()", in_rust);
             let (bits, len) =
-                (format!("(*args.add({place}))[0]"), format!("(*args.add({place}))[1] as usize"));
+                (format!("(*args.add({index}))[0]"), format!("(*args.add({index}))[1] as usize"));
             let value = match arg {
                 Arg::Scalar(_) if of.starts_with('f') => format!("{of}::from_bits({bits} as _)"),
                 Arg::Scalar(_) => format!("{bits} as {of}"),
@@ -148,12 +146,12 @@ impl RustFile {
                 _ => value,
             }
         };
-        let places = self.invocation.leaves(&self.signature);
-        let bindings: String = places
+        let indices = self.invocation.leaves(&self.signature);
+        let bindings: String = indices
             .iter()
-            .map(|&place| format!("let arg{place} = unsafe {{ {} }};\n", argument(place)))
+            .map(|&index| format!("let arg{index} = unsafe {{ {} }};\n", argument(index)))
             .collect();
-        let names: Vec<String> = places.iter().map(|place| format!("arg{place}")).collect();
+        let names: Vec<String> = indices.iter().map(|index| format!("arg{index}")).collect();
         let constants: String = self
             .signature
             .defined(params)

@@ -91,8 +91,8 @@ fn inline(
 fn mentions(tokens: TokenStream, found: &mut Vec<(Range<usize>, Mention)>) {
     use TokenTree::{Group, Ident, Punct};
     let tokens: Vec<TokenTree> = tokens.into_iter().collect();
-    for place in 0..tokens.len() {
-        match &tokens[place..] {
+    for index in 0..tokens.len() {
+        match &tokens[index..] {
             [Ident(keyword), Ident(name), Punct(end), ..] if keyword == "mod" && end.as_char() == ';' => {
                 found.push((end.span().byte_range(), Mention::Module(name.to_string())));
             }

@@ -11,9 +11,8 @@ use pretune_schema::results::Format;
 use pretune_schema::{Launch, Signature, library};
 
 use crate::Hardware;
+use crate::built::{Built, ENTRY};
 use crate::problem::{Code, Problem, Program};
-use crate::source::Built;
-use crate::source::rust::ENTRY;
 
 type Result<T> = std::result::Result<T, DriverError>;
 
@@ -73,7 +72,7 @@ pub trait WorkerDevice {
         let launch = problem.launch(&program.recipe, &program.params).map_err(unloadable)?;
         let (launcher, used) = self.load(program, problem, &bench.outline())?;
         bench.enter(
-            &Vec::from_iter(launch.supplied.iter().map(|&(place, it)| (place, it.trimmed(used)))),
+            &Vec::from_iter(launch.supplied.iter().map(|&(index, it)| (index, it.trimmed(used)))),
             launcher,
         )
     }
@@ -153,7 +152,7 @@ impl GpuDevice {
         let packed = invocation.packed(signature, params).map_err(unloadable)?;
         let parameters = Vec::from_iter(packed.iter().map(|it| Parameter::new(it.bytes, &it.fields)));
         let constants = Vec::from_iter(
-            built.constants.iter().map(String::as_str).zip(invocation.constant_places(signature)),
+            built.constants.iter().map(String::as_str).zip(invocation.constant_indices(signature)),
         );
         let oldest_driver = built.oldest_driver.unwrap_or_default();
         let kernel = make::kernel(&image, target, oldest_driver, &built.symbol, &parameters, &constants);

@@ -130,7 +130,7 @@ impl Desk<'_> {
     pub fn replay<const N: usize>(&self, probes: [Probe; N]) -> Result<[f64; N]> {
         let capture = |&probe| Replay::capture(&self.lab.stream, || self.launch_plainly(probe));
         let replays = probes.iter().map(capture).collect::<Result<Vec<_>>>()?;
-        pretune_benchmarks::replay(&self.lab.stream, std::array::from_fn(|place| &replays[place]))
+        pretune_benchmarks::replay(&self.lab.stream, std::array::from_fn(|index| &replays[index]))
     }
 
     /// pretune's final round.

@@ -120,7 +120,7 @@ impl Cudnn {
 
     pub(super) fn graph(&self, Shape { sizes, alignments }: &Shape) -> Result<Arc<Descriptor>> {
         let [x, filter, y] = sizes.dimensions();
-        let given = |place: usize, dimensions| self.tensor(IDS[place], dimensions, Some(alignments[place]));
+        let given = |index: usize, dimensions| self.tensor(IDS[index], dimensions, Some(alignments[index]));
         let steps = i64::from(self.conv.bias) + i64::from(self.conv.relu);
         let after =
             |step: i64| if step == steps { given(2, y) } else { self.tensor(IDS[3] + 1 + step, y, None) };

@@ -41,7 +41,7 @@ impl<'a> Loaded<'a> {
             }
             Ok(matrix)
         };
-        let kinds = (0..4 * model.layers).map(|place| place % 4).chain([4]);
+        let kinds = (0..4 * model.layers).map(|position| position % 4).chain([4]);
         let weight =
             |(seed, kind): (usize, usize)| Ok((kind, random(model.products[kind].iter().product(), seed)?));
         let widest = model.products.iter().fold(0, |widest, [_, k]| widest.max(*k));

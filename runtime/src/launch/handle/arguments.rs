@@ -77,17 +77,17 @@ pub fn with_outline<O: Op, T>(table: &Table<O>, call: &O::Call, ask: impl FnOnce
         _ => Vec::new(),
     };
     let counts = Vec::from_iter(table.args.iter().map(even));
-    let outline = |place: usize| match table.args[place] {
+    let outline = |index: usize| match table.args[index] {
         Arg::Buffer(_) => {
             Some(Argument::new(Kind::Device { writable: false }, Type::U8, SCRATCH_ALIGNMENT as u64, 0))
         }
         Arg::Derived { of, value, .. } => {
             of(call).and_then(|of| Some(Argument::from_bits(of, of.encode(value(call)?)?)))
         }
-        Arg::Split { .. } => Some(Argument::slice(&counts[place])),
+        Arg::Split { .. } => Some(Argument::slice(&counts[index])),
         _ => None,
     };
-    ask(&Vec::from_iter((0..counts.len()).map(|place| outline(place).unwrap_or(Argument::SUPPLIED))))
+    ask(&Vec::from_iter((0..counts.len()).map(|index| outline(index).unwrap_or(Argument::SUPPLIED))))
 }
 
 /// Fails as [`complete`] would for a call whose lengths or derived scalars overflow.
@@ -125,7 +125,7 @@ pub fn supply<O: Op>(
 ) -> Result<(), DriverError> {
     let mut offset = 0;
     for supply in launch.supplies {
-        let given = &mut args[supply.place];
+        let given = &mut args[supply.index];
         match (supply.value)(call) {
             Some(Supplied::Scalar { of, bits }) => *given = Argument::from_bits(of, bits),
             Some(Supplied::Scratch { of, len, zeroed }) => {

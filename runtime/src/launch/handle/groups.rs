@@ -38,8 +38,8 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         call: impl Fn(usize) -> Result<O::Call, Error>,
     ) -> Result<Prepared<O>, Error> {
         let calls = self.calls(&sizes, call)?;
-        let place = self.common_plan(&calls)?;
-        self.prepared(*sizes.start(), &calls, calls.iter().map(|call| self.standing(call, place).0).collect())
+        let index = self.common_plan(&calls)?;
+        self.prepared(*sizes.start(), &calls, calls.iter().map(|call| self.standing(call, index).0).collect())
     }
 
     /// The one plan that is legal for all of some calls and has the best fitness over them in geometric mean.
@@ -50,13 +50,13 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     /// # Errors
     /// If there is no call, or no one plan is legal for all.
     pub fn group(&self, calls: &[O::Call]) -> Result<Answer<O>, Error> {
-        let place = self.common_plan(calls)?;
+        let index = self.common_plan(calls)?;
         let worse = |a: Offer, b: Offer| Offer {
             origin: a.origin.max(b.origin),
             percent: a.percent.min(b.percent),
             ..a
         };
-        let worst = calls.iter().map(|call| self.standing(call, place).0).reduce(worse);
+        let worst = calls.iter().map(|call| self.standing(call, index).0).reduce(worse);
         calls
             .first()
             .zip(worst)
@@ -97,7 +97,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     ///
     /// An empty problem launches nothing.
     fn ready(&self, offer: Offer, call: &O::Call, refusal: &mut Refusal) -> Result<Option<usize>, Error> {
-        let plan = &self.table.plans[offer.place];
+        let plan = &self.table.plans[offer.index];
         let build = |codes| {
             let steps = Sequence { driver: &*self.driver, launch: &plan.launch, codes, call };
             steps.admit()?;
@@ -126,41 +126,41 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     }
 
     /// A plan's first place on a call's ladder, and what it is worth there.
-    pub(super) fn standing(&self, call: &O::Call, place: usize) -> (Offer, f64) {
+    pub(super) fn standing(&self, call: &O::Call, index: usize) -> (Offer, f64) {
         let (fields, mut slowest) = (O::fields(O::key(call)), 1.0);
         for (turn, offer) in (0..).zip(self.ladder.offers(fields.as_ref(), self.recall(fields.as_ref()))) {
             // A pin outweighs any speed, and the ladder's order settles ties.
             let worth = if offer.origin == Origin::Pinned { 1e6 } else { offer.fitness().unwrap_or(slowest) };
-            if offer.variant == 0 && self.table.plans[offer.place].id == self.table.plans[place].id {
-                return (Offer { place, ..offer }, worth * 0.9999_f64.powi(turn));
+            if offer.variant == 0 && self.table.plans[offer.index].id == self.table.plans[index].id {
+                return (Offer { index, ..offer }, worth * 0.9999_f64.powi(turn));
             }
             slowest = worth.min(slowest);
         }
-        (Offer::unrated(place, Origin::Unranked), UNRANKED * slowest)
+        (Offer::unrated(index, Origin::Unranked), UNRANKED * slowest)
     }
 
     /// A plan that was only ever verified on its own keys serves others only if no other plan can.
     fn common_plan(&self, calls: &[O::Call]) -> Result<usize, Error> {
         calls.iter().try_for_each(|call| require_in_range(self.table, call))?;
-        let rate = |(place, is_general): (usize, bool)| {
+        let rate = |(index, is_general): (usize, bool)| {
             let (mut merit, mut is_offered_to_all) = (0.0, true);
             for call in calls.iter().filter(|call| writes_anything(self.table, call)) {
-                self.table.plans[place].admit(call, usize::MAX).ok()?;
-                let (key, (offer, worth)) = (O::fields(O::key(call)), self.standing(call, place));
+                self.table.plans[index].admit(call, usize::MAX).ok()?;
+                let (key, (offer, worth)) = (O::fields(O::key(call)), self.standing(call, index));
                 let (found, is_offered) = (self.recall(key.as_ref()), offer.origin != Origin::Unranked);
-                self.ladder.objection(key.as_ref(), place, found).is_none().then_some(())?;
+                self.ladder.objection(key.as_ref(), index, found).is_none().then_some(())?;
 
                 (merit, is_offered_to_all) = (merit + worth.ln(), is_offered_to_all && is_offered);
             }
-            Some((is_general || is_offered_to_all, merit, place))
+            Some((is_general || is_offered_to_all, merit, index))
         };
         let mut rated = Vec::from_iter(self.ladder.general_plans().into_iter().enumerate().filter_map(rate));
         rated.sort_by(|a, b| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
-        for (_, _, place) in rated {
-            let offer = Offer::unrated(place, Origin::Unranked);
+        for (_, _, index) in rated {
+            let offer = Offer::unrated(index, Origin::Unranked);
             let mut verdicts = calls.iter().map(|call| self.ready(offer, call, &mut Refusal::default()));
             if verdicts.find(|verdict| !matches!(verdict, Ok(Some(_)))).transpose()?.is_none() {
-                return Ok(place);
+                return Ok(index);
             }
         }
         Err(self.no_common_plan())

@@ -28,7 +28,7 @@ pub struct Handle<O: Op, D: Driver> {
     #[cfg(feature = "live")]
     pub(crate) live: Option<Live<O>>,
     pub(crate) table: &'static Table<O>,
-    /// By the plan's place.
+    /// By the plan's index.
     loaded: Loaded<D>,
     /// By the number of a variant, less one.
     #[cfg(feature = "live")]
@@ -149,11 +149,11 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     pub fn load_all(&self) -> Result<(), Error> {
         let here =
             (0..self.table.plans.len()).filter(|&it| self.table.plans[it].launch.runs_on(&self.device));
-        let mut failures = here.filter_map(|place| self.load(Offer::unrated(place, Origin::Unranked)).err());
+        let mut failures = here.filter_map(|index| self.load(Offer::unrated(index, Origin::Unranked)).err());
         failures.find(|error| error.kind != DriverErrorKind::Unsupported).map_or(Ok(()), |it| Err(it.into()))
     }
 
-    /// A digest of the table, the device's place in it, the pins and the live tuner's findings.
+    /// A digest of the table, the device's index in it, the pins and the live tuner's findings.
     ///
     /// Ranks whose fingerprints are equal give equal calls the same plans.
     pub fn fingerprint(&self) -> u64 {
@@ -165,14 +165,14 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
 
     #[inline]
     fn load(&self, offer: Offer) -> Result<&[D::Loaded], DriverError> {
-        let launch = &self.table.plans[offer.place].launch;
+        let launch = &self.table.plans[offer.index].launch;
         #[cfg(feature = "live")]
         if let Some(settings) = self.settings_of(offer) {
             return self.variants.get_with(usize::from(offer.variant) - 1, || {
                 crate::launch::loaded::variant(&*self.driver, launch, settings)
             });
         }
-        self.loaded.get(offer.place, &self.driver, launch)
+        self.loaded.get(offer.index, &self.driver, launch)
     }
 
     #[cfg(feature = "live")]

@@ -13,7 +13,7 @@ use crate::{Answer, Error, Explanation, Op, Origin, Plan, Top};
 impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     #[inline]
     pub(super) fn answer(&self, call: &O::Call, offer: Offer) -> Answer<O> {
-        let plan = &self.table.plans[offer.place];
+        let plan = &self.table.plans[offer.index];
         Answer { key: O::key(call), plan, offer, device: self.ladder.own(), basis: Basis::Chosen }
     }
 
@@ -37,7 +37,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         self.ladder.find_known(
             key,
             || self.recall(key),
-            |offer| self.table.plans[offer.place].admit(call, usize::MAX).ok().map(|_| offer),
+            |offer| self.table.plans[offer.index].admit(call, usize::MAX).ok().map(|_| offer),
         )
     }
 
@@ -48,8 +48,8 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         require_in_range(self.table, call)?;
         let (found, mut refusal) = (self.recall(key), Refusal::default());
         let is_legal = |offer: &Offer| {
-            let plan = &self.table.plans[offer.place];
-            self.ladder.objection(key, offer.place, found).is_none()
+            let plan = &self.table.plans[offer.index];
+            self.ladder.objection(key, offer.index, found).is_none()
                 && plan.admit(call, usize::MAX).map_err(|unmet| refusal.note(plan, unmet)).is_ok()
         };
         <Ladder>::live(found)
@@ -89,8 +89,8 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         let (key, mut seen) = (fields.as_ref(), HashSet::new());
         let found = self.recall(key);
         let others = (0..self.table.plans.len())
-            .filter(|&place| self.ladder.objection(key, place, found).is_none())
-            .map(|place| Offer::unrated(place, Origin::Unranked));
+            .filter(|&index| self.ladder.objection(key, index, found).is_none())
+            .map(|index| Offer::unrated(index, Origin::Unranked));
         let answers = self.ladder.offers(key, found).chain(others).map(|offer| self.answer(call, offer));
         let is_in_range = require_in_range(self.table, call).is_ok();
         answers
@@ -104,7 +104,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
 
     /// The plan with this stable id, if the table has it for this device.
     pub fn by_id(&self, id: &str) -> Option<&'static Plan<O>> {
-        self.ladder.places_of(id).next().map(|place| &self.table.plans[place])
+        self.ladder.indices_of(id).next().map(|index| &self.table.plans[index])
     }
 
     /// That plan as the answer for a call, so that `run` takes it.
@@ -115,12 +115,12 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         require_in_range(self.table, call)?;
         let (op, key) = (self.table.name(), O::fields(O::key(call)));
         let mut error = Error::UnknownPlan { op, id: id.into() };
-        for place in self.ladder.places_of(id) {
-            let plan = &self.table.plans[place];
-            error = match (self.ladder.denial(key.as_ref(), place), plan.admit(call, usize::MAX)) {
+        for index in self.ladder.indices_of(id) {
+            let plan = &self.table.plans[index];
+            error = match (self.ladder.denial(key.as_ref(), index), plan.admit(call, usize::MAX)) {
                 (Some(line), _) => Error::Denied { op, line },
                 (None, Err(unmet)) => Error::NoLegalPlan { op, plan: plan.id, guard: unmet.text },
-                (None, Ok(_)) => return Ok(self.answer(call, Offer::unrated(place, Origin::Pinned))),
+                (None, Ok(_)) => return Ok(self.answer(call, Offer::unrated(index, Origin::Pinned))),
             };
         }
         Err(error)
@@ -129,9 +129,9 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
     /// Which rung answers a call, and why the earlier ones do not.
     pub fn explain(&self, call: &O::Call) -> Explanation {
         let (key, is_in_range) = (O::fields(O::key(call)), require_in_range(self.table, call).is_ok());
-        self.ladder.explain_with(key.as_ref(), self.recall(key.as_ref()), |place| {
+        self.ladder.explain_with(key.as_ref(), self.recall(key.as_ref()), |index| {
             is_in_range.then_some(()).ok_or(crate::ladder::IN_RANGE)?;
-            self.table.plans[place].admit(call, usize::MAX).map(drop).map_err(|unmet| unmet.text.into())
+            self.table.plans[index].admit(call, usize::MAX).map(drop).map_err(|unmet| unmet.text.into())
         })
     }
 }

@@ -72,7 +72,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         let offer = match answer.basis {
             _ if answer.device != self.ladder.own() => return None,
             Basis::Constant if self.ladder.pinned(key).next().is_some() => return None,
-            Basis::Moved if answer.origin() != Origin::Pinned => self.standing(call, answer.offer.place).0,
+            Basis::Moved if answer.origin() != Origin::Pinned => self.standing(call, answer.offer.index).0,
             _ => answer.offer,
         };
         Some(offer).filter(|offer| !(self.is_strict && offer.origin.is_miss()))
@@ -107,14 +107,14 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         found: Option<&Found>,
         request: &mut Request<'_, '_, O>,
     ) -> Outcome {
-        let mut offers = offers.filter(|offer| self.ladder.objection(key, offer.place, found).is_none());
+        let mut offers = offers.filter(|offer| self.ladder.objection(key, offer.index, found).is_none());
         offers.find_map(|offer| self.attempt(offer, request))
     }
 
     /// Launches a plan, or leaves the reason why it may not run in the request.
     fn attempt(&self, offer: Offer, request: &mut Request<'_, '_, O>) -> Outcome {
         let Request { call, args, workspace, stream, refusal } = request;
-        let (plan, driver) = (&self.table.plans[offer.place], &*self.driver);
+        let (plan, driver) = (&self.table.plans[offer.index], &*self.driver);
         let geometry = plan.admit(call, workspace.bytes()).map_err(|unmet| refusal.note(plan, unmet)).ok()?;
         let launched = self.load(offer).and_then(|codes| match codes {
             [code] if plan.launch.is_plain() => {
@@ -122,7 +122,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
                     // SAFETY: the lengths and guards hold, and the table vouches for its plans under those.
                     .and_then(|()| unsafe { driver.launch(code, geometry, args, *stream) });
                 // Scratch borrows the workspace, which `args` may outlive.
-                plan.launch.supplies.iter().for_each(|supply| args[supply.place] = Argument::SUPPLIED);
+                plan.launch.supplies.iter().for_each(|supply| args[supply.index] = Argument::SUPPLIED);
                 launched
             }
             _ => self.queue_chain(
@@ -145,7 +145,7 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         stream: RawStream<'_>,
     ) -> Result<(), DriverError> {
         let mut all: [_; MAX_ARGS] =
-            std::array::from_fn(|place| args.get(place).map_or(Argument::SUPPLIED, Argument::duplicate));
+            std::array::from_fn(|index| args.get(index).map_or(Argument::SUPPLIED, Argument::duplicate));
         steps.admit()?;
         supply(steps.driver, steps.launch, steps.call, &mut all, workspace, stream)?;
         let mut begun = false;

@@ -8,7 +8,7 @@ use super::{Static, Storage};
 pub struct Field<S: Storage = Static> {
     /// Its name in the spec.
     pub name: S::Text,
-    /// The words of a kind, which a key holds by their places. A size has none.
+    /// The words of a kind, which a key holds by their indices. A size has none.
     pub words: S::List<S::Text>,
 }
 
@@ -59,8 +59,8 @@ pub struct ShownKey<'a, S: Storage = Static> {
 
 impl<S: Storage> fmt::Display for ShownKey<'_, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.fields.iter().zip(self.key).enumerate().try_for_each(|(place, (field, &value))| {
-            f.write_str(if place == 0 { "" } else { " " })?;
+        self.fields.iter().zip(self.key).enumerate().try_for_each(|(index, (field, &value))| {
+            f.write_str(if index == 0 { "" } else { " " })?;
             field.write(value, f)
         })
     }

@@ -1,6 +1,6 @@
 //! The data that selection reads: which plans serve which keys on which devices.
 //!
-//! It knows a plan only by its place in a list, and a key as a slice of numbers. A table holds it
+//! It knows a plan only by its index in a list, and a key as a slice of numbers. A table holds it
 //! as [`Static`] data and a tool as [`Owned`] data, so both select by the same code.
 
 mod field;
@@ -52,15 +52,15 @@ pub struct Choices<S: Storage = Static> {
     pub key: S::List<Field<S>>,
     /// The devices that were tuned.
     pub devices: S::List<Device>,
-    /// In sorted order: a device's place and a key, then the winner and its runners-up.
+    /// In sorted order: a device's index and a key, then the winner and its runners-up.
     pub entries: Rows<S>,
     /// Finds an entry in constant time. Without it, a binary search does.
     pub index: Option<Index>,
-    /// By a device's place, what answers the keys that were not tuned.
+    /// By a device's index, what answers the keys that were not tuned.
     pub regions: S::List<S::List<Region<S>>>,
-    /// The places of the plans that run without tuning, in order of preference.
+    /// The indices of the plans that run without tuning, in order of preference.
     pub defaults: S::List<usize>,
-    /// The places of plans that failed on some key that their guards admit. They serve only the keys that rank them.
+    /// The indices of plans that failed on some key that their guards admit. They serve only the keys that rank them.
     pub confined: S::List<usize>,
 }
 
@@ -103,23 +103,23 @@ impl<S: Storage> Choices<S> {
 }
 
 impl Choices {
-    /// The place of a device among the tuned ones.
-    pub const fn place_of(&self, device: &Device) -> Option<usize> {
-        let mut place = 0;
-        while place < self.devices.len() {
-            if self.devices[place].is(device) {
-                return Some(place);
+    /// The index of a device among the tuned ones.
+    pub const fn index_of(&self, device: &Device) -> Option<usize> {
+        let mut index = 0;
+        while index < self.devices.len() {
+            if self.devices[index].is(device) {
+                return Some(index);
             }
-            place += 1;
+            index += 1;
         }
         None
     }
 
-    /// The place of the winner for a device and a key, by a search that a `const` can run.
+    /// The index of the winner for a device and a key, by a search that a `const` can run.
     pub const fn winner(&self, device: &Device, key: &[usize]) -> Option<usize> {
         let Rows { width, words } = self.entries;
-        let Some(device) = self.place_of(device) else { return None };
+        let Some(device) = self.index_of(device) else { return None };
         let Some(row) = rows::search(words, width, device, key) else { return None };
-        Some(Rank::of(words[row * width + 1 + key.len()]).place)
+        Some(Rank::of(words[row * width + 1 + key.len()]).index)
     }
 }

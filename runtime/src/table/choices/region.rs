@@ -59,13 +59,13 @@ impl<L: core::ops::Deref<Target = [usize]>> Node<L> {
     /// The ranks of the leaf that a key reaches. Steps only lead forwards, so the walk ends.
     #[inline]
     pub fn walk<'a>(nodes: &'a [Self], key: &[usize]) -> Option<&'a [usize]> {
-        let mut place = 0;
+        let mut index = 0;
         loop {
-            place = match nodes.get(place)? {
+            index = match nodes.get(index)? {
                 Self::Leaf(ranks) => return Some(ranks),
-                test if test.passes(key)? => place + 1,
+                test if test.passes(key)? => index + 1,
                 Self::Tiles { otherwise, .. } | Self::Multiple { otherwise, .. } => {
-                    (place + 1).max(*otherwise)
+                    (index + 1).max(*otherwise)
                 }
             };
         }
@@ -93,9 +93,9 @@ impl<S: Storage> Region<S> {
         ranks.unwrap_or(&[])
     }
 
-    /// Visits the place of each plan that it may offer, perhaps several times.
-    pub fn for_each_place(&self, mut visit: impl FnMut(usize)) {
-        let mut visit_all = |words: &[usize]| Rank::all(words).for_each(|rank| visit(rank.place));
+    /// Visits the index of each plan that it may offer, perhaps several times.
+    pub fn for_each_index(&self, mut visit: impl FnMut(usize)) {
+        let mut visit_all = |words: &[usize]| Rank::all(words).for_each(|rank| visit(rank.index));
         match &self.model {
             Model::ExactOnly | Model::Unproven => {}
             Model::Tree(nodes) => nodes.iter().for_each(|node| {

@@ -7,27 +7,27 @@ use super::{Static, Storage};
 /// It is stored as one number, which reads well with a separator: `7_098` is plan 7, at 98%.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rank {
-    /// The plan's place.
-    pub place: usize,
+    /// The plan's index.
+    pub index: usize,
     /// Its share of the best speed, from 1 to 100.
     pub percent: u8,
 }
 
 impl Rank {
     /// A plan that reaches this share of the best speed.
-    pub fn new(place: usize, share: f64) -> Self {
-        Self { place, percent: ((100.0 * share + 0.5) as u8).clamp(1, 100) }
+    pub fn new(index: usize, share: f64) -> Self {
+        Self { index, percent: ((100.0 * share + 0.5) as u8).clamp(1, 100) }
     }
 
     /// The rank that a number stands for.
     #[inline]
     pub const fn of(word: usize) -> Self {
-        Self { place: word / 1000, percent: (word % 1000) as u8 }
+        Self { index: word / 1000, percent: (word % 1000) as u8 }
     }
 
     /// Its number, which is never 0.
     pub const fn word(self) -> usize {
-        1000 * self.place + self.percent as usize
+        1000 * self.index + self.percent as usize
     }
 
     /// The ranks among some numbers, up to the zeros that pad a row.
@@ -46,7 +46,7 @@ pub struct Rows<S: Storage = Static> {
 }
 
 impl<S: Storage> Rows<S> {
-    /// The row at a place.
+    /// The row at an index.
     #[inline]
     pub fn get(&self, row: usize) -> Option<&[usize]> {
         self.words.get(row * self.width..)?.get(..self.width)
@@ -73,7 +73,7 @@ impl FromIterator<Vec<usize>> for Rows<super::Owned> {
     }
 }
 
-/// The place of the sorted row that starts with a device's place and a key.
+/// The index of the sorted row that starts with a device's index and a key.
 pub(super) const fn search(words: &[usize], width: usize, device: usize, key: &[usize]) -> Option<usize> {
     let (mut low, mut high) = (0, if key.len() < width { words.len() / width } else { 0 });
     while low < high {
@@ -109,7 +109,7 @@ impl Index {
     }
 }
 
-/// A 64-bit digest of a device's place and a key. It only finds an entry; the key is then compared.
+/// A 64-bit digest of a device's index and a key. It only finds an entry; the key is then compared.
 ///
 /// It need not mix well, since `phf` hashes it again. It need only differ among the entries, for some salt.
 #[inline]

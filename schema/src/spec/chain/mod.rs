@@ -43,14 +43,14 @@ pub(super) fn source(syntax: &Chain, signature: &Signature) -> Checked<KernelSpe
 
     let (mut steps, mut reads) = (Vec::<checked::Step>::new(), input.extent.clone());
     let extents = extents(syntax, &input.extent, &output.extent);
-    for (place, step) in syntax.steps.iter().enumerate() {
+    for (index, step) in syntax.steps.iter().enumerate() {
         let mut stage = |step: &Step, writes: &Extent| {
             let setting = Setting { chain: syntax, signature, step, reads: &reads, writes };
             stage(&setting, &layouts, &mut spec)
         };
-        let alone = stage(step, &extents[place])?;
-        let fused = step.fused.as_ref().map(|fused| stage(fused, &extents[place + 1])).transpose()?;
-        reads = extents[place].clone();
+        let alone = stage(step, &extents[index])?;
+        let fused = step.fused.as_ref().map(|fused| stage(fused, &extents[index + 1])).transpose()?;
+        reads = extents[index].clone();
         steps.push(checked::Step { writes: reads.clone(), alone, fused });
     }
 
@@ -124,10 +124,10 @@ fn require_sound_outline(syntax: &Chain, signature: &Signature) -> Checked {
     }
     require_distinct("step", all_steps(syntax).map(|step| &step.name))?;
     all_steps(syntax).map(|step| &step.name).chain([&syntax.name]).try_for_each(require_plain_name)?;
-    for (place, fused) in
-        syntax.steps.iter().enumerate().filter_map(|(place, step)| Some((place, step.fused.as_ref()?)))
+    for (index, fused) in
+        syntax.steps.iter().enumerate().filter_map(|(index, step)| Some((index, step.fused.as_ref()?)))
     {
-        if place + 1 == syntax.steps.len() {
+        if index + 1 == syntax.steps.len() {
             return mistake(
                 &fused.name,
                 format!("`{}` has no next step to fuse", fused.name),
@@ -246,9 +246,9 @@ fn layouts(syntax: &Chain, signature: &Signature) -> Checked<BTreeSet<Text>> {
 /// What each step writes.
 fn extents(syntax: &Chain, input: &Extent, output: &Extent) -> Vec<Extent> {
     let mut extents = Vec::<Extent>::new();
-    for (place, Step { writes, .. }) in syntax.steps.iter().enumerate() {
+    for (index, Step { writes, .. }) in syntax.steps.iter().enumerate() {
         let usual =
-            if place + 1 == syntax.steps.len() { output } else { extents.last().unwrap_or(input) }.clone();
+            if index + 1 == syntax.steps.len() { output } else { extents.last().unwrap_or(input) }.clone();
         let Writes { of, rows, len } = writes.clone();
         extents.push(Extent {
             of: of.unwrap_or(usual.of),
@@ -261,7 +261,10 @@ fn extents(syntax: &Chain, input: &Extent, output: &Extent) -> Vec<Extent> {
 
 /// The source with the chain's own parameters, and no launch yet.
 fn outline(syntax: &Chain, signature: &Signature) -> Checked<KernelSpec> {
-    syntax.params.iter().try_for_each(|(name, values)| kernel::parameter(Language::Cuda, name, values))?;
+    syntax
+        .params
+        .iter()
+        .try_for_each(|(name, values)| crate::names::parameter(Language::Cuda, name, values))?;
     let mut specialise = syntax.specialise.clone();
     for kind in [&syntax.input.layout, &syntax.output.layout]
         .into_iter()
@@ -317,12 +320,12 @@ fn stage(setting: &Setting<'_>, layouts: &BTreeSet<Text>, spec: &mut KernelSpec)
         of_the_call.for_each(|(name, expr)| spec.recipe.specialise.set(name.clone(), expr.clone()));
         let taken = spec.recipe.invocation.args.get_or_insert_default();
         let sides = part.signature(setting.signature).args.into_iter().map(|arg| arg.name().clone());
-        for name in sides.filter(|name| part.library.is_none() && setting.signature.place_of(name).is_some())
+        for name in sides.filter(|name| part.library.is_none() && setting.signature.index_of(name).is_some())
         {
             let is_whole = setting
                 .signature
-                .place_of(&name)
-                .is_some_and(|place| setting.signature.leaves(place) == [place]);
+                .index_of(&name)
+                .is_some_and(|index| setting.signature.leaves(index) == [index]);
             taken.extend((is_whole && !taken.contains(&name)).then_some(name));
         }
         takes_pitch &= part::takes_pitch(&part);

@@ -124,8 +124,8 @@ impl Setting<'_> {
     fn require_shared_terms(&self, args: &[Text]) -> Checked {
         let (op, shared) = (self.signature, self.chain.params.names().chain(self.chain.specialise.names()));
         let known = Vec::from_iter(op.names().into_iter().chain(shared.map(String::from)));
-        let taken = args.iter().filter_map(|name| op.place_of(name)).flat_map(|place| op.leaves(place));
-        taken.flat_map(|place| op.args[place].expressions()).try_for_each(|expr| check_names(expr, &known)).map_err(|mut unknown| {
+        let taken = args.iter().filter_map(|name| op.index_of(name)).flat_map(|index| op.leaves(index));
+        taken.flat_map(|index| op.args[index].expressions()).try_for_each(|expr| check_names(expr, &known)).map_err(|mut unknown| {
             unknown.help = "the op's arguments may name only the chain's own `params`; a launch's `scalars` may name its own".into();
             unknown
         })
@@ -185,7 +185,7 @@ impl Setting<'_> {
         let must_be_in_place = self.step.placement == Placement::InPlace;
         let args = kernel.args.get_or_insert_with(|| {
             let usual = crate::Invocation { constants: kernel.constants.clone(), ..Default::default() };
-            let others = usual.parameters(&scope).into_iter().map(|place| scope.args[place].name().clone());
+            let others = usual.parameters(&scope).into_iter().map(|index| scope.args[index].name().clone());
             let routed = [
                 &*self.chain.input.buffer,
                 &self.chain.output.buffer,
@@ -212,15 +212,15 @@ impl Setting<'_> {
         let spec = kernel::source(language, kernel, &scope)?;
         let invocation = &spec.recipe.invocation;
         let named = invocation.args.iter().flatten().chain(invocation.constants.values());
-        let held = invocation.leaves(&scope).into_iter().map(|place| scope.args[place].name());
+        let held = invocation.leaves(&scope).into_iter().map(|index| scope.args[index].name());
         named.chain(held).try_for_each(|name| self.require_a_side_argument(name))?;
         if let Some(name) = invocation.constants.values().find(|name| ***name == *FROM.buffer) {
             return mistake(name, "`from` cannot be a constant", "pass it in `args`");
         }
 
-        let taken = invocation.leaves(&scope).into_iter().map(|place| scope.args[place].clone());
+        let taken = invocation.leaves(&scope).into_iter().map(|index| scope.args[index].clone());
         let mut part = Part {
-            args: taken.filter(|arg| self.signature.place_of(arg.name()).is_none()).collect(),
+            args: taken.filter(|arg| self.signature.index_of(arg.name()).is_none()).collect(),
             ..Part::default()
         };
         for buffer in

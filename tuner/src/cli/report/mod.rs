@@ -28,7 +28,7 @@ pub struct Args {
     output: Option<PathBuf>,
 }
 
-/// Some entries from evenly spaced places, and a remark if that is not all of them.
+/// Some entries from evenly spaced indices, and a remark if that is not all of them.
 fn sample<'a>(entries: &[&'a Entry]) -> (Vec<&'a Entry>, Markup) {
     let step = entries.len().div_ceil(MOST_KEYS).max(1);
     let remark =

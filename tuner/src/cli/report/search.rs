@@ -32,7 +32,7 @@ pub fn progress(section: &DeviceResults) -> Markup {
     let x = |count: usize| left + (right - left) * (count.max(1) as f64).ln() / (most as f64).ln();
     let y = |share: f64| bottom - (bottom - top) * (share - floor) / (1.0 - floor);
     let stairs = |points: Vec<(usize, f64)>, end: usize| {
-        let stair = |(place, &(count, share)): (usize, &(usize, f64))| match place {
+        let stair = |(index, &(count, share)): (usize, &(usize, f64))| match index {
             0 => format!("M{:.1} {:.1}", x(count), y(share)),
             _ => format!("H{:.1}V{:.1}", x(count), y(share)),
         };

@@ -29,8 +29,8 @@ fn elements(argument: &Argument) -> Option<(Type, u64)> {
 impl Drafter<'_> {
     pub(super) fn arguments(&mut self) -> Arguments {
         let (mut declarations, mut taken, mut constants) = (Vec::new(), Vec::new(), Vec::new());
-        for (place, argument) in self.kernel.arguments.iter().enumerate() {
-            let name = argument.name.clone().unwrap_or_else(|| format!("arg{place}"));
+        for (index, argument) in self.kernel.arguments.iter().enumerate() {
+            let name = argument.name.clone().unwrap_or_else(|| format!("arg{index}"));
             let declaration = match (argument.memory_type.as_str(), elements(argument)) {
                 ("Scalar", Some((of, 1))) => argument
                     .fill_value

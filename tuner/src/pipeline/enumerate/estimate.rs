@@ -104,8 +104,8 @@ pub fn estimate_run<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result
     let share = options.time_limit.map(|it| it.as_secs_f64() * runners.len() as f64 / open.len() as f64);
     let seconds_a_key =
         options.time_per_key.map(|it| it.as_secs_f64()).into_iter().chain(share).reduce(f64::min);
-    for &place in open.iter().step_by(open.len().div_ceil(SAMPLED_KEYS).max(1)) {
-        let mut task = task_at(run, place, layout)?;
+    for &index in open.iter().step_by(open.len().div_ceil(SAMPLED_KEYS).max(1)) {
+        let mut task = task_at(run, index, layout)?;
         list_library_kernels(&mut Executor::new(run, &mut runners[0]), &mut task)?;
         let sizes = Vec::from_iter(task.sources.iter().map(|&source| task.space(source).count(MOST_COUNTED)));
         let size = sizes.iter().copied().sum::<Option<usize>>();

@@ -106,8 +106,8 @@ pub fn list_offers<'a>(run: &Run<'_, 'a>, runner: &mut Runner<'a>) -> Result<Vec
 
 /// Searches the first key, and gives the candidates that passed with their times, fastest first.
 pub fn time_offers<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result<Vec<(Offer, f64)>> {
-    let search = |executor: &mut Executor<'_, 'a>, &place: &usize, deadline| {
-        let mut task = task_at(run, place, &run.workload.spec.signature.default_layout())?;
+    let search = |executor: &mut Executor<'_, 'a>, &index: &usize, deadline| {
+        let mut task = task_at(run, index, &run.workload.spec.signature.default_layout())?;
         search_key(executor, &mut task, deadline)?;
         Ok(Vec::from_iter(
             task.leaders().into_iter().map(|(it, time)| (task.offer(it.source, &it.params), time)),

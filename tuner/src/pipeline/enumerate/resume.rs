@@ -12,9 +12,9 @@ use crate::options::heed;
 use crate::pipeline::{Event, Run, Task};
 use crate::store::{PART_MARK, Trial};
 
-/// The work on the key at a place of the spec's list, with all that the journal knows of it.
-pub fn task_at<'a>(run: &Run<'_, 'a>, place: usize, layout: &Params) -> Result<Task<'a>> {
-    let mut task = run.workload.task(&run.workload.spec.keys[place], layout, run.saved.as_ref())?;
+/// The work on the key at an index of the spec's list, with all that the journal knows of it.
+pub fn task_at<'a>(run: &Run<'_, 'a>, index: usize, layout: &Params) -> Result<Task<'a>> {
+    let mut task = run.workload.task(&run.workload.spec.keys[index], layout, run.saved.as_ref())?;
     recall(run, &mut task);
     Ok(task)
 }
@@ -35,20 +35,20 @@ pub fn recall<'a>(run: &Run<'_, 'a>, task: &mut Task<'a>) {
 /// Finds the keys with work left, those with no plan first, and announces how much there is.
 pub fn open_keys<'a>(run: &Run<'_, 'a>, layout: &Params, intact: &BTreeSet<Text>) -> Result<Vec<usize>> {
     let (options, mut open, mut trials) = (run.workload.options, Vec::new(), 0_usize);
-    for place in 0..run.workload.spec.keys.len() {
+    for index in 0..run.workload.spec.keys.len() {
         heed(&options.stop)?;
-        let task = task_at(run, place, layout)?;
+        let task = task_at(run, index, layout)?;
         let entry = run.saved.as_ref().and_then(|saved| saved.entry(&task.problem.key));
         if !entry.is_some_and(|entry| is_done(run, &task, entry, intact)) {
             let left = trials_wanted(run, &task).saturating_sub(task.tried.len());
             trials = trials.saturating_add(left.max(owed_candidates(run, &task).len()));
-            open.push((entry.filter(|it| it.covers.starts_with(&task.context)).map(|it| it.tried), place));
+            open.push((entry.filter(|it| it.covers.starts_with(&task.context)).map(|it| it.tried), index));
         }
     }
     (run.observer)(Event::Planned { hardware: &run.hardware, keys: open.len(), trials });
     // Under a limit on the whole run, each run then helps the keys that need it most.
-    open.sort_by_key(|&(tried, place)| (tried.filter(|_| options.time_limit.is_some()), place));
-    Ok(open.into_iter().map(|(_, place)| place).collect())
+    open.sort_by_key(|&(tried, index)| (tried.filter(|_| options.time_limit.is_some()), index));
+    Ok(open.into_iter().map(|(_, index)| index).collect())
 }
 
 /// How many candidates the key is to have had in the end, if time allows.

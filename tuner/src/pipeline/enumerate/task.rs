@@ -124,9 +124,9 @@ impl<'a> Task<'a> {
 
     /// How many of the candidates tried are in other parts only, as saved plans may be.
     pub fn outside_this_part(&self) -> usize {
-        let of_a_source = |(place, &source): (usize, &&dyn Source)| {
+        let of_a_source = |(index, &source): (usize, &&dyn Source)| {
             let (space, picks) = (self.space(source), self.tried.values().map(|(it, _)| self.pick(it)));
-            picks.filter(|pick| pick.space == place && !space.contains(&pick.params)).count()
+            picks.filter(|pick| pick.space == index && !space.contains(&pick.params)).count()
         };
         self.part.map_or(0, |_| self.sources.iter().enumerate().map(of_a_source).sum())
     }

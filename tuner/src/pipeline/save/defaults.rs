@@ -74,7 +74,7 @@ pub fn build_defaults<'a>(
     }
 
     let mut jobs = Vec::new();
-    for (place, default) in defaults.iter().enumerate().filter(|(_, default)| default.kernels.is_empty()) {
+    for (index, default) in defaults.iter().enumerate().filter(|(_, default)| default.kernels.is_empty()) {
         let is_possible = |device: &Device| !is_ruled_out(source.recipe(), default, device);
         let native = devices.iter().copied().filter(is_possible).map(Platform::Native);
         let old = PORTABLE_ARCHS
@@ -85,16 +85,16 @@ pub fn build_defaults<'a>(
             .then(|| Platform::Portable(old.chain([own]).filter(is_possible).collect()));
         let candidate = Candidate::new(source, default.params.clone());
         jobs.extend(native.chain(portable).map(|platform| {
-            (place, run.builds.order(&candidate, platform.clone()), platform, candidate.name())
+            (index, run.builds.order(&candidate, platform.clone()), platform, candidate.name())
         }));
     }
     let mut is_broken_here = vec![false; defaults.len()];
-    for (place, order, platform, name) in jobs {
+    for (index, order, platform, name) in jobs {
         match (run.builds.wait(&order)?, platform) {
-            (Ok(artifact), _) => defaults[place].kernels.extend(stage_kernels(run, &artifact, source)?),
-            (Err(_), Platform::Native(device)) if device == own => is_broken_here[place] = true,
+            (Ok(artifact), _) => defaults[index].kernels.extend(stage_kernels(run, &artifact, source)?),
+            (Err(_), Platform::Native(device)) if device == own => is_broken_here[index] = true,
             (Err(rejection), Platform::Native(device))
-                if portability == Portability::Fleet && !is_broken_here[place] =>
+                if portability == Portability::Fleet && !is_broken_here[index] =>
             {
                 let message = format!(
                     "the default {name} does not compile for sm_{}\n{}",
@@ -159,19 +159,19 @@ fn specialised_defaults<'a>(
             // Which route is the default depends on the call.
             let routed = recipe.chain.iter().flat_map(|_| recipe.defaults_for(&call));
             found.extend(routed.flat_map(|params| either_way(recipe, &params)).map(|params| (0, params)));
-            for (place, (_, searched)) in recipe.defaults().enumerate() {
+            for (index, (_, searched)) in recipe.defaults().enumerate() {
                 let completed = recipe
                     .complete(searched, &call)
                     .into_iter()
                     .flat_map(|params| either_way(recipe, &params));
-                found.extend(completed.map(|params| (place, params)));
+                found.extend(completed.map(|params| (index, params)));
             }
         }
     }
     let conditions: Vec<Option<&Expr>> = recipe.defaults().map(|(when, _)| when).collect();
     Ok(found
         .into_iter()
-        .map(|(place, params)| DefaultBuild { when: conditions[place].cloned(), params, kernels: Vec::new() })
+        .map(|(index, params)| DefaultBuild { when: conditions[index].cloned(), params, kernels: Vec::new() })
         .collect())
 }
 

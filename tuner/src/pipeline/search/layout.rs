@@ -50,17 +50,17 @@ fn cost_of<'a>(
     passes: usize,
 ) -> Result<Result<f64, String>> {
     let frequencies = &run.workload.spec.frequencies;
-    let best = |executor: &mut crate::pipeline::executor::Executor<'_, 'a>, &place: &usize, deadline| {
-        let mut task = task_at(run, place, layout)?;
+    let best = |executor: &mut crate::pipeline::executor::Executor<'_, 'a>, &index: &usize, deadline| {
+        let mut task = task_at(run, index, layout)?;
         search_key(executor, &mut task, deadline)?;
-        let best = task.times().map(|(_, time)| frequencies[place] * time).reduce(f64::min);
+        let best = task.times().map(|(_, time)| frequencies[index] * time).reduce(f64::min);
         Ok(best.ok_or_else(|| format!("{} has no plan: {}", task.problem.key, task.why_no_plan())))
     };
-    let places = Vec::from_iter(0..frequencies.len());
-    let costs = share_out(run, runners, (&places, passes * places.len(), run.end), best, |costs| {
+    let indices = Vec::from_iter(0..frequencies.len());
+    let costs = share_out(run, runners, (&indices, passes * indices.len(), run.end), best, |costs| {
         Ok(Vec::from_iter(costs))
     })?;
-    if costs.len() < places.len() {
+    if costs.len() < indices.len() {
         return Err(Error::Setup(
             "the time ran out before a layout was chosen; the same command goes on from here".into(),
         ));

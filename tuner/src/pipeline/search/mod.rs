@@ -51,7 +51,7 @@ pub fn tune_keys<'a>(
         run,
         runners,
         (&open, 0, run.end),
-        |executor, &place, deadline| tune_key(run, executor, place, layout, deadline),
+        |executor, &index, deadline| tune_key(run, executor, index, layout, deadline),
         |keys| save_as_they_come(run, with_defaults(run, choice, &intact)?, keys, &mut tally),
     )?;
     let (postponed, is_a_shard) = (open.split_off(tally.settled), run.workload.options.shard.is_some());
@@ -67,11 +67,11 @@ pub fn tune_keys<'a>(
 fn tune_key<'a>(
     run: &Run<'_, 'a>,
     executor: &mut Executor<'_, 'a>,
-    place: usize,
+    index: usize,
     layout: &Params,
     deadline: Option<Instant>,
 ) -> Result<Settled> {
-    let (started, mut task) = (Instant::now(), task_at(run, place, layout)?);
+    let (started, mut task) = (Instant::now(), task_at(run, index, layout)?);
     (run.observer)(Event::Started { key: &task.problem.key });
     let allowed = deadline.map(|deadline| deadline.saturating_duration_since(started));
     let confirmed = search_key(executor, &mut task, deadline)

@@ -71,12 +71,12 @@ pub fn search_key<'a>(
         let is_quiet = || !on_cpu || line.iter().all(Pending::is_compiled);
         let ready =
             || line.iter().position(|it| it.outcome.is_none() && it.is_compiled()).filter(|_| is_quiet());
-        let Some(place) = executor.run.builds.wait_for(deadline.filter(|&it| it > Instant::now()), ready)?
+        let Some(index) = executor.run.builds.wait_for(deadline.filter(|&it| it > Instant::now()), ready)?
         else {
             continue;
         };
 
-        let Pending { candidate, ticket, .. } = &line[place];
+        let Pending { candidate, ticket, .. } = &line[index];
         let outcome = executor.screen(task, candidate, ticket, best_us)?;
         (executor.run.observer)(Event::Screened {
             key: &task.problem.key,
@@ -85,12 +85,12 @@ pub fn search_key<'a>(
         });
         owed.retain(|id| *id != candidate.id);
         best_us = best_us.into_iter().chain(outcome.as_ref().ok().copied()).reduce(f64::min);
-        line[place].outcome = Some(outcome.ok());
+        line[index].outcome = Some(outcome.ok());
 
-        while let Some(place) =
+        while let Some(index) =
             line.iter().take(if in_order { 1 } else { usize::MAX }).position(|it| it.outcome.is_some())
         {
-            line.remove(place).inspect(|it| search.tell(&it.pick, it.outcome.flatten()));
+            line.remove(index).inspect(|it| search.tell(&it.pick, it.outcome.flatten()));
             // After each outcome, so that what a proposal rests on does not depend on when builds end.
             if !on_cpu && deadline.is_none_or(|deadline| Instant::now() < deadline) {
                 order_more(executor, task, &mut search, &mut line, lookahead);

@@ -1,0 +1,33 @@
+//! The time and memory that tuning one key may take.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::measure::{Reason, Rejection};
+
+/// The bounds on one key.
+pub struct Limits<'a> {
+    started: Instant,
+    pub time: Duration,
+    pub memory_bytes: usize,
+    halt: &'a AtomicBool,
+}
+
+impl<'a> Limits<'a> {
+    pub fn new(time: Duration, memory_bytes: usize, halt: &'a AtomicBool) -> Self {
+        Self { started: Instant::now(), time, memory_bytes, halt }
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.halt.load(Ordering::Relaxed)
+    }
+
+    pub fn time_left(&self) -> Duration {
+        self.time.saturating_sub(self.started.elapsed())
+    }
+
+    pub fn heed(&self) -> Result<(), Rejection> {
+        let is_over = self.is_halted() || self.time_left().is_zero();
+        if is_over { Err(Rejection::new(Reason::Timeout, "the time for this key ran out")) } else { Ok(()) }
+    }
+}

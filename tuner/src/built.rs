@@ -1,0 +1,27 @@
+//! What a source's compiler hands to a worker.
+
+use std::path::PathBuf;
+
+use pretune::cuda::Version;
+use pretune_schema::results::Format;
+use serde::{Deserialize, Serialize};
+
+/// What the library of a Rust kernel exports. It takes the bits and the length of each of the op's arguments.
+pub const ENTRY: &str = "pretune_entry";
+
+/// A compiled candidate.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Built {
+    /// What `shipped` holds.
+    pub format: Format,
+    /// The file that goes beside the results, and into the table.
+    pub shipped: PathBuf,
+    /// The file that the worker loads: the same cubin, or for Rust a library from [`RustSource`](crate::source::RustSource).
+    pub runnable: PathBuf,
+    /// The function's name within `shipped`.
+    pub symbol: String,
+    /// The names within it of the recipe's `constants`.
+    pub constants: Vec<String>,
+    /// The oldest CUDA whose driver loads it.
+    pub oldest_driver: Option<Version>,
+}
