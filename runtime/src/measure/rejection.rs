@@ -82,6 +82,11 @@ impl Rejection {
     pub fn is_fault(&self) -> bool {
         self.reason.is_defect() || self.reason == Reason::Timeout
     }
+
+    /// Whether the kernel may be right after all: a time-out may be mere slowness, and a near miss mere rounding.
+    pub fn is_in_doubt(&self) -> bool {
+        self.marginal || self.reason == Reason::Timeout
+    }
 }
 
 impl From<DriverError> for Rejection {

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use pretune::Code;
 use pretune::cuda::Target;
 
-use super::{Build, DeviceResults, Format, Kernel, KernelNames, Restriction, Source};
+use super::{Build, DeviceResults, Format, Kernel, KernelNames, Source};
 use crate::{Expr, Guard, Launch, Params, Scope, Signature};
 
 /// A plan with all that it refers to.
@@ -126,10 +126,7 @@ pub fn defaults<'a>(sections: &[&'a DeviceResults]) -> Vec<Choice<'a>> {
     choices.retain(|(_, it)| {
         let name = &it.source.recipe.name;
         unsound.iter().all(|plan| (&plan.source, &plan.params) != (name, it.params))
-            && !sections
-                .iter()
-                .flat_map(|section| section.restrictions_on(name, it.params))
-                .any(Restriction::is_ban)
+            && !sections.iter().any(|section| section.is_banned(name, it.params))
             && !it.section.is_unverified(it)
     });
     choices.sort_by_cached_key(|(index, choice)| (*index, choice.precedence()));

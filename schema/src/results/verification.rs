@@ -164,6 +164,16 @@ impl DeviceResults {
         self.restrictions.iter().filter(move |it| it.is_for(source, params))
     }
 
+    /// The guards that the restrictions on a plan add to its spec's.
+    pub fn learned_guards(&self, source: &str, params: &Params) -> Vec<Expr> {
+        self.restrictions_on(source, params).flat_map(|it| it.require.iter().cloned()).collect()
+    }
+
+    /// Whether a restriction keeps a plan from every untuned key.
+    pub fn is_banned(&self, source: &str, params: &Params) -> bool {
+        self.restrictions_on(source, params).any(Restriction::is_ban)
+    }
+
     /// Records a restriction, unless it is on record.
     pub fn restrict(&mut self, restriction: Restriction) {
         let is_the_same = |it: &Restriction| {

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use pretune::Explanation;
-use pretune::Pins;
+use pretune::{Explanation, Pins};
 use pretune_schema::results::{Catalogue, Choice, DeviceResults};
 use pretune_schema::{Key, Params, Results, shapes};
 
@@ -52,7 +51,8 @@ fn drawing(choice: Choice<'_>, section: &DeviceResults, key: &Key) -> Vec<String
     let supplied =
         recipe.supplied(&signature, choice.params, &section.scope(&signature, key)).unwrap_or_default();
     let bytes = pretune::workspace_bytes(supplied.into_iter().map(|(_, it)| Some(it))).unwrap_or(0);
-    let hops = hops.into_iter().flat_map(|(kernel, index)| [format!("    | {kernel}"), format!("  {index}")]);
+    let hops =
+        hops.into_iter().flat_map(|(kernel, buffer)| [format!("    | {kernel}"), format!("  {buffer}")]);
     [format!("route, with {bytes} bytes of workspace:"), format!("  {start}")]
         .into_iter()
         .chain(hops)

@@ -212,7 +212,7 @@ impl<'r, 'a> Covering<'r, 'a> {
         let Column { source, params, .. } = &self.times.columns[column];
         let mut failures = self.failures.range((column, Key::default())..(column + 1, Key::default()));
         self.section.unsound.iter().any(|it| (&it.source, &it.params) == (source, params))
-            || failures.any(|(_, why)| why.marginal || why.reason == Reason::Timeout)
+            || failures.any(|(_, why)| why.is_in_doubt())
     }
 
     /// A row's key with all that the search found on it.

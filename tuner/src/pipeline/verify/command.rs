@@ -156,8 +156,7 @@ impl<'a> Verifier<'a> {
         let (section, problem) = (self.section, self.problem(&entry.key, &Params::default())?);
         let (mut subjects, call) = (Vec::new(), problem.scope());
         for choice in entry.plans.iter().filter_map(|plan| section.choice(plan)) {
-            let restrictions = section.restrictions_on(&choice.source.recipe.name, choice.params);
-            let learned = restrictions.flat_map(|it| it.require.clone()).collect();
+            let learned = section.learned_guards(&choice.source.recipe.name, choice.params);
             subjects.push(Subject::new(self.program(&problem, choice)?, learned));
         }
         let default =

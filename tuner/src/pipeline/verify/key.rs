@@ -43,18 +43,15 @@ pub fn check_key<'a>(
     let baseline = baseline.map_err(|rejection| Error::Reference { key: problem.key.clone(), rejection })?;
     checks.misalign(None)?;
     let outside_domain = checks.on_hostile_data()?;
-    // A maximum does not show that the unaligned head of its input was skipped, unless an outlier lies there.
-    for data in
-        Data::HOSTILE.into_iter().filter(|it| matches!(it, Data::Outliers { rows: 0, far: false, .. }))
-    {
-        if checks.bench.runner().has_reference_kernel()
-            && !outside_domain.contains(&data)
-            && !domain.is_fatal(data)
-        {
-            checks.misalign(Some(data))?;
-        }
-    }
     if checks.bench.runner().has_reference_kernel() {
+        // A maximum does not show that the unaligned head of its input was skipped, unless an outlier lies there.
+        for data in
+            Data::HOSTILE.into_iter().filter(|it| matches!(it, Data::Outliers { rows: 0, far: false, .. }))
+        {
+            if !outside_domain.contains(&data) && !domain.is_fatal(data) {
+                checks.misalign(Some(data))?;
+            }
+        }
         checks.with_optional_buffers_flipped(baseline)?;
         checks.with_other_scalars(baseline)?;
     }

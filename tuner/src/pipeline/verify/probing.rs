@@ -108,8 +108,7 @@ impl<'s> Prober<'s> {
 
     /// A plan of which nothing is known yet.
     pub fn plan(&self, choice: Choice<'s>) -> Probed<'s> {
-        let restrictions = self.section.restrictions_on(&choice.source.recipe.name, choice.params);
-        let learned = restrictions.flat_map(|it| it.require.clone()).collect();
+        let learned = self.section.learned_guards(&choice.source.recipe.name, choice.params);
         Probed { choice, learned, given: Params::default(), families: None, outcomes: BTreeMap::new() }
     }
 

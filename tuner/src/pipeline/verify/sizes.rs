@@ -185,8 +185,7 @@ fn verify_defaults<'a, 's>(
     findings: &mut SizeFindings,
 ) -> Result<Vec<Probed<'s>>> {
     let (section, mut to_probe) = (prober.section, Vec::new());
-    let is_banned =
-        |it: &Choice<'_>| section.restrictions_on(&it.source.recipe.name, it.params).any(Restriction::is_ban);
+    let is_banned = |it: &Choice<'_>| section.is_banned(&it.source.recipe.name, it.params);
     let builds = Vec::from_iter(defaults_to_verify(section).into_iter().filter(|it| !is_banned(it)));
     let check = |executor: &mut Executor<'_, 'a>, &build: &Choice<'s>| {
         let mut plan = prober.plan(build);
@@ -209,8 +208,9 @@ fn verify_defaults<'a, 's>(
         match checked {
             Some((_, Ok(needs))) => findings.restrictions.extend(needs),
             Some((key, Err(why))) if why.is_fault() && !is_portable => {
-                let is_clear = why.reason != Reason::Timeout && !why.marginal;
-                plan.outcomes.extend(is_clear.then_some((key, Outcome::Failed(why))));
+                if !why.is_in_doubt() {
+                    plan.outcomes.insert(key, Outcome::Failed(why));
+                }
             }
             _ => {
                 findings.unverified.push(unverified);
@@ -222,19 +222,12 @@ fn verify_defaults<'a, 's>(
     Ok(to_probe)
 }
 
-impl KnownFailure {
-    /// Whether it is surely the kernel's mistake. A time-out may be mere slowness, and a near miss mere rounding.
-    fn is_clear(&self) -> bool {
-        !self.rejection.marginal && self.rejection.reason != Reason::Timeout
-    }
-}
-
 /// The saved plans with a failure that no guard explains yet, unless they are a library's.
 fn suspects<'s>(prober: &Prober<'s>, failures: &[KnownFailure], with_unsound: bool) -> Vec<Probed<'s>> {
     let (section, mut seen) = (prober.section, BTreeSet::new());
     let is_open = |it: &&KnownFailure| {
         let mut restrictions = section.restrictions_on(&it.source, &it.params);
-        it.is_clear()
+        !it.rejection.is_in_doubt()
             && restrictions.all(|restriction| restriction.admits(&section.scope(&prober.signature, &it.key)))
     };
     let failed = BTreeSet::from_iter(failures.iter().filter(is_open).map(|it| (&it.source, &it.params)));
@@ -250,10 +243,10 @@ fn suspects<'s>(prober: &Prober<'s>, failures: &[KnownFailure], with_unsound: bo
 fn note_failures(prober: &Prober<'_>, failures: &[KnownFailure], plans: &mut [Probed<'_>]) -> Vec<Unsound> {
     let (section, mut unsound) = (prober.section, Vec::<Unsound>::new());
     let saved = BTreeSet::from_iter(section.builds().map(|it| (&it.source, &it.params)));
-    for failure @ KnownFailure { source, params, key, rejection } in failures {
+    for KnownFailure { source, params, key, rejection } in failures {
         let Some(of_the_source) = section.source(source) else { continue };
         // A library's kernel suits one shape, and is never predicted.
-        if !failure.is_clear() || of_the_source.recipe.provider.is_some() {
+        if rejection.is_in_doubt() || of_the_source.recipe.provider.is_some() {
             // An entry says itself whether a default's failure counts against it.
             let is_default = of_the_source.defaults.iter().any(|default| default.params == *params);
             let (source, params, case) = (source.clone(), params.clone(), format!("on {key}: {rejection}"));
@@ -287,10 +280,8 @@ fn explain(
     let mut outcomes: Outcomes =
         tuned.chain(plan.outcomes.iter().map(|(key, outcome)| (key.clone(), outcome.is_right()))).collect();
     // Passes on probes alone may be chance, and some condition fits any few keys.
-    let bases = prober.families(plan).iter().flat_map(|family| &family.tuned);
-    let mut bases =
-        bases.filter(|key| outcomes.get(key).map_or(plan.families.is_some(), |it| *it == Some(true)));
-    if bases.next().is_none() {
+    let mut bases = prober.families(plan).iter().flat_map(|family| &family.tuned);
+    if !bases.any(|key| outcomes.get(key).map_or(plan.families.is_some(), |it| *it == Some(true))) {
         return Ok(None);
     }
     let (admits, fits) = (&|key: &Key| prober.admits(plan, key, &plan.given), &|key: &Key| prober.fits(key));
