@@ -44,7 +44,8 @@ pub fn results_in(path: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
 pub fn can_answer(results: &Results) -> bool {
     results.devices.iter().any(|section| {
         let operation = section.library.as_ref().map(|it| it.operation);
-        matches!(operation, Some(Operation::Matmul(it)) if !it.grouped) && !section.entries.is_empty()
+        matches!(operation, Some(Operation::Matmul(it)) if !it.grouped && it.suits_the_library())
+            && !section.entries.is_empty()
     })
 }
 

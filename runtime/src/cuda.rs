@@ -39,6 +39,13 @@ pub enum Target {
 }
 
 impl Target {
+    /// Returns the target of a cubin that another compiler built for this architecture. From `sm_90` on, it may use
+    /// instructions that no other has.
+    #[doc(hidden)]
+    pub const fn of_foreign_cubin(arch: u32) -> Self {
+        if arch >= 90 { Self::Specific(arch) } else { Self::Cubin(arch) }
+    }
+
     /// Returns the architecture that the image was built for.
     pub const fn arch(self) -> u32 {
         let (Self::Cubin(arch) | Self::Specific(arch) | Self::Ptx(arch) | Self::Family(arch)) = self;

@@ -43,6 +43,7 @@ pub use {
     sheet::{shapes, timings},
     signature::data::{DataSource, digest_file, fill_in, placeholders},
     signature::{
-        ArgSpec, BufferSpec, FillSpec, Scope, ScratchSpec, Split, StructSpec, ToleranceSpec, WrittenSpec,
+        ArgSpec, BufferSpec, FillSpec, Scope, ScratchSpec, Split, Spread, StructSpec, ToleranceSpec,
+        WrittenSpec,
     },
 };

@@ -56,6 +56,14 @@ pub fn params(settings: &runtime::Settings) -> Params {
 }
 
 impl LibraryOp {
+    /// Returns the library whose version the op's plans depend on, unless no library can compute the op.
+    pub fn library(&self) -> Option<runtime::Library> {
+        match self.operation {
+            Operation::Matmul(matmul) if !matmul.suits_the_library() => None,
+            operation => Some(operation.library()),
+        }
+    }
+
     /// Whether a plan must give the same bits on every run.
     pub fn is_deterministic(&self) -> bool {
         self.blocked.contains(Note::NotDeterministic)

@@ -5,6 +5,7 @@ use pretune_schema::library::LibraryOp;
 use pretune_schema::{Diagnostic, Spec};
 
 const PRODUCT: &str = r#"Matmul(name: "op", of: Bf16, shapes: List([[1, 64, 32]]), "#;
+const FP8: &str = r#"Matmul(name: "op", of: F8E4m3, shapes: List([[3, 130, 656]]), "#;
 const CONVOLUTION: &str = r#"Conv(name: "op", of: F16, shapes: List([[1, 8, 9, 9, 4, 3, 3, 1, 1, 2, 2]]), "#;
 
 fn load_with(head: &str, fields: &str, errata: &str) -> Result<Spec, Diagnostic> {
@@ -32,7 +33,12 @@ fn an_op_gets_every_source_that_suits_it_unless_it_lists_some() {
     for (head, fields, expected) in [
         (PRODUCT, "", "cublaslt cublas few_rows few_rows_mma unaligned"),
         (PRODUCT, "bias: true", "cublaslt few_rows few_rows_mma unaligned"),
-        (PRODUCT, "groups: 4", "cublaslt cublas few_rows_mma"),
+        (PRODUCT, "groups: 4", "cublaslt cublas few_rows_mma many_rows"),
+        (PRODUCT, "groups: 4, counts: Device", "few_rows_mma many_rows any_layout"),
+        (PRODUCT, "b_of: F8E4m3", "few_rows few_rows_mma many_rows any_layout widened"),
+        (FP8, "scales: Blocks", "cublaslt few_rows few_rows_mma many_rows any_layout"),
+        (FP8, "scales: Rows, groups: 2", "few_rows_mma many_rows any_layout"),
+        (FP8, r#"fixed: {"b_t": 0}"#, "cublaslt any_layout"),
         (PRODUCT, "order: ColumnMajor", "cublaslt cublas"),
         (PRODUCT, "policy: (batch_invariant: true)", "cublaslt"),
         (PRODUCT, &format!("bias: true, sources: [{own}]"), "cublaslt few_rows few_rows_mma own unaligned"),
@@ -45,11 +51,35 @@ fn an_op_gets_every_source_that_suits_it_unless_it_lists_some() {
 }
 
 #[test]
+fn a_fixed_size_that_rules_out_a_bundled_kernel_leaves_the_other_sources() {
+    for types in [
+        "of: Bf16",
+        "of: F8E4m3, scales: Blocks",
+        "of: F16, b_of: F8E4m3",
+        "of: F16, groups: 2, counts: Device",
+    ] {
+        for (name, key) in [("m", r#""n", "k""#), ("k", r#""m", "n""#), ("n", r#""m", "k""#)] {
+            for size in [2, 40, 77] {
+                let fields = format!(r#"{types}, key: [{key}], fixed: {{"{name}": {size}}}"#);
+                assert!(
+                    !load(r#"Matmul(name: "op", shapes: List([[64, 32]]), "#, &fields).sources.is_empty()
+                );
+            }
+        }
+    }
+}
+
+#[test]
 fn buffers_are_as_long_as_their_layout_makes_them() {
     for (head, fields, expected) in [
         (PRODUCT, "bias: true", &[64, 32, 2048, 64][..]),
         (PRODUCT, r#"fixed: {"batch": 3, "ldc": "n + 8", "stride_b": 0}"#, &[208, 96, 2048]),
         (PRODUCT, "groups: 4, bias: true", &[64, 32, 8192, 256]),
+        (PRODUCT, "b_of: F8E4m3, scales: Rows, groups: 4, counts: Device", &[64, 32, 8192, 256, 4]),
+        (FP8, "", &[390, 1968, 85280, 1, 1]),
+        (FP8, "scales: Rows", &[390, 1968, 85280, 3, 130]),
+        (FP8, "scales: Blocks, groups: 2", &[390, 1968, 170_560, 18, 24]),
+        (FP8, "scales: PaddedBlocks", &[390, 1968, 85280, 18, 16]),
         (CONVOLUTION, "bias: true", &[100, 648, 288, 4]),
         (CONVOLUTION, r#"pass: FilterGradient, fixed: {"groups": 2, "dilation_h": 2}"#, &[144, 648, 80]),
     ] {
@@ -136,6 +166,12 @@ fn a_mistake_is_named_with_its_file_and_its_fix() {
         (PRODUCT, r#"fixed: {"ldx": 8}"#, "", "no size `ldx`"),
         (PRODUCT, r#"fixed: {"lda": 8}"#, "", "m=1 n=64 k=32 does not meet"),
         (PRODUCT, "bias: true, sources: [Cublas]", "", "`Cublas` has no bias"),
+        (PRODUCT, "scales: Rows", "", "only a product in FP8 has `scales`"),
+        (PRODUCT, "counts: Device", "", "give the number of `groups`"),
+        (PRODUCT, "b_of: F8E4m3, sources: [Heuristic]", "", "no FP8 for `b` alone"),
+        (PRODUCT, r#"b_of: F8E4m3, fixed: {"lda": 8}"#, "", "m=1 n=64 k=32 does not meet"),
+        (FP8, "scales: Blocks, order: ColumnMajor", "", "`scales: Blocks` must be a linear layer"),
+        (FP8, r#"scales: Rows, fixed: {"batch": 2}"#, "", "has no `batch`"),
         (PRODUCT, "policy: (allow: [Fft], block: [Fft])", "", "both allows and blocks"),
         (PRODUCT, r#"errata: [Rule(algo: 1, knobs: {"tiles": 2})]"#, "", "`tile`"),
         (PRODUCT, r#"errata: [Rule(algo: 1, from: "new")]"#, "", "as in 13.1.0"),

@@ -94,8 +94,7 @@ impl Times {
         prediction.plans = cover[1..].iter().copied().map(build).collect::<Result<_, _>>()?;
         prediction.regions = regions;
         for region in &mut prediction.regions {
-            let is_inside =
-                |row: &&KeyRow| region.kinds.iter().all(|(name, word)| row.key.get(name) == Some(word));
+            let is_inside = |row: &&KeyRow| region.holds(&row.key);
             region.only_timed = self.rows.iter().skip(entries.len()).filter(is_inside).count();
         }
         Ok(prediction)
@@ -110,8 +109,7 @@ impl Times {
     /// keys that it won. So where the default serves, its share is dropped unless it met a rival on every key.
     pub fn drop_unfounded_shares(&self, prediction: &mut Prediction) {
         for region in &mut prediction.regions {
-            let is_inside =
-                |row: &&KeyRow| region.kinds.iter().all(|(name, word)| row.key.get(name) == Some(word));
+            let is_inside = |row: &&KeyRow| region.holds(&row.key);
             let scored = self.rows.iter().filter(is_inside).filter(|row| row.cell(0) != Cell::Unknown);
             let is_founded = scored.clone().filter(|row| row.cells.len() > 1).count() == region.keys;
             let (scored, expected) = (scored.count(), &mut region.expected);

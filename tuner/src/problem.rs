@@ -9,7 +9,7 @@ use pretune::{Device, Geometry, Passed, Supplied, Type};
 use pretune_schema::expr::Bindings;
 use pretune_schema::results::KernelFormat;
 use pretune_schema::{
-    self as schema, ArgSpec, Expr, Key, LoweredPlan, Packed, Params, Recipe, Scope, Signature, Text,
+    self as schema, ArgSpec, Expr, Key, LoweredPlan, Packed, Params, Recipe, Scope, Signature, Spread, Text,
     TypeSpec, Value,
 };
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,9 @@ use crate::built::Built;
 
 /// The values besides its sample with which a floating-point scalar is checked. Every type holds them exactly.
 const OTHER_SCALARS: [f64; 5] = [0.625, 3.5, -1.75, 0.0, 1.0];
+
+/// The most counts in a buffer that is filled with a split.
+const MAX_COUNTS: usize = 1 << 20;
 
 /// All that decides a key's buffers and how it is timed, except for the reference and the data set.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +32,9 @@ pub struct Problem {
     pub device: Device,
     pub cold: Vec<Text>,
     pub method: Method,
+    /// How the op's splits are divided, if not in the usual way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spread: Option<Spread>,
 }
 
 /// An expression of the spec that has no valid value for a key.
@@ -127,6 +133,12 @@ impl Problem {
         })
     }
 
+    /// Returns the variants of the problem in which its splits are divided in other ways, each with that way.
+    pub fn with_other_spreads(&self) -> impl Iterator<Item = (Self, Spread)> {
+        let others = Spread::OTHERS.into_iter().filter(|_| self.signature.has_a_split());
+        others.map(|spread| (Self { spread: Some(spread), ..self.clone() }, spread))
+    }
+
     /// Returns variants of the problem with other values of a scalar that the caller passes, each with that value.
     /// There are none unless the scalar is a float.
     pub fn with_other_values(&self, scalar: &schema::ScalarSpec) -> Vec<(Self, f64)> {
@@ -148,11 +160,7 @@ impl Problem {
             ArgSpec::Buffer(buffer) if !buffer.is_present(&scope) => Ok(Operand::Absent),
             ArgSpec::Buffer(buffer) => self.buffer(buffer, &scope).map(Operand::Buffer),
             ArgSpec::Split(split) => {
-                let total = split.total.size(&scope).ok().and_then(|total| total.try_into().ok());
-                let invalid = || {
-                    self.invalid(&split.name, format!("`{}` is no total of `{}`", split.total, split.name))
-                };
-                Ok(Operand::Counts(split.sample(total.ok_or_else(invalid)?).into()))
+                Ok(Operand::Counts(self.counts(&split.name, split.parts, &split.total, &scope)?.into()))
             }
             ArgSpec::Scalar(scalar) if !self.signature.is_supplied(arg) => {
                 let (name, of) = (&scalar.name, self.type_of(&scalar.name, &scalar.of, &scope)?);
@@ -185,6 +193,7 @@ impl Problem {
         let len = len.size(scope).map_err(no_length)? as usize;
         let fill = match &buffer.fill {
             _ if buffer.is_from_a_file() => None,
+            schema::FillSpec::Split(_) => None,
             schema::FillSpec::Constant(value) => Some(Fill::Constant(self.number(value, scope)?)),
             schema::FillSpec::Range(low, high) => {
                 Some(Fill::Range(self.number(low, scope)?, self.number(high, scope)?))
@@ -196,6 +205,11 @@ impl Problem {
                 self.invalid(name, format!("the fill of `{name}` is empty or does not fit {of:?}: {fill:?}"))
             );
         }
+        let given = match &buffer.fill {
+            schema::FillSpec::Split(total) => self.counts(name, len, total, scope)?,
+            _ => Vec::new(),
+        };
+        let given = Arc::new(given.into_iter().flat_map(u32::to_ne_bytes).collect());
         let written = buffer.written.as_ref().map(|written| written.resolve(len, scope)).transpose();
         Ok(measure::BufferOperand {
             name: name.to_string(),
@@ -203,13 +217,31 @@ impl Problem {
             len,
             row_lens: measure::BufferOperand::likely_row_lens(len, self.sizes(scope).into_iter()),
             access: *access,
-            contents: fill.map_or(Contents::Given(Arc::default()), Contents::Generated),
+            contents: fill.map_or(Contents::Given(given), Contents::Generated),
             tolerance: buffer.effective_tolerance(of),
             written: written
                 .map_err(|why| self.invalid(name, format!("`{name}` has no written region: {why}")))?,
             may_be_constant: buffer.constant.as_ref().is_some_and(|it| it.holds(scope)),
             cold: self.cold.contains(name),
         })
+    }
+
+    /// Divides a split's total.
+    fn counts(
+        &self,
+        name: &Text,
+        parts: usize,
+        total: &Expr,
+        scope: &Scope,
+    ) -> Result<Vec<u32>, InvalidOperand> {
+        let sum = total.size(scope).ok().and_then(|sum| i32::try_from(sum).ok());
+        let sum = sum.ok_or_else(|| self.invalid(name, format!("`{total}` is no total of `{name}`")))?;
+        if parts > MAX_COUNTS {
+            return Err(
+                self.invalid(name, format!("`{name}` has {parts} counts, and a split may have {MAX_COUNTS}"))
+            );
+        }
+        Ok(self.spread.unwrap_or_default().counts(parts, sum.cast_unsigned()))
     }
 
     /// Returns the integer scalars of the call, followed by the sizes of its key.

@@ -32,7 +32,7 @@ impl Hardware {
 
     /// Adds the version of an op's library to the device's identity, if the library is installed.
     pub(crate) fn note_library(&mut self, op: Option<&LibraryOp>) {
-        self.device = self.device.under(op.and_then(|op| pretune_cuda::release(op.operation.library()).ok()));
+        self.device = self.device.under(op.and_then(|op| pretune_cuda::release(op.library()?).ok()));
     }
 }
 

@@ -36,7 +36,8 @@ pub fn release(release: Option<Release>) -> TokenStream {
 
 /// Returns an expression for the `Option<Library>` that an op calls.
 pub fn library(op: Option<&LibraryOp>) -> TokenStream {
-    op.map(|op| variant(op.operation.library()))
+    op.and_then(LibraryOp::library)
+        .map(variant)
         .map_or(quote!(None), |name| quote!(Some(library::Library::#name)))
 }
 

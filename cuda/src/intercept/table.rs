@@ -130,10 +130,19 @@ impl<O: Op<Code = Executable<'static>>> Opened<O> {
         call.ok_or_else(|| Error::Mismatch { op: self.source.table.name() })
     }
 
+    /// Whether a product is the op's operation. Block scales lie alike in both layouts if `k` needs no padding.
+    fn is_own(&self, matmul: Matmul, k: i64) -> bool {
+        let Operation::Matmul(own) = self.source.operation else { return false };
+        let lie_alike = own.scales.has_blocks()
+            && matmul.scales.has_blocks()
+            && own.scales.pitch(k) == matmul.scales.pitch(k);
+        own == Matmul { scales: if lie_alike { own.scales } else { matmul.scales }, ..matmul }
+    }
+
     /// Returns that call if the op computes just this product for it.
     fn matching_call(&self, product: &Product) -> Option<O::Call> {
         let (matmul, _) = self.in_own_order(product);
-        (Operation::Matmul(matmul) == self.source.operation).then_some(())?;
+        self.is_own(matmul, product.call.sizes.k).then_some(())?;
         let call = self.call(product).ok()?;
         // The sizes that are not in the key follow from it. They are the op's first scalars.
         let scalars = self.source.table.args().iter().filter_map(|arg| match arg {
@@ -245,7 +254,7 @@ impl<O: Op<Code = Executable<'static>>> OpenTable for Opened<O> {
     }
 
     fn bind(&self, product: &Product, plan: Plan) -> Option<BoundKernel<'_>> {
-        (plan.is_one_kernel && self.source.operation == Operation::Matmul(product.matmul)).then_some(())?;
+        (plan.is_one_kernel && self.is_own(product.matmul, product.call.sizes.k)).then_some(())?;
         // SAFETY: the arguments are only used by `BoundKernel::launch`, whose caller guarantees the buffers.
         let mut args = unsafe { self.args(product) };
         let (code, geometry) =

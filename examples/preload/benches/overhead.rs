@@ -4,6 +4,7 @@
 #[path = "../tests/calls/api.rs"]
 mod api;
 
+use std::hint::black_box;
 use std::time::Instant;
 
 use pretune_cuda::cudarc::driver::result;
@@ -14,7 +15,18 @@ pretune_cuda::intercept!();
 
 /// A round is short enough that the driver's queue never fills.
 const CALLS: u32 = 100;
-const ROUNDS: usize = 601;
+const ROUNDS: usize = 1601;
+/// The library's time depends on where its stack lies, by more than is to be measured. So the rounds use this many depths.
+const DEPTHS: usize = 61;
+
+/// Calls a function with more of the stack in use.
+#[inline(never)]
+fn at_depth(depth: usize, function: &dyn Fn() -> f64) -> f64 {
+    let padding = black_box([0_u8; 48]);
+    let value = if depth == 0 { function() } else { at_depth(depth - 1, function) };
+    black_box(&padding);
+    value
+}
 
 fn main() {
     let context = pretune_cuda::open_context(0).unwrap();
@@ -52,7 +64,8 @@ fn main() {
         let round = |index: usize| {
             let (first, second) =
                 if index.is_multiple_of(2) { (direct, intercepted) } else { (intercepted, direct) };
-            let (early, late) = (nanos(first), nanos(second));
+            let (early, late) =
+                (at_depth(index % DEPTHS, &|| nanos(first)), at_depth(index % DEPTHS, &|| nanos(second)));
             if first == direct { (early, late - early) } else { (late, early - late) }
         };
         let (times, differences): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();

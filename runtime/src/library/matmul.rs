@@ -2,7 +2,8 @@
 
 use crate::Type;
 
-/// The matrix product `out = activation(a_scale * b_scale * op(a) · op(b) + bias)`, accumulated in `f32`.
+/// The matrix product `out = activation(op(a) · op(b) + bias)`, accumulated in `f32`. An operand in FP8 is first
+/// multiplied by its scales.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(deny_unknown_fields))]
 pub struct Matmul {
@@ -27,6 +28,43 @@ pub struct Matmul {
     /// Whether the values that `out` held are added to the product, before the activation.
     #[cfg_attr(feature = "serde", serde(default))]
     pub accumulate: bool,
+    /// Which elements of an operand in FP8 share a scale.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub scales: Scales,
+    /// Where a grouped product's counts of rows are.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub counts: Counts,
+}
+
+/// Which elements of an operand in FP8 share an `f32` scale. All but `Tensor` are for a linear layer, in which `a` is `m`
+/// by `k` and `b` is stored `n` by `k`. Each group's scales of `b` then follow those of the group before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub enum Scales {
+    /// Each operand has one scale.
+    #[default]
+    Tensor,
+    /// `a` has `m` scales, and `b` has `n`.
+    #[cfg_attr(feature = "serde", serde(alias = "Row"))]
+    Rows,
+    /// `a` has a scale for each block of 1 by 128, stored as `[⌈k / 128⌉][m]`. `b` has one for each block of 128 by 128,
+    /// stored as `[⌈n / 128⌉][⌈k / 128⌉]`, as in a checkpoint.
+    #[cfg_attr(feature = "serde", serde(alias = "Block"))]
+    Blocks,
+    /// As `Blocks`, but each row of the scales of `b` is padded to a multiple of 4, as in a call of cuBLASLt.
+    PaddedBlocks,
+}
+
+/// Where a grouped product's counts of rows are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub enum Counts {
+    /// In a slice, which is read when the product is queued.
+    #[default]
+    Host,
+    /// In device memory, which is read when the product runs.
+    Device,
 }
 
 /// How a matrix is stored.
@@ -67,15 +105,64 @@ super::operation::sizes! {
 
 #[doc(hidden)]
 impl Matmul {
-    /// Whether the op takes `a_scale` and `b_scale`, which an FP8 product does.
+    /// Returns the row-major product of these types, with no epilogue and no groups.
+    pub const fn plain(a: Type, b: Type, out: Type) -> Self {
+        Self {
+            a,
+            b,
+            out,
+            order: Order::RowMajor,
+            bias: false,
+            activation: Activation::None,
+            grouped: false,
+            accumulate: false,
+            scales: Scales::Tensor,
+            counts: Counts::Host,
+        }
+    }
+
+    /// Whether the op takes `b_scale`, which it does if `b` is FP8.
     pub const fn is_scaled(&self) -> bool {
+        self.b.size() == 1
+    }
+
+    /// Whether the op takes `a_scale`, which it does if `a` is FP8.
+    pub const fn has_a_scale(&self) -> bool {
         self.a.size() == 1
+    }
+
+    /// Whether cuBLASLt can compute the op. It has no FP8 weights for wider activations, and takes groups only one by
+    /// one, with counts from the host.
+    pub const fn suits_the_library(&self) -> bool {
+        let has_plain_groups = matches!((self.counts, self.scales), (Counts::Host, Scales::Tensor));
+        self.a.size() == self.b.size() && (!self.grouped || has_plain_groups)
     }
 
     /// Returns the type of the bias. That is the output's type, except that cuBLASLt has no `f32` bias for
     /// FP8.
     pub const fn bias_type(&self) -> Type {
-        if self.is_scaled() && self.out.size() == 4 { Type::Bf16 } else { self.out }
+        if self.has_a_scale() && self.out.size() == 4 { Type::Bf16 } else { self.out }
+    }
+}
+
+#[doc(hidden)]
+impl Scales {
+    /// The side of a block.
+    pub const BLOCK: i64 = 128;
+
+    /// Whether there is a scale for each block.
+    pub const fn has_blocks(self) -> bool {
+        matches!(self, Self::Blocks | Self::PaddedBlocks)
+    }
+
+    /// Returns the number of blocks along a side of this size.
+    pub const fn blocks(size: i64) -> i64 {
+        (size + Self::BLOCK - 1) / Self::BLOCK
+    }
+
+    /// Returns how far apart the rows of the block scales of `b` are.
+    pub const fn pitch(self, k: i64) -> i64 {
+        if matches!(self, Self::PaddedBlocks) { (Self::blocks(k) + 3) / 4 * 4 } else { Self::blocks(k) }
     }
 }
 

@@ -12,7 +12,7 @@ mod release;
 mod settings;
 
 pub use self::conv::{Conv, Layout, Pass};
-pub use self::matmul::{Activation, Matmul, Order};
+pub use self::matmul::{Activation, Counts, Matmul, Order, Scales};
 pub use self::policy::{Erratum, Note, Notes, Policy};
 pub use self::release::{Library, Release, Version};
 #[cfg(feature = "std")]
@@ -31,7 +31,7 @@ pub use {
 // The fields after the semicolon are left out of stored files while they have their default values. Stored
 // digests depend on that, so a new field must go there.
 operation::operations! {
-    Matmul by CublasLt { a: Type, b: Type, out: Type; order: Order, bias: bool, activation: Activation, grouped: bool, accumulate: bool }
+    Matmul by CublasLt { a: Type, b: Type, out: Type; order: Order, bias: bool, activation: Activation, grouped: bool, accumulate: bool, scales: Scales, counts: Counts }
     Conv by Cudnn { of: Type, pass: Pass, layout: Layout; bias: bool, relu: bool }
 }
 

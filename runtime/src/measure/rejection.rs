@@ -88,6 +88,11 @@ impl Rejection {
         self.reason.is_defect() || self.reason == Reason::Timeout
     }
 
+    /// Whether this is a fault that showed when the plan ran. A failure to compile may only be the machine's.
+    pub fn is_fault_at_run_time(&self) -> bool {
+        self.is_fault() && self.reason != Reason::Compile
+    }
+
     /// Whether the kernel may be right after all: a time-out may be mere slowness, and a near miss mere rounding.
     pub fn is_in_doubt(&self) -> bool {
         self.marginal || self.reason == Reason::Timeout

@@ -35,6 +35,8 @@ pub struct Outline<'a> {
     pub extra: Vec<ArgSpec>,
     /// The conditions under which the sizes are well formed. Every source is guarded by them.
     pub conditions: Vec<Expr>,
+    /// What a library needs of a call besides.
+    pub library_conditions: Vec<Expr>,
     /// The sources that call a library, each with its name and its generators in order. The first gives the op's
     /// default.
     pub libraries: Vec<(&'static str, Provider, Vec<Generator>)>,
@@ -59,10 +61,10 @@ impl<'a> Outline<'a> {
                 ..Kernel::default()
             }
         };
-        let routines = self
-            .libraries
-            .into_iter()
-            .map(|(name, provider, generators)| (Language::Cuda, routine(name, provider, generators)));
+        let routines = self.libraries.into_iter().map(|(name, provider, generators)| {
+            let require = self.library_conditions.clone();
+            (Language::Cuda, Kernel { require, ..routine(name, provider, generators) })
+        });
         let guarded = |(language, kernel): (Language, Kernel)| {
             let (args, require) =
                 (kernel.args.or(Some(usual.clone())), [conditions.clone(), kernel.require].concat());
@@ -96,6 +98,7 @@ impl<'a> Outline<'a> {
             checkers,
             archs,
             library: Some(library),
+            well_formed: conditions,
         }
     }
 }

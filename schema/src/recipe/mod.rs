@@ -136,6 +136,12 @@ impl Recipe {
         self.searched(params).iter().all(is_listed)
     }
 
+    /// Returns whether a saved plan is still one of the source's, whose parameters now have these `values`.
+    pub fn still_has(&self, values: &Map<Vec<Value>>, params: &Params) -> bool {
+        let is_a_default = || self.defaults().any(|(_, default)| *default == self.searched(params));
+        self.takes(params) && (self.names_kernels() || self.is_among(values, params) || is_a_default())
+    }
+
     /// Replaces each specialised parameter in an expression by its definition.
     pub(crate) fn in_searched_terms(&self, node: &ExprNode) -> ExprNode {
         node.replace(&|name| self.specialise.get(name).map(|expr| expr.root().clone()))

@@ -135,6 +135,13 @@ pub struct SavedRegion {
     pub tree: Vec<Node<Vec<usize>>>,
 }
 
+impl SavedRegion {
+    /// Whether a key has this region's kinds.
+    pub fn holds(&self, key: &Key) -> bool {
+        self.kinds.iter().all(|(name, word)| key.get(name) == Some(word))
+    }
+}
+
 /// Shares of the best speed, on keys that were held out of the fit. A share is 0 if the times do not show it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -4,7 +4,7 @@ use pretune::Type;
 use pretune::signature::{Access, Tolerance};
 use serde::{Deserialize, Serialize};
 
-use super::size;
+use super::{Split, size};
 use crate::common::document::is_default;
 use crate::expr::Bindings;
 use crate::{Expr, Text, TypeSpec};
@@ -90,38 +90,6 @@ pub struct StructSpec {
     pub align: Option<usize>,
 }
 
-/// The number of rows in each group of a grouped matrix product. The caller passes a slice, and a kernel takes the
-/// array by value.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Split {
-    /// The argument's name.
-    pub name: Text,
-    /// The number of groups.
-    pub parts: usize,
-    /// The sum of the groups' rows.
-    pub total: Expr,
-}
-
-impl Split {
-    /// The largest number of groups that leaves a kernel room for its other parameters.
-    pub(crate) const MAX_PARTS: usize = 896;
-
-    /// Returns the row counts that are used while tuning. They are uneven, as in a mixture of experts: the likeliest
-    /// group gets about five times as many rows as the least likely.
-    pub fn sample(&self, total: u32) -> Vec<u32> {
-        const DRAWS: u32 = 4096;
-        let (mut counts, step) = (vec![0; self.parts], total.div_ceil(DRAWS).max(1));
-        for first in (0..total).step_by(step as usize) {
-            let uniform = (pretune::measure::mix(0, first.into()) >> 11) as f64 / (1_u64 << 53) as f64;
-            let part = (5_f64.powf(uniform) - 1.0) / 4.0 * self.parts as f64;
-            counts[(part as usize).min(self.parts - 1)] += step.min(total - first);
-        }
-        counts
-    }
-}
-
 /// What an input holds while tuning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -134,6 +102,8 @@ pub enum FillSpec {
     Constant(Expr),
     /// Seeded values from the first bound up to, but not including, the second.
     Range(Expr, Expr),
+    /// Counts that add up to this total. Plans are tried on [several ways](crate::Spread) to divide it.
+    Split(Expr),
     /// A `.npy` file. `{field}` in its path stands for that field of the key.
     Npy(Text),
     /// The key's [data set](crate::DataSource).
@@ -218,7 +188,7 @@ impl ArgSpec {
             Self::Buffer(buffer) => {
                 let mut all = vec![&buffer.len];
                 match &buffer.fill {
-                    FillSpec::Constant(value) => all.push(value),
+                    FillSpec::Constant(value) | FillSpec::Split(value) => all.push(value),
                     FillSpec::Range(low, high) => all.extend([low, high]),
                     _ => {}
                 }

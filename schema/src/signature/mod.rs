@@ -3,6 +3,7 @@
 mod arg;
 pub mod data;
 mod scope;
+mod split;
 mod validate;
 
 use pretune::Type;
@@ -10,9 +11,10 @@ use pretune::signature::Access;
 use serde::{Deserialize, Serialize};
 
 pub use self::arg::{
-    ArgSpec, BufferSpec, FillSpec, ScalarSpec, ScratchSpec, Split, StructSpec, ToleranceSpec, WrittenSpec,
+    ArgSpec, BufferSpec, FillSpec, ScalarSpec, ScratchSpec, StructSpec, ToleranceSpec, WrittenSpec,
 };
 pub use self::scope::Scope;
+pub use self::split::{Split, Spread};
 pub(crate) use self::validate::{check_names, require_known};
 use crate::common::document::is_default;
 use crate::expr::Bindings;
@@ -57,6 +59,13 @@ impl Signature {
     /// Returns whether every plan's output must be bit-identical to the default's.
     pub fn is_batch_invariant(&self) -> bool {
         self.library.as_ref().is_some_and(|library| library.batch_invariant)
+    }
+
+    /// Returns whether an argument divides a total into groups.
+    pub fn has_a_split(&self) -> bool {
+        self.args.iter().any(|arg| {
+            matches!(arg, ArgSpec::Split(_) | ArgSpec::Buffer(BufferSpec { fill: FillSpec::Split(_), .. }))
+        })
     }
 
     /// Returns the buffers that the caller passes.

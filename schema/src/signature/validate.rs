@@ -132,6 +132,11 @@ impl Signature {
                 "remove `fill`, or make it `ReadWrite`",
             );
         }
+        if matches!(buffer.fill, FillSpec::Split(_))
+            && !matches!(buffer.of, crate::TypeSpec::Fixed(pretune::Type::U32 | pretune::Type::I32))
+        {
+            return refuse("is filled with counts, but has another type", "make it `U32` or `I32`");
+        }
         if !tolerance.is_valid() {
             return refuse("has a tolerance that is negative or not finite", "use a number from 0 up");
         }

@@ -75,7 +75,10 @@ pub fn source(language: Language, syntax: syntax::Kernel, signature: &Signature)
     add_tensor_map_conditions(&mut recipe, language, signature, syntax.triton.is_some())?;
     specialise_implicitly(&mut recipe, &syntax, language, signature)?;
     recipe.validate(signature)?;
-    require_legal_defaults(&recipe)?;
+    // An op's fixed sizes may rule out a bundled kernel's default, and another source's then runs.
+    if syntax.built_in.is_none() {
+        require_legal_defaults(&recipe)?;
+    }
     for of in recipe.invocation.supplies(signature).filter_map(|(_, arg)| arg.of()) {
         let names = of.expr().map(|expr| expr.root().names()).unwrap_or_default();
         let (named, known) =

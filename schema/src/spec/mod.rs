@@ -60,6 +60,8 @@ pub struct Spec {
     declared: Declared,
     /// The file of shapes, if the spec names one.
     shapes_file: Option<Text>,
+    /// The conditions that every key must meet.
+    well_formed: Vec<crate::Expr>,
     document: Document,
 }
 
@@ -300,6 +302,7 @@ impl Spec {
             cold,
             declared: Declared::default(),
             shapes_file,
+            well_formed: op.well_formed,
             document,
         };
         let sources = spec.sources.iter().map(|source| source.recipe.name.clone()).collect();
@@ -310,15 +313,9 @@ impl Spec {
         spec.validate_keys().map(|()| spec)
     }
 
-    /// For a library op, fails if a key does not meet the conditions of the first source, which calls the library. Such
-    /// a key is malformed, as when `lda` is less than a row.
     fn validate_keys(&self) -> Result<(), Diagnostic> {
-        let Some(main) = self.sources.first().filter(|source| matches!(source.kind, SourceKind::Library(..)))
-        else {
-            return Ok(());
-        };
         for key in &self.keys {
-            if let Some(condition) = main.recipe.require.iter().find(|condition| !condition.holds(key)) {
+            if let Some(condition) = self.well_formed.iter().find(|condition| !condition.holds(key)) {
                 return Err(self.error(
                     &self.name,
                     format!("the shape {key} does not meet `{condition}`"),

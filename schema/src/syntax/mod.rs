@@ -42,6 +42,9 @@ pub struct OpSyntax<'a> {
     pub archs: Vec<Text>,
     #[serde(skip)]
     pub library: Option<LibraryOp>,
+    /// For a library op, the conditions under which a key is well formed, such as that `lda` spans a row.
+    #[serde(skip)]
+    pub well_formed: Vec<Expr>,
 }
 
 #[derive(Deserialize)]

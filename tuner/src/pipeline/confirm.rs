@@ -12,6 +12,7 @@ use pretune_schema::results::{Build, CHECKS, Entry, Failure, SavedPlan};
 use super::enumerate::task::SearchEnd;
 use super::executor::{Executor, program};
 use super::save::{four_digits, stage_kernels};
+use super::spreads::SpreadVerdicts;
 use super::verify::{Finalists, Learned, check_finalists};
 use super::{Run, Task};
 use crate::builds::Artifact;
@@ -122,11 +123,12 @@ impl<'a> Task<'a> {
         })
     }
 
-    /// Chooses the finalists among the candidates that passed and that their learned guards admit.
-    fn final_round(&self, learned: &Learned) -> FinalRound<'a> {
+    /// Chooses the finalists among the candidates that passed on every spread, and that their learned guards admit.
+    fn final_round(&self, learned: &Learned, spreads: &SpreadVerdicts) -> FinalRound<'a> {
         let passed = |it: &&Candidate<'_>| {
             self.tried.get(&it.id).is_some_and(|(_, trial)| trial.time().is_some())
                 && learned.admits(it, &self.call)
+                && spreads.admits(self, it)
         };
         let leaders = Vec::from_iter(self.leaders().into_iter().map(|(it, _)| it).filter(passed));
         let default = self.defaults.iter().find(passed);
@@ -174,8 +176,10 @@ pub fn confirm_key<'a>(
     allowed: Option<Duration>,
 ) -> Result<Option<Entry>> {
     let (mut verified, mut has_seen_a_fault) = (BTreeSet::new(), false);
+    let mut spreads = SpreadVerdicts::default();
     loop {
-        let round = task.final_round(&executor.run.learned);
+        spreads.extend(executor, task)?;
+        let round = task.final_round(&executor.run.learned, &spreads);
         if round.lanes.is_empty() {
             return Ok(None);
         }

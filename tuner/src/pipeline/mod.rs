@@ -11,6 +11,7 @@ mod run;
 mod save;
 mod search;
 mod setup;
+mod spreads;
 mod state;
 mod verify;
 mod workers;

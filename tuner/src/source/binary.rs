@@ -18,9 +18,6 @@ use super::{Built, Source, abridge, ptx, reject};
 use crate::error::{At, Result};
 use crate::{Error, Options, child};
 
-/// From this architecture on, a cubin may use instructions that no other has.
-const FIRST_SPECIFIC_ARCH: u32 = 90;
-
 pub struct BinarySource {
     kernel: KernelSpec,
     /// The spec's folder.
@@ -93,19 +90,6 @@ impl BinarySource {
             Err(other) => Err(other),
         }
     }
-
-    fn make(&self, params: &Params, arch: u32, folder: &Path) -> Result<Result<Built, Rejection>> {
-        let (output, symbol) =
-            (absolute(folder.join("kernel")).at(folder)?, fill_in(&self.kernel.entry, params));
-        let (target, image, oldest_driver) =
-            match self.image(params, arch, &output)?.and_then(|it| inspect(it, &symbol, arch)) {
-                Ok(found) => found,
-                Err(why) => return reject(why),
-            };
-        fs::write(&output, image).at(&output)?;
-        let constants = self.kernel.recipe.invocation.constants.names().map(String::from).collect();
-        Ok(Ok(Built { constants, oldest_driver, ..Built::for_gpu(target, output, symbol) }))
-    }
 }
 
 /// An image's target, the image as it is shipped, and the oldest driver that loads it if that is known.
@@ -116,15 +100,7 @@ fn inspect(image: Vec<u8>, symbol: &str, arch: u32) -> Result<Inspected, String>
     let lacks = || format!("it has no kernel `{symbol}`; `entry` is the name after any mangling");
     let found = if let Some(Cubin { arch: own, kernels }) = Cubin::read(&image) {
         kernels.iter().find(|it| *it == symbol).ok_or_else(|| format!("{}, such as {kernels:?}", lacks()))?;
-        (
-            if own == arch && own >= FIRST_SPECIFIC_ARCH {
-                Target::Specific(own)
-            } else {
-                Target::Cubin(own)
-            },
-            image,
-            None,
-        )
+        (if own == arch { Target::of_foreign_cubin(own) } else { Target::Cubin(own) }, image, None)
     } else {
         let text = decode(image);
         let own = ptx::arch(&text)
@@ -182,6 +158,16 @@ impl Source for BinarySource {
     }
 
     fn build(&self, params: &Params, device: &Device, folder: &Path) -> Result<Result<Built, Rejection>> {
-        self.make(params, device.arch() as u32, folder)
+        let arch = device.arch() as u32;
+        let (output, symbol) =
+            (absolute(folder.join("kernel")).at(folder)?, fill_in(&self.kernel.entry, params));
+        let (target, image, oldest_driver) =
+            match self.image(params, arch, &output)?.and_then(|it| inspect(it, &symbol, arch)) {
+                Ok(found) => found,
+                Err(why) => return reject(why),
+            };
+        fs::write(&output, image).at(&output)?;
+        let constants = self.kernel.recipe.invocation.constants.names().map(String::from).collect();
+        Ok(Ok(Built { constants, oldest_driver, ..Built::for_gpu(target, output, symbol) }))
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use libloading::Library;
 use pretune::Type;
 use pretune::driver::RawStream;
-use pretune::library::{Activation, Matmul, MatmulSizes, Order};
+use pretune::library::{Matmul, MatmulSizes, Order};
 
 use super::{
     COMPUTE_32F, COMPUTE_32F_FAST_TF32, DEVICE_SCALARS, INVALID, InterceptedCall, OTHER_TYPES, Product,
@@ -115,14 +115,9 @@ impl InterceptedCall for GemmCall<'_> {
         )?;
 
         let matmul = Matmul {
-            a: of,
-            b: of,
-            out,
             order: Order::ColumnMajor,
-            bias: false,
-            activation: Activation::None,
-            grouped: false,
             accumulate: self.accumulates()?,
+            ..Matmul::plain(of, of, out)
         };
         let (a_t, b_t) = (transposition(self.operations[0])?, transposition(self.operations[1])?);
         let [(lda, stride_a), (ldb, stride_b), (ldc, stride_c)] =

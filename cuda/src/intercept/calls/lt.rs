@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use libloading::Library;
 use pretune::driver::RawStream;
-use pretune::library::{Activation, Matmul, MatmulSizes, Order};
+use pretune::library::{Activation, Matmul, MatmulSizes, Order, Scales};
 
 use super::{
     COMPUTE_32F, DEVICE_SCALARS, INVALID, InterceptedCall, OTHER_TYPES, Product, Reason, accumulates,
@@ -17,7 +17,7 @@ use crate::libraries::api::functions;
 use crate::libraries::call::Workspace;
 use crate::libraries::matmul::call::MatmulCall;
 use crate::libraries::matmul::cublaslt::api::{
-    Algo, HeuristicResult, REDUCTION_IN_F32, SCALE_TYPE, data_type, desc, epilogue, layout,
+    Algo, HeuristicResult, REDUCTION_IN_F32, SCALE_TYPE, data_type, desc, epilogue, layout, scale_modes,
 };
 
 functions!(Api {
@@ -34,7 +34,7 @@ functions!(Api {
 type Getter = unsafe extern "C" fn(Raw, u32, *mut c_void, usize, *mut usize) -> u32;
 
 /// The attributes of the operation that [`LtCall`] understands.
-const UNDERSTOOD: [u32; 10] = [
+const UNDERSTOOD: [u32; 12] = [
     desc::COMPUTE_TYPE,
     desc::SCALE_TYPE,
     desc::POINTER_MODE,
@@ -45,6 +45,8 @@ const UNDERSTOOD: [u32; 10] = [
     desc::BIAS_TYPE,
     desc::A_SCALE_POINTER,
     desc::B_SCALE_POINTER,
+    desc::SCALE_MODES[0],
+    desc::SCALE_MODES[1],
 ];
 /// `CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME`.
 const ALGO_REDUCTION: u32 = 3;
@@ -96,6 +98,7 @@ pub struct Lt {
     api: Api,
     operation: Defaults,
     layout: Defaults,
+    has_scale_modes: bool,
 }
 
 impl Reader for Lt {
@@ -110,12 +113,19 @@ impl Reader for Lt {
             ((api.cublasLtMatmulDescCreate)(&raw mut fresh, COMPUTE_32F, SCALE_TYPE) == 0).then_some(())?;
             let operation =
                 Defaults::of(api.cublasLtMatmulDescGetAttribute, fresh, |it| UNDERSTOOD.contains(&it));
+            let has_scale_modes = read::<u32>(
+                api.cublasLtMatmulDescGetAttribute,
+                fresh,
+                desc::SCALE_MODES[0],
+                size_of::<u32>(),
+            )
+            .is_ok();
             (api.cublasLtMatmulDescDestroy)(fresh);
             ((api.cublasLtMatrixLayoutCreate)(&raw mut fresh, SCALE_TYPE, 1, 1, 1) == 0).then_some(())?;
             let layout =
                 Defaults::of(api.cublasLtMatrixLayoutGetAttribute, fresh, |it| it <= layout::BATCH_OFFSET);
             (api.cublasLtMatrixLayoutDestroy)(fresh);
-            Some(Self { api, operation: operation?, layout: layout? })
+            Some(Self { api, operation: operation?, layout: layout?, has_scale_modes })
         }
     }
 }
@@ -190,6 +200,15 @@ impl LtCall<'_> {
             .ok_or("no table can have its epilogue")
     }
 
+    fn scales(&self) -> Result<Scales, Reason> {
+        if !self.lt.has_scale_modes {
+            return Ok(Scales::Tensor);
+        }
+        let modes = [self.attribute(desc::SCALE_MODES[0])?, self.attribute(desc::SCALE_MODES[1])?];
+        let mut known = [Scales::Tensor, Scales::Rows, Scales::PaddedBlocks].into_iter();
+        known.find(|&scales| scale_modes(scales) == modes).ok_or("no table can have its scale modes")
+    }
+
     /// Whether the caller accepts partial sums in the output's type: it chose an algorithm that has them, or it
     /// leaves the choice to the library.
     fn sums_may_narrow(&self) -> Result<bool, Reason> {
@@ -207,11 +226,12 @@ impl LtCall<'_> {
     fn is_algorithm_valid(&self, Product { matmul, call, accepted }: &Product) -> bool {
         // SAFETY: the algorithm is the caller's.
         let Some(algorithm) = (unsafe { self.algorithm.as_ref() }) else { return true };
-        let Matmul { a, b, out, bias, activation, .. } = *matmul;
+        let Matmul { a, b, out, bias, activation, scales, .. } = *matmul;
         let operation = [
             a as u64,
             b as u64,
             out as u64,
+            scales as u64,
             epilogue(bias, activation).into(),
             accepted.iter().count() as u64,
         ];
@@ -265,7 +285,8 @@ impl InterceptedCall for LtCall<'_> {
             (1, 1, 1) if !bias && activation == Activation::None && a_of.size() > 1 => Order::RowMajor,
             _ => return Err("no table can have its orders of storage"),
         };
-        let matmul = Matmul { a: a_of, b: b_of, out, order, bias, activation, grouped: false, accumulate };
+        let scales = self.scales()?;
+        let matmul = Matmul { order, bias, activation, accumulate, scales, ..Matmul::plain(a_of, b_of, out) };
         let (a_t, b_t) =
             (transposition(self.attribute(desc::TRANSA)?)?, transposition(self.attribute(desc::TRANSB)?)?);
         let ((m, k), n) = (a.shape(a_t), d.columns);

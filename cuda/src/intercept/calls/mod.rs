@@ -5,7 +5,7 @@ mod lt;
 
 use pretune::Type;
 use pretune::driver::RawStream;
-use pretune::library::{Matmul, MatmulSizes, Note, Notes, Order};
+use pretune::library::{Matmul, MatmulSizes, Note, Notes, Order, Scales};
 
 pub use self::blas::{Blas, GemmCall, Operand};
 pub use self::lt::{Lt, LtCall};
@@ -59,7 +59,13 @@ impl Product {
             call.sizes;
         let rows_fit = lda >= if a_t == 1 { m } else { k } && ldb >= if b_t == 1 { k } else { n } && ldc >= n;
         let strides_fit = batch == 1 || (stride_a >= 0 && stride_b >= 0 && stride_c > 0);
+        require(matmul.suits_the_library(), OTHER_TYPES)?;
         let is_scaled = matmul.is_scaled();
+        // A bundled kernel could compute some calls in FP8 that the library refuses.
+        let is_in_vectors = [k, lda, ldb, ldc * matmul.out.size() as i64].iter().all(|bytes| bytes % 16 == 0);
+        let is_one_layer =
+            is_scaled && (a_t, b_t, batch) == (0, 1, 1) && (m % 4 == 0 || !matmul.scales.has_blocks());
+        require((!is_scaled || is_in_vectors) && (matmul.scales == Scales::Tensor || is_one_layer), INVALID)?;
         let buffers = [(true, call.out), (true, call.a), (true, call.b), (matmul.bias, call.bias)];
         let buffers = buffers.into_iter().chain([(is_scaled, call.a_scale), (is_scaled, call.b_scale)]);
         require(m.min(n).min(k).min(batch) > 0 && rows_fit && strides_fit, INVALID)?;

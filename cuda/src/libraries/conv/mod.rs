@@ -21,7 +21,7 @@ use self::engines::{FALLBACK, MODE_A, MODE_B};
 use self::graph::ConvShape;
 use super::call::{LibraryCall, Workspace, cannot_compute};
 use super::chooser::{Chooser, ListedKernel, Vendor};
-use super::realign::{as_if_realigned, realign, room_for};
+use super::realign::{Extent, as_if_realigned, realign};
 use super::rules::Rules;
 use crate::driver::Gpu;
 use crate::driver::api::Result;
@@ -119,21 +119,21 @@ impl Chooser<Cudnn> {
     }
 }
 
-fn bias_bytes(conv: &Conv, channels: i64) -> usize {
-    if conv.bias { channels as usize * conv.of.size() } else { 0 }
+fn bias_extent(conv: &Conv, channels: i64) -> Extent {
+    Extent::contiguous(if conv.bias { channels as usize * conv.of.size() } else { 0 })
 }
 
 impl LibraryCall for Chooser<Cudnn> {
     fn ready(&self, args: &[Argument<'_>]) -> Result<usize> {
         let shape = self.shape(args)?;
         let used = self.kernel_for(&shape)?.details.workspace_bytes
-            + room_for([bias_bytes(&self.vendor.conv, shape.sizes.k)]);
+            + bias_extent(&self.vendor.conv, shape.sizes.k).room();
         Ok(used.min(self.rules.workspace_bytes))
     }
 
     fn accept(&self, args: &[Argument<'_>], workspace: Workspace, stream: RawStream<'_>) -> Result {
         let mut call = ConvCall::read(&self.vendor.conv, args)?;
-        let bias = (&mut call.addresses[3], bias_bytes(&self.vendor.conv, call.sizes.k));
+        let bias = (&mut call.addresses[3], bias_extent(&self.vendor.conv, call.sizes.k));
         let workspace = as_if_realigned([bias], workspace)?;
         self.kernel_within(&ConvShape::of(&call), workspace.bytes, stream).map(drop)
     }
@@ -141,7 +141,7 @@ impl LibraryCall for Chooser<Cudnn> {
     unsafe fn launch(&self, args: &[Argument<'_>], workspace: Workspace, stream: RawStream<'_>) -> Result {
         let mut call = ConvCall::read(&self.vendor.conv, args)?;
         // cuDNN's fused engines read the bias in vectors, and fault, whatever alignment they are told that it has.
-        let bias = (&mut call.addresses[3], bias_bytes(&self.vendor.conv, call.sizes.k));
+        let bias = (&mut call.addresses[3], bias_extent(&self.vendor.conv, call.sizes.k));
         // SAFETY: the caller guarantees the bias's length.
         let workspace = unsafe { realign([bias], workspace, stream) }?;
         let chosen = self.kernel_within(&ConvShape::of(&call), workspace.bytes, stream)?;

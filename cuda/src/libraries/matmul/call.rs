@@ -2,7 +2,7 @@
 
 use pretune::Type;
 use pretune::driver::Argument;
-use pretune::library::{Matmul, MatmulSizes, Order};
+use pretune::library::{Counts, Matmul, MatmulSizes, Order};
 
 use crate::driver::api::Result;
 use crate::libraries::call::{next_address, wrong_arguments};
@@ -20,19 +20,47 @@ pub struct MatmulCall {
     pub sizes: MatmulSizes,
 }
 
+/// The number of rows in each group of a product.
+#[derive(Clone, Copy)]
+pub enum GroupRows<'a> {
+    Ungrouped,
+    Host(&'a [u32]),
+    /// The address of the counts.
+    #[cfg_attr(not(feature = "measure"), allow(dead_code))]
+    Device(u64),
+}
+
 impl MatmulCall {
-    /// Reads the call as the op states it, and the number of rows in each group if the op is grouped.
+    /// Reads a call in row-major terms.
     ///
-    /// The arguments are `out`, `a`, `b`, any `bias`, any `a_scale` and `b_scale`, any `rows`, and the sizes.
+    /// The arguments are `out`, `a`, `b`, any `bias`, `a_scale`, `b_scale` and `rows`, and the sizes.
     #[inline]
-    fn read<'a>(matmul: &Matmul, args: &'a [Argument<'_>]) -> Result<(Self, Option<&'a [u32]>)> {
+    pub(super) fn read<'a>(matmul: &Matmul, args: &'a [Argument<'_>]) -> Result<(Self, GroupRows<'a>)> {
         let mut args = args.iter();
         let mut address = |is_present| next_address(&mut args, is_present);
         let (out, a, b, bias) = (address(true)?, address(true)?, address(true)?, address(matmul.bias)?);
-        let (a_scale, b_scale) = (address(matmul.is_scaled())?, address(matmul.is_scaled())?);
-        let rows = matmul.grouped.then(|| args.next().and_then(Argument::counts).ok_or_else(wrong_arguments));
+        let (a_scale, b_scale) = (address(matmul.has_a_scale())?, address(matmul.is_scaled())?);
+        let rows = match matmul.counts {
+            _ if !matmul.grouped => GroupRows::Ungrouped,
+            Counts::Host => {
+                GroupRows::Host(args.next().and_then(Argument::counts).ok_or_else(wrong_arguments)?)
+            }
+            Counts::Device => GroupRows::Device(address(true)?),
+        };
         let sizes = MatmulSizes::from_values(args.map_while(Argument::size)).ok_or_else(wrong_arguments)?;
-        Ok((Self { out, a, b, bias, a_scale, b_scale, sizes }, rows.transpose()?))
+        let call = Self { out, a, b, bias, a_scale, b_scale, sizes };
+        Ok((if matmul.order == Order::ColumnMajor { call.transposed() } else { call }, rows))
+    }
+
+    /// Returns the product of `m` of this one's rows, from `first` on. Its scales are left as they are.
+    #[inline]
+    pub(super) fn rows(self, matmul: &Matmul, first: i64, m: i64) -> Self {
+        Self {
+            out: offset(self.out, first * self.sizes.ldc, matmul.out),
+            a: offset(self.a, first * self.sizes.lda, matmul.a),
+            sizes: MatmulSizes { m, batch: 1, stride_a: 0, stride_b: 0, stride_c: 0, ..self.sizes },
+            ..self
+        }
     }
 
     /// Returns the buffers' addresses, in the order of an op's arguments.
@@ -49,25 +77,29 @@ impl MatmulCall {
     }
 }
 
-/// Returns the row-major products that make up a call: a single product, or one for each group. Empty
+/// Returns the address that lies some elements after another.
+#[inline]
+pub fn offset(address: u64, elements: i64, of: Type) -> u64 {
+    address.wrapping_add(elements as u64 * of.size() as u64)
+}
+
+/// Returns the row-major products that a library makes of a call: a single product, or one for each group. Empty
 /// products are skipped.
 #[inline]
 pub fn products(matmul: &Matmul, args: &[Argument<'_>]) -> Result<impl Iterator<Item = MatmulCall>> {
-    let (call, rows) = MatmulCall::read(matmul, args)?;
-    let whole = if matmul.order == Order::ColumnMajor { call.transposed() } else { call };
-    let MatmulSizes { n, lda, ldc, stride_b, .. } = whole.sizes;
-    let offset =
-        |address: u64, elements: i64, of: Type| address.wrapping_add(elements as u64 * of.size() as u64);
+    let (whole, rows) = MatmulCall::read(matmul, args)?;
+    let rows = match rows {
+        GroupRows::Ungrouped => None,
+        GroupRows::Host(rows) => Some(rows),
+        GroupRows::Device(_) => return Err(wrong_arguments()),
+    };
+    let MatmulSizes { n, stride_b, .. } = whole.sizes;
     let groups = (0..).zip(rows.unwrap_or(&[])).scan(0, move |start, (group, &rows)| {
-        let (first, m) = (*start, i64::from(rows));
-        *start += m;
+        let first = std::mem::replace(start, *start + i64::from(rows));
         Some(MatmulCall {
-            out: offset(whole.out, first * ldc, matmul.out),
-            a: offset(whole.a, first * lda, matmul.a),
             b: offset(whole.b, group * stride_b, matmul.b),
             bias: offset(whole.bias, group * n * i64::from(matmul.bias), matmul.bias_type()),
-            sizes: MatmulSizes { m, batch: 1, stride_a: 0, stride_b: 0, stride_c: 0, ..whole.sizes },
-            ..whole
+            ..whole.rows(matmul, first, rows.into())
         })
     });
     let all = groups.chain(rows.is_none().then_some(whole));
@@ -94,20 +126,9 @@ pub fn beta(matmul: &Matmul) -> f32 {
 
 #[cfg(test)]
 mod tests {
-    use pretune::library::Activation;
-
     use super::*;
 
-    const PLAIN: Matmul = Matmul {
-        a: Type::Bf16,
-        b: Type::Bf16,
-        out: Type::F32,
-        order: Order::RowMajor,
-        bias: true,
-        activation: Activation::None,
-        grouped: false,
-        accumulate: false,
-    };
+    const PLAIN: Matmul = Matmul { bias: true, ..Matmul::plain(Type::Bf16, Type::Bf16, Type::F32) };
 
     fn products_of(matmul: Matmul, rows: Option<&[u32]>, sizes: [i64; 12]) -> Vec<MatmulCall> {
         let buffers =

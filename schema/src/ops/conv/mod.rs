@@ -241,6 +241,7 @@ impl<'a> ConvSyntax<'a> {
             passed: self.passed(conv, &library, &terms),
             sizes: scalars(&terms, ConvSizes::NAMES),
             conditions: terms.conditions(["h", "w"].into_iter().flat_map(along).chain(grouping)),
+            library_conditions: Vec::new(),
             libraries: vec![("cudnn", Provider::Cudnn, generators)],
             kernels,
             chains,

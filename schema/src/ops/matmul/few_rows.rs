@@ -1,10 +1,9 @@
 //! Declares the sources for the bundled kernels that multiply very few rows. Their code is in `few_rows.cu`.
 
 use pretune::Type;
-use pretune::library::{Matmul, Order};
+use pretune::library::{Counts, Matmul, Order};
 
 use super::bundled::{self, TunedParameter};
-use crate::Text;
 use crate::library::LibraryOp;
 use crate::ops::terms::Terms;
 use crate::syntax::Kernel;
@@ -12,24 +11,17 @@ use crate::syntax::Kernel;
 /// Returns the kernels that suit an op. A batch-invariant op gets none, since they sum in a different order from the
 /// library.
 pub fn kernels(matmul: Matmul, groups: Option<usize>, library: &LibraryOp, terms: &Terms) -> Vec<Kernel> {
-    if matmul.is_scaled() || matmul.order != Order::RowMajor || library.batch_invariant {
+    if matmul.order != Order::RowMajor || library.batch_invariant {
         return Vec::new();
     }
-    // Each kernel reads some matrices in whole vectors, which run along one of the sizes.
-    let vector = 16 / matmul.a.size();
-    let layout = |transposes: &str, alignment: &str, along: &str, spacings: &[&str]| {
-        let sizes = [along].into_iter().chain(spacings.iter().copied().filter(|name| terms.is_given(name)));
-        let conditions = [transposes.into(), format!("{alignment} >= 16")].into_iter();
-        (terms.constant_value(transposes) != Some(false))
-            .then(|| Vec::from_iter(conditions.chain(sizes.map(|name| format!("{name} % {vector} == 0")))))
-    };
-    let along_k = layout(
-        "b_t and not a_t",
-        "min(alignment(a), alignment(b))",
-        "k",
-        &["lda", "ldb", "stride_a", "stride_b"],
+    let along_k = bundled::along_k(matmul, terms);
+    let along_n = bundled::vector_conditions(
+        (matmul, terms),
+        "not b_t and not a_t",
+        "alignment(b)",
+        "n",
+        &["ldb", "stride_b"],
     );
-    let along_n = layout("not b_t and not a_t", "alignment(b)", "n", &["ldb", "stride_b"]);
 
     let kernel = |entry: &str,
                   layout: &Option<Vec<String>>,
@@ -38,8 +30,12 @@ pub fn kernels(matmul: Matmul, groups: Option<usize>, library: &LibraryOp, terms
                   block: [&str; 2],
                   grid: [&str; 3]| {
         Some(Kernel {
-            built_in: Some(concat!(include_str!("elements.cuh"), include_str!("few_rows.cu"))),
-            args: Some(arguments(matmul)),
+            built_in: Some(concat!(
+                include_str!("elements.cuh"),
+                include_str!("product.cuh"),
+                include_str!("few_rows.cu")
+            )),
+            args: Some(bundled::arguments(matmul)),
             require: terms
                 .conditions(layout.as_ref()?.iter().map(String::as_str).chain(require.iter().copied())),
             block: block.map(|size| terms.expr(size)).into(),
@@ -60,20 +56,28 @@ pub fn kernels(matmul: Matmul, groups: Option<usize>, library: &LibraryOp, terms
         ["32 * WARPS", "COLUMNS"],
         ["ceil_div(n, COLUMNS)", "1", "batch"],
     );
-    // The last block of each group may be partly empty, so the grid has one extra block for each group.
+    let is_routed = matmul.counts == Counts::Device;
     let (rows, blocks) = if matmul.grouped {
-        ("m <= 64 * batch", ["m // (16 * ROW_TILES) + min(m, batch)", "1"])
+        // With no library before it, this kernel is the default, and so leaves larger groups to `many_rows`.
+        let rows = if is_routed { "m <= 8 * ROW_TILES * batch" } else { "m <= 64 * batch" };
+        (rows, bundled::row_blocks(matmul, "16 * ROW_TILES"))
     } else {
-        ("ceil_div(m, 16) == ROW_TILES", ["1", "batch"])
+        ("ceil_div(m, 16) == ROW_TILES", ["1".into(), "batch".into()])
+    };
+    // Many experts make many blocks, which then need few warps each.
+    let [tiles, warps, unroll] = match (is_routed, matmul.is_scaled()) {
+        (false, _) => [2, 8, 2],
+        (true, false) => [2, 2, 4],
+        (true, true) => [4, 4, 2],
     };
     let on_tensor_cores = kernel(
         "few_rows_mma",
         &along_k,
         &[
             ("ROW_TILES", 1, &[1, 2, 3, 4]),
-            ("TILES", 2, &[1, 2, 4, 8]),
-            ("WARPS", 8, &[2, 4, 8, 16]),
-            ("UNROLL", 2, &[1, 2, 4]),
+            ("TILES", tiles, &[1, 2, 4, 8]),
+            ("WARPS", warps, &[2, 4, 8, 16]),
+            ("UNROLL", unroll, &[1, 2, 4]),
         ],
         &[
             "device.arch >= 80",
@@ -82,8 +86,13 @@ pub fn kernels(matmul: Matmul, groups: Option<usize>, library: &LibraryOp, terms
             "UNROLL * (TILES + 2 * ROW_TILES) <= 24",
         ],
         ["32 * WARPS", "1"],
-        ["ceil_div(n, 8 * TILES)", blocks[0], blocks[1]],
+        ["ceil_div(n, 8 * TILES)", &blocks[0], &blocks[1]],
     );
+    // The library may have no kernel for FP8, so this one has a default for every number of rows that it takes.
+    let taller = (2..=4).filter(|_| matmul.is_scaled() && !matmul.grouped).map(|tiles| {
+        bundled::default_if(terms, &format!("ceil_div(m, 16) == {tiles}"), &[("ROW_TILES", tiles)])
+    });
+    let on_tensor_cores = on_tensor_cores.map(|kernel| Kernel { default_if: taller.collect(), ..kernel });
     let untransposed = kernel(
         "few_rows_nn",
         &along_n,
@@ -95,21 +104,14 @@ pub fn kernels(matmul: Matmul, groups: Option<usize>, library: &LibraryOp, terms
         ],
         &["ROWS // 2 < m <= ROWS"],
         ["32 * WARPS", "1"],
-        [&format!("ceil_div(n, {vector} * LANES)"), "1", "batch"],
+        [&format!("ceil_div(n, {} * LANES)", 16 / matmul.b.size()), "1", "batch"],
     );
-    [(!matmul.grouped, plain), (matmul.a != Type::F32, on_tensor_cores), (!matmul.grouped, untransposed)]
-        .into_iter()
-        .filter_map(|(suits, kernel)| kernel.filter(|_| suits))
-        .collect()
-}
-
-fn arguments(matmul: Matmul) -> Vec<Text> {
-    let all = [
-        "out", "a", "b", "bias", "rows", "m", "n", "k", "lda", "ldb", "ldc", "stride_a", "stride_b",
-        "stride_c",
-    ];
-    all.into_iter()
-        .filter(|&name| (name != "bias" || matmul.bias) && (name != "rows" || matmul.grouped))
-        .map(Text::from)
-        .collect()
+    [
+        (!matmul.grouped, plain),
+        (matmul.a != Type::F32, on_tensor_cores),
+        (!matmul.grouped && !matmul.is_scaled(), untransposed),
+    ]
+    .into_iter()
+    .filter_map(|(suits, kernel)| kernel.filter(|_| suits))
+    .collect()
 }

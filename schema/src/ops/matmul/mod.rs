@@ -1,32 +1,29 @@
 //! `Matmul(…)`, a matrix product through cuBLASLt, cuBLAS and the bundled kernels.
 
+mod any_rows;
+mod arguments;
 mod bundled;
 mod few_rows;
+mod sources;
 mod unaligned;
+mod widened;
 
 use pretune::Type;
-use pretune::library::{self as runtime, Activation, Generator, MatmulSizes, Operation, Order, Provider};
-use pretune::signature::Access;
+use pretune::library::{self as runtime, Activation, Counts, MatmulSizes, Operation, Order, Scales};
 use serde::Deserialize;
 
+use self::sources::{MatmulSource, Sources};
 use super::errata::{ErrataDialect, ErratumSyntax, add_errata};
-use super::outline::{
-    Outline, balancing_fill, buffer, relative_tolerance, require_own_arguments, require_type, scalars,
-    tolerance,
-};
+use super::outline::{Outline, require_own_arguments, require_type, scalars};
 use super::step::{StepCall, under_policy};
 use super::terms::Terms;
 use crate::common::document::{Checked, Document, mistake};
-use crate::common::language::{Language, kernel_or, languages};
 use crate::library::LibraryOp;
 use crate::signature::require_known;
-use crate::syntax::chain::{Call, Chain};
+use crate::syntax::chain::Call;
 use crate::syntax::policy::PolicySyntax;
-use crate::syntax::{Cold, Kernel, OpSyntax, Shapes};
-use crate::{
-    ArgSpec, BufferSpec, Diagnostic, Expr, FillSpec, Map, Split, Text, ToleranceSpec, TypeSpec, Value,
-    WrittenSpec,
-};
+use crate::syntax::{Cold, OpSyntax, Shapes};
+use crate::{ArgSpec, Diagnostic, Expr, Map, Split, Text, ToleranceSpec, TypeSpec, Value};
 
 const WIDE: [Type; 3] = [Type::Bf16, Type::F16, Type::F32];
 const FP8: [Type; 2] = [Type::F8E4m3, Type::F8E5m2];
@@ -37,22 +34,6 @@ const ATTRIBUTES: [&str; 8] =
     ["tile", "stages", "cluster", "option", "split_k", "reduction", "swizzle", "inner"];
 /// The default limit on the workspace, which is what cuBLAS's documentation recommends for Hopper.
 const USUAL_WORKSPACE_MIB: usize = 32;
-
-languages!(kernel_or! {
-    /// An entry of `sources`.
-    #[derive(Deserialize)]
-    #[serde(rename = "Source")]
-    pub enum MatmulSource {
-        #[serde(alias = "Heuristics", alias = "HeuristicA")]
-        Heuristic,
-        #[serde(alias = "Knobs")]
-        Search,
-        Cublas,
-        FewRows,
-        Unaligned,
-        Chain(Chain),
-    }
-});
 
 #[derive(Deserialize)]
 #[serde(rename = "Matmul", deny_unknown_fields)]
@@ -77,7 +58,9 @@ struct MatmulSyntax<'a> {
     activation: Activation,
     #[serde(default)]
     accumulate: bool,
+    scales: Option<Scales>,
     groups: Option<usize>,
+    counts: Option<Counts>,
     #[serde(default)]
     sources: Vec<MatmulSource>,
     #[serde(default)]
@@ -127,6 +110,13 @@ pub fn expand_step(call: &Call, step: &Text, within: Option<&LibraryOp>) -> Chec
     }
     let op = MatmulSyntax::for_step(call, step);
     let matmul = op.operation()?;
+    if !matmul.suits_the_library() {
+        return mistake(
+            step,
+            "cuBLASLt has no FP8 for `b` alone",
+            "widen the weights in a step before this one",
+        );
+    }
     op.outline(matmul, under_policy(call, Operation::Matmul(matmul), USUAL_WORKSPACE_MIB, step, within)?)
         .map(StepCall::from)
 }
@@ -150,7 +140,9 @@ impl<'a> MatmulSyntax<'a> {
             bias,
             activation,
             accumulate: false,
+            scales: None,
             groups,
+            counts: None,
             sources,
             args,
             policy,
@@ -164,17 +156,24 @@ impl<'a> MatmulSyntax<'a> {
 
     fn operation(&self) -> Checked<runtime::Matmul> {
         let a = require_type(&self.name, "of", &self.of, &[&WIDE[..], &FP8].concat())?;
-        // cuBLASLt cannot multiply two E5M2 matrices. For inputs wider than FP8, the output is of their type or F32.
+        // cuBLASLt cannot multiply two E5M2 matrices. If `a` is wider than FP8, the output is of its type or F32.
         let (partners, outputs) = match a {
             Type::F8E4m3 => (FP8.to_vec(), WIDE.to_vec()),
             Type::F8E5m2 => (vec![Type::F8E4m3], WIDE.to_vec()),
             Type::F32 => (vec![a], vec![a]),
-            _ => (vec![a], vec![a, Type::F32]),
+            _ => ([&[a], &FP8[..]].concat(), vec![a, Type::F32]),
         };
         let chosen = |field, given: &Option<TypeSpec>, offered: &[Type]| {
             given.as_ref().map_or(Ok(offered[0]), |of| require_type(&self.name, field, of, offered))
         };
         let (b, out) = (chosen("b_of", &self.b_of, &partners)?, chosen("out", &self.out, &outputs)?);
+        if self.scales.is_some() && !FP8.contains(&b) {
+            let help = "write `of: F8E4m3`, or `b_of: F8E4m3` if only the weights are FP8";
+            return mistake(&self.name, "only a product in FP8 has `scales`", help);
+        }
+        if self.counts.is_some() && self.groups.is_none() {
+            return mistake(&self.name, "only a grouped product has `counts`", "give the number of `groups`");
+        }
         Ok(runtime::Matmul {
             a,
             b,
@@ -184,6 +183,8 @@ impl<'a> MatmulSyntax<'a> {
             activation: self.activation,
             grouped: self.groups.is_some(),
             accumulate: self.accumulate,
+            scales: self.scales.unwrap_or_default(),
+            counts: self.counts.unwrap_or_default(),
         })
     }
 
@@ -246,47 +247,29 @@ impl<'a> MatmulSyntax<'a> {
         Ok(())
     }
 
-    /// Returns the arguments that the caller passes, with the output first.
-    fn passed(&self, matmul: runtime::Matmul, library: &LibraryOp, terms: &Terms) -> Vec<ArgSpec> {
-        let is_spaced = |x: &str| terms.is_given(&format!("ld{x}")) || terms.is_given(&format!("stride_{x}"));
-        let matrix = |name, x: &str, of, access| {
-            let len = match (is_spaced(x), terms.constant_value(&format!("stride_{x} == 0"))) {
-                (true, _) => format!(
-                    "(batch - 1) * stride_{x} + ({x}_outer - 1) * ld{x} + {x}_inner if min(batch, {x}_outer, {x}_inner) else 0"
-                ),
-                (false, Some(true)) => format!("{x}_outer * {x}_inner"),
-                (false, _) => format!("batch * {x}_outer * {x}_inner"),
-            };
-            buffer(name, of, terms.expr(&len), access)
+    /// Validates an op that rests on the bundled kernels for some of its calls or for all.
+    fn require_linear_layer(&self, matmul: runtime::Matmul, terms: &Terms) -> Checked {
+        let feature = match () {
+            () if matmul.scales != Scales::Tensor => format!("`scales: {:?}`", matmul.scales),
+            () if matmul.counts == Counts::Device => "`counts: Device`".into(),
+            () if !matmul.suits_the_library() => "FP8 for `b` alone".into(),
+            () => return Ok(()),
         };
-        // The library's GELU has an approximate `tanh`, whose error does not shrink with the output.
-        let absolute = (matmul.activation == Activation::Gelu).then_some(2e-3);
-        let tolerance =
-            tolerance(&self.tolerance, relative_tolerance(library, matmul.a, matmul.out), absolute);
-        let fill = if matmul.is_scaled() { FillSpec::Random } else { balancing_fill(terms, "k") };
-        // A sum may round to the value that was there, so the reference's changes do not show which elements an
-        // accumulating op writes. The gaps between its rows are compared like any other element.
-        let written = (is_spaced("c") && !matmul.accumulate).then_some(WrittenSpec::AsReference);
-        let access = if matmul.accumulate { Access::ReadWrite } else { Access::Write };
-        let mut buffers = vec![
-            BufferSpec { tolerance, written, ..matrix("out", "c", matmul.out, access) },
-            matrix("a", "a", matmul.a, Access::Read),
-            BufferSpec { weights: true, fill, ..matrix("b", "b", matmul.b, Access::Read) },
-        ];
-        let bias = terms.expr(if matmul.grouped { "batch * c_inner" } else { "c_inner" });
-        buffers.extend(matmul.bias.then(|| buffer("bias", matmul.bias_type(), bias, Access::Read)));
-        if matmul.is_scaled() {
-            for (name, low, high) in
-                [("a_scale", "0.25", "0.5"), ("b_scale", "6 / sqrt(max(k, 1))", "9 / sqrt(max(k, 1))")]
-            {
-                let fill = FillSpec::Range(terms.expr(low), terms.expr(high));
-                buffers.push(BufferSpec { fill, ..buffer(name, Type::F32, terms.expr("1"), Access::Read) });
-            }
+        let refuse =
+            |fault: &str, help: &str| mistake(&self.name, format!("a product with {feature} {fault}"), help);
+        if self.order != Order::RowMajor || terms.constant_value("b_t and not a_t") != Some(true) {
+            return refuse(
+                "must be a linear layer, with `a` stored `m` by `k` and `b` stored `n` by `k`",
+                "remove `order`, `a_t` and `b_t`",
+            );
         }
-        let rows = self
-            .groups
-            .map(|parts| ArgSpec::Split(Split { name: "rows".into(), parts, total: terms.expr("m") }));
-        buffers.into_iter().map(ArgSpec::Buffer).chain(rows).collect()
+        if matmul.scales != Scales::Tensor && terms.is_given("batch") {
+            return refuse("has no `batch`", "remove that, or use `groups`");
+        }
+        if self.policy.batch_invariant {
+            return refuse("cannot be `batch_invariant`", "remove that from the policy");
+        }
+        Ok(())
     }
 
     fn outline(self, matmul: runtime::Matmul, library: LibraryOp) -> Checked<Outline<'a>> {
@@ -295,51 +278,10 @@ impl<'a> MatmulSyntax<'a> {
         let kinds: Map<_> = switches.map(|it| (it.clone(), words.clone())).collect();
         let terms = self.terms(&kinds)?;
         self.require_plain_rows(&terms)?;
+        self.require_linear_layer(matmul, &terms)?;
         require_own_arguments(&self.args)?;
 
-        let is_plain = !(matmul.bias
-            || matmul.activation != Activation::None
-            || matmul.is_scaled()
-            || library.batch_invariant);
-        let few_rows = few_rows::kernels(matmul, self.groups, &library, &terms)
-            .into_iter()
-            .map(|it| (Language::Cuda, it));
-        let unaligned = unaligned::chain(matmul, &library, self.policy.cap_bytes(), &terms);
-        let (mut generators, mut kernels, mut chains) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut has_cublas, mut names_a_built_in) = (false, false);
-        for source in &self.sources {
-            let refuse = |message: &str| mistake(&self.name, message, "take it out of `sources`");
-            match source {
-                MatmulSource::Cublas if !is_plain => {
-                    return refuse("`Cublas` has no bias, activation or FP8, and is not batch-invariant");
-                }
-                MatmulSource::FewRows if few_rows.len() == 0 => {
-                    return refuse(
-                        "`FewRows` needs a row-major `a`, and with `groups` a transposed `b`; it has no FP8, and is not batch-invariant",
-                    );
-                }
-                MatmulSource::Unaligned if unaligned.is_none() => {
-                    return refuse(
-                        "`Unaligned` is for one product whose operands lie along `k` and whose rows may be odd, with no FP8, `accumulate` or batch-invariance",
-                    );
-                }
-                MatmulSource::Heuristic => generators.push(Generator::Heuristic),
-                MatmulSource::Search => generators.push(Generator::Search),
-                MatmulSource::Cublas => has_cublas = true,
-                MatmulSource::FewRows => kernels.extend(few_rows.clone()),
-                MatmulSource::Unaligned => chains.extend(unaligned.clone()),
-                MatmulSource::Chain(chain) => chains.push(chain.clone()),
-                kernel => kernels.push(kernel.kernel()),
-            }
-            names_a_built_in |= matches!(source, MatmulSource::FewRows | MatmulSource::Unaligned);
-        }
-        // If `sources` names no built-in source, the op gets all of those that suit it.
-        if generators.is_empty() && !has_cublas && !names_a_built_in {
-            (generators, has_cublas) = (vec![Generator::Heuristic, Generator::Search], is_plain);
-            kernels.splice(..0, few_rows);
-            chains.splice(..0, unaligned);
-        }
-        let cublas = has_cublas.then(|| ("cublas", Provider::Cublas, Vec::new()));
+        let Sources { libraries, kernels, chains } = self.choose_sources(matmul, &library, &terms)?;
         let (matrices, is_fixed) = (["a", "b", "c"], |name: &str| self.fixed.get(name).is_some());
         let leading =
             matrices.map(|x| terms.is_given(&format!("ld{x}")).then(|| format!("ld{x} >= {x}_inner")));
@@ -349,7 +291,8 @@ impl<'a> MatmulSyntax<'a> {
             passed: self.passed(matmul, &library, &terms),
             sizes: scalars(&terms, MatmulSizes::NAMES),
             conditions: terms.conditions(leading.into_iter().chain(switches).chain(strides).flatten()),
-            libraries: [("cublaslt", Provider::CublasLt, generators)].into_iter().chain(cublas).collect(),
+            library_conditions: sources::library_conditions(matmul, &terms),
+            libraries,
             name: self.name,
             key: self.key,
             shapes: self.shapes,

@@ -13,7 +13,7 @@ static __device__ void element(Out* row, int column, const In* activations, cons
     float sum = 0;
 #pragma unroll 4
     for (int place = threadIdx.x; place < k / VECTOR; place += THREADS)
-        sum = dot(((const uint4*)activations)[place], ((const uint4*)weights)[place], sum);
+        sum += dot(((const Activations*)activations)[place], ((const Weights*)weights)[place]);
     for (int lanes = 16; lanes > 0; lanes /= 2) sum += __shfl_xor_sync(~0u, sum, lanes);
     if (threadIdx.x % 32 == 0) sums[threadIdx.x / 32] = sum;
     __syncthreads();

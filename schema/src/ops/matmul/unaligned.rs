@@ -14,10 +14,6 @@ use crate::syntax::Kernel;
 use crate::syntax::chain::{Call, Chain, End, Launch, Step, Writes};
 use crate::{Expr, Map, ScalarSpec, Text, TypeSpec, Value};
 
-/// The limit on the workspace where the policy sets none. It holds the logits of 2,048 tokens over a vocabulary of
-/// 128,000.
-const USUAL_WORKSPACE_BYTES: usize = 512 << 20;
-
 /// The role of each operand when the op is seen as row-major, so that `out[row, column]` is the dot product of a row of
 /// activations and a row of weights.
 struct OperandRoles {
@@ -33,8 +29,8 @@ struct ChainWriter<'a> {
     roles: OperandRoles,
 }
 
-/// Returns the chain if it suits an op. `cap` is the policy's limit on the workspace, if it sets one.
-pub fn chain(matmul: Matmul, library: &LibraryOp, cap: Option<usize>, terms: &Terms) -> Option<Chain> {
+/// Returns the chain if it suits an op. `workspace_bytes` limits its temporary.
+pub fn chain(matmul: Matmul, library: &LibraryOp, workspace_bytes: usize, terms: &Terms) -> Option<Chain> {
     let (roles, along_k) = match matmul.order {
         Order::RowMajor => (OperandRoles { activations: "a", weights: "b", columns: "n" }, "b_t and not a_t"),
         Order::ColumnMajor => {
@@ -68,7 +64,7 @@ pub fn chain(matmul: Matmul, library: &LibraryOp, cap: Option<usize>, terms: &Te
     // The output's rows are unaligned, so it must not hold the columns that the library computes.
     chain.output.holds = Some(Vec::new());
     chain.require = terms.conditions(conditions);
-    chain.workspace_bytes = Some(Value::Int(cap.unwrap_or(USUAL_WORKSPACE_BYTES) as i64).into());
+    chain.workspace_bytes = Some(Value::Int(workspace_bytes as i64).into());
     (chain.pad_to_bytes, chain.is_built_in) = (Some(128), true);
     Some(chain)
 }

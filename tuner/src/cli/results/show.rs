@@ -109,8 +109,8 @@ pub fn run(args: &ShowArgs) -> CommandResult {
             output::print(lines.collect::<Result<Vec<_>, _>>()?)?;
         } else {
             let title = format!("{op} on {}", flags::label(section));
-            let table = describe::winners(&section.entries, section.sources.len() > 1);
             let with_source = section.sources.len() > 1;
+            let table = describe::winners(&section.entries, with_source);
             let ranges = section
                 .ranges
                 .iter()

@@ -51,7 +51,7 @@ pub struct InitArgs {
     /// Pad the vocabulary to a multiple of this before it is split; vLLM pads to 64 [default: 1]
     #[arg(long, value_name = "N", help_heading = "For a model")]
     pad_vocab: Option<NonZeroUsize>,
-    /// The type of the weights: bf16, f16 or f32. A quantised model needs it [default: the config's, or else bf16]
+    /// The type of the weights: bf16, f16 or f32. A model that is quantised, but not to FP8, needs it [default: the config's, or else bf16]
     #[arg(long, value_name = "TYPE", value_parser = dtype, help_heading = "For a model")]
     dtype: Option<Type>,
     /// Use separate products for queries, keys and values, and for the gate and up projections

@@ -16,12 +16,12 @@ use crate::output::say;
 use crate::setup::init::dtype;
 
 /// The flags of `tune` that apply unless others are given. A server takes the nearest batch size, so nothing is predicted.
-const USUAL_FLAGS: [&str; 4] = ["--budget", "64", "--predict", "exact"];
+const USUAL_FLAGS: [&str; 4] = ["--budget", "160", "--predict", "exact"];
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   pretune experts Qwen3-30B-A3B/config.json --server sglang -o tuned
-  pretune experts config.json --server vllm --tensor-parallel 2 -- --budget 200")]
+  pretune experts config.json --server vllm --tensor-parallel 2 -- --budget 400")]
 pub struct ExpertsArgs {
     /// The model's config.json
     config: PathBuf,
@@ -43,7 +43,7 @@ pub struct ExpertsArgs {
     /// Count the shared experts among the routed ones, as SGLang does for DeepSeek-V3
     #[arg(long)]
     fuse_shared: bool,
-    /// Flags of `pretune tune` [default: --budget 64 --predict exact]
+    /// Flags of `pretune tune` [default: --budget 160 --predict exact]
     #[arg(last = true, value_name = "TUNE FLAGS")]
     flags: Vec<String>,
 }

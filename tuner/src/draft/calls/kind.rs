@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use pretune::Type;
-use pretune::library::{Activation, Matmul, MatmulSizes};
+use pretune::library::{Activation, Matmul, MatmulSizes, Scales};
 
 use super::product::{Arithmetic, extents};
 use crate::draft::string_list;
@@ -37,12 +37,14 @@ impl Kind {
 
     /// Returns a name that says all that sets this kind apart from a plain linear layer.
     pub fn name(self) -> String {
-        let Matmul { a, b, out, bias, activation, accumulate, .. } = self.arithmetic.matmul;
+        let Matmul { a, b, out, bias, activation, accumulate, scales, .. } = self.arithmetic.matmul;
         let [a_t, b_t] = [self.a_t, self.b_t].map(|is_transposed| if is_transposed { 't' } else { 'n' });
         let parts = [
             (true, format!("gemm_{a:?}")),
             (b != a, format!("{b:?}")),
             (out != a, format!("to_{out:?}")),
+            (scales == Scales::Rows, "rows".into()),
+            (scales.has_blocks(), "blocks".into()),
             (self.arithmetic.allows_tf32, "tf32".into()),
             (!self.has_usual_transposes(), format!("{a_t}{b_t}")),
             (bias, "bias".into()),
@@ -68,7 +70,7 @@ impl Kind {
 
     /// Writes the spec of an op called `name`, whose shapes are in `<name>.csv`.
     pub fn spec(self, name: &str, allows_reduced_precision: bool, rows: Option<[i64; 2]>) -> String {
-        let matmul @ Matmul { a, b, out, bias, activation, accumulate, .. } = self.arithmetic.matmul;
+        let matmul @ Matmul { a, b, out, bias, activation, accumulate, scales, .. } = self.arithmetic.matmul;
         let allowed = [(self.arithmetic.allows_tf32, "Tf32"), (allows_reduced_precision, "ReducedPrecision")];
         let allowed =
             Vec::from_iter(allowed.into_iter().filter_map(|(applies, note)| applies.then_some(note)));
@@ -80,6 +82,7 @@ impl Kind {
             (true, "of", format!("{a:?}")),
             (matmul.is_scaled() && b != Type::F8E4m3, "b_of", format!("{b:?}")),
             (out != a, "out", format!("{out:?}")),
+            (scales != Scales::Tensor, "scales", format!("{scales:?}")),
             (bias, "bias", "true".into()),
             (activation != Activation::None, "activation", format!("{activation:?}")),
             (accumulate, "accumulate", "true".into()),

@@ -9,9 +9,9 @@
 //! ```
 
 use pretune::Type;
-use pretune::library::{Activation, Matmul, MatmulSizes, Order};
+use pretune::library::{Activation, Matmul, MatmulSizes, Order, Scales};
 
-use super::product::{Call, Unusable, plain_matmul, unsupported};
+use super::product::{Call, Unusable, unsupported};
 
 /// What every record has after its time, whatever its level.
 pub const MARK: &str = "[cublasLt][";
@@ -175,6 +175,16 @@ fn epilogue(compute: &Fields<'_>) -> Result<(bool, Activation), Unusable> {
     })
 }
 
+/// Returns which elements share a scale. In a column-major call, A is the weights.
+fn scales(compute: &Fields<'_>, order: Order) -> Result<Scales, Unusable> {
+    Ok(match (["aScaleMode", "bScaleMode"].map(|name| compute.get(name).unwrap_or("SCALAR_32F")), order) {
+        (["SCALAR_32F", "SCALAR_32F"], _) => Scales::Tensor,
+        (["OUTER_VEC_32F", "OUTER_VEC_32F"], Order::ColumnMajor) => Scales::Rows,
+        (["BLK128x128_32F", "VEC128_32F"], Order::ColumnMajor) => Scales::PaddedBlocks,
+        ([a, b], _) => return unsupported(format!("aScaleMode={a} with bScaleMode={b}")),
+    })
+}
+
 /// Whether `matmul` does all that an attribute of the operation's descriptor asks for.
 fn honours(matmul: Matmul, attribute: &str, value: &str) -> bool {
     match (attribute, value) {
@@ -186,9 +196,8 @@ fn honours(matmul: Matmul, attribute: &str, value: &str) -> bool {
         ("scaleType", "R_32F")
         | ("transa" | "transb", "OP_N" | "OP_T" | "OP_C")
         | ("pointerMode", "MODE_HOST")
-        | ("aScaleMode" | "bScaleMode", "SCALAR_32F")
         | ("fastAccumulationFlag" | "biasBatchStride", "0")
-        | ("epilogue" | "biasPointer" | "smCountTarget", _) => true,
+        | ("epilogue" | "aScaleMode" | "bScaleMode" | "biasPointer" | "smCountTarget", _) => true,
         _ => false,
     }
 }
@@ -204,8 +213,9 @@ fn call(process: u64, function: &str, body: &str) -> Result<Call, Unusable> {
     let [a, b, d] = ["Adesc", "Bdesc", "Ddesc"].map(|name| Layout::parse(fields.required(name)?));
     let (a, b, d, compute) = (a?, b?, d?, Fields::parse(fields.required("computeDesc")?)?);
 
-    let (bias, activation) = epilogue(&compute)?;
-    let matmul = Matmul { order: d.order, bias, activation, accumulate, ..plain_matmul(a.of, b.of, d.of) };
+    let ((bias, activation), scales) = (epilogue(&compute)?, scales(&compute, d.order)?);
+    let matmul =
+        Matmul { order: d.order, bias, activation, accumulate, scales, ..Matmul::plain(a.of, b.of, d.of) };
     compute.require_understood(|attribute, value| honours(matmul, attribute, value))?;
     if accumulate && !is_in_place {
         return unsupported("a matrix C that is added and is not the output");

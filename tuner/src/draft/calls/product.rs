@@ -1,7 +1,7 @@
 //! A call of a matrix product, in the terms of a row-major `Matmul`.
 
 use pretune::Type;
-use pretune::library::{Activation, Matmul, MatmulSizes, Order};
+use pretune::library::{Matmul, MatmulSizes, Order, Scales};
 
 /// The least time that a call takes, since the host has to launch it.
 pub const LAUNCH_US: f64 = 5.0;
@@ -44,12 +44,6 @@ pub fn unsupported<T>(what: impl Into<String>) -> Result<T, Unusable> {
     Err(Unusable::Unsupported(what.into()))
 }
 
-/// Returns the row-major product of these types, with no epilogue.
-pub fn plain_matmul(a: Type, b: Type, out: Type) -> Matmul {
-    let (order, activation) = (Order::RowMajor, Activation::None);
-    Matmul { a, b, out, order, activation, bias: false, grouped: false, accumulate: false }
-}
-
 /// Returns the number and the length of the contiguous runs of `a`, `b` and `out` in a row-major product.
 pub fn extents(sizes: MatmulSizes) -> [(i64, i64); 3] {
     let MatmulSizes { m, n, k, a_t, b_t, .. } = sizes;
@@ -67,6 +61,11 @@ impl Call {
         require_types(matmul)?;
         if [sizes.m, sizes.n, sizes.k, sizes.batch].iter().any(|&size| size < 1) {
             return unsupported("an empty matrix");
+        }
+        if matmul.scales != Scales::Tensor
+            && (!matmul.is_scaled() || (sizes.a_t, sizes.b_t, sizes.batch) != (0, 1, 1))
+        {
+            return unsupported("scales for rows or blocks on anything but one linear layer in FP8");
         }
         let sizes = sizes.simplified();
         require_sizes(sizes)?;

@@ -12,9 +12,9 @@
 //! consecutive, and a product to have neither.
 
 use pretune::Type;
-use pretune::library::{Matmul, MatmulSizes, Order};
+use pretune::library::{Matmul, MatmulSizes, Order, Scales};
 
-use super::product::{Call, Unusable, plain_matmul, unsupported};
+use super::product::{Call, Unusable, unsupported};
 
 /// What the name of every operator has.
 pub const MARK: &str = "TunableOp_";
@@ -82,15 +82,15 @@ fn parse(operator: &str, types: &str, signature: &str) -> Result<Call, Unusable>
         [a, b, out, _transposes] => (a, b, out),
         _ => return unsupported(format!("the types {}", types.join("_"))),
     };
-    let plain = plain_matmul(element_type(a)?, element_type(b)?, element_type(out)?);
+    let plain = Matmul::plain(element_type(a)?, element_type(b)?, element_type(out)?);
     let bias = match options {
         [] => operator == "GemmAndBias",
-        ["rw", "0", "bias", "None"] => false,
-        ["rw", "0", "bias", of] if element_type(of)? == plain.bias_type() => true,
-        ["rw", "0", "bias", of] => return unsupported(format!("a bias of the type {of}")),
-        ["rw", "1", ..] => return unsupported("a scale for each row"),
+        ["rw", "0" | "1", "bias", "None"] => false,
+        ["rw", "0" | "1", "bias", of] if element_type(of)? == plain.bias_type() => true,
+        ["rw", "0" | "1", "bias", of] => return unsupported(format!("a bias of the type {of}")),
         _ => return unsupported(format!("the options {}", options.join("_"))),
     };
-    let call = Call::new(Matmul { order: Order::ColumnMajor, bias, ..plain }, sizes, a == "tf32")?;
+    let scales = if options.starts_with(&["rw", "1"]) { Scales::Rows } else { Scales::Tensor };
+    let call = Call::new(Matmul { order: Order::ColumnMajor, bias, scales, ..plain }, sizes, a == "tf32")?;
     Ok(Call { is_uncounted: true, ..call })
 }

@@ -6,7 +6,7 @@ use pretune::Type;
 use pretune_schema::{Diagnostic, type_named};
 use serde_json::Value;
 
-use super::quantised::{self, Evidence};
+use super::quantised::{self, Evidence, Fp8};
 use super::types::{MODEL_TYPES, ModelType, aliases, language_model_of};
 use crate::draft::read_input;
 
@@ -129,30 +129,39 @@ impl ModelConfig {
         Err(self.error(field, message, "give `--tensor-parallel` a divisor of it"))
     }
 
+    /// Returns the kind of FP8 that the checkpoint has, if any.
+    pub fn fp8(&self) -> Option<Fp8> {
+        quantised::evidence(&self.path, &self.whole)?.fp8
+    }
+
     /// Returns the type of the products. It is never guessed for a model whose weights are of another kind, and `help`
     /// says what to do about such a model.
     pub fn product_type(&self, asked: Option<Type>, help: &str) -> Result<(Type, TypeOrigin), Diagnostic> {
-        let mut fields = [self.fields(), &self.whole]
-            .into_iter()
-            .flat_map(|it| ["dtype", "torch_dtype"].map(|key| (key, it)));
-        let named = fields.find_map(|(key, config)| Some((key, config[key].as_str()?)));
-        match (asked, quantised::evidence(&self.path, &self.whole), named) {
-            (Some(of), Some(_), _) => Ok((of, TypeOrigin::AskedForQuantised)),
-            (Some(of), None, _) => Ok((of, TypeOrigin::Asked)),
-            (None, Some(Evidence { source, method }), _) => {
+        match (asked, quantised::evidence(&self.path, &self.whole)) {
+            (Some(of), Some(_)) => Ok((of, TypeOrigin::AskedForQuantised)),
+            (Some(of), None) => Ok((of, TypeOrigin::Asked)),
+            (None, Some(Evidence { source, method, .. })) => {
                 let method = method.map(|it| format!(" with {it}")).unwrap_or_default();
                 let message = format!(
                     "the checkpoint is quantised{method}, as `{source}` shows, so a server does not run dense products"
                 );
                 Err(self.error(source, message, help))
             }
-            (None, None, Some((key, word))) => match weights_type(word.trim_start_matches("torch.")) {
-                Some(of) => Ok((of, TypeOrigin::Config)),
-                None => {
-                    Err(self.error(key, format!("`{key}` is `{word}`, which is not bf16, f16 or f32"), help))
-                }
-            },
-            (None, None, None) => Ok((Type::Bf16, TypeOrigin::Assumed)),
+            (None, None) => self.named_type(help),
         }
+    }
+
+    /// Returns the type that the config names.
+    pub fn named_type(&self, help: &str) -> Result<(Type, TypeOrigin), Diagnostic> {
+        let mut fields = [self.fields(), &self.whole]
+            .into_iter()
+            .flat_map(|it| ["dtype", "torch_dtype"].map(|key| (key, it)));
+        let Some((key, word)) = fields.find_map(|(key, config)| Some((key, config[key].as_str()?))) else {
+            return Ok((Type::Bf16, TypeOrigin::Assumed));
+        };
+        let of = weights_type(word.trim_start_matches("torch."));
+        of.map(|of| (of, TypeOrigin::Config)).ok_or_else(|| {
+            self.error(key, format!("`{key}` is `{word}`, which is not bf16, f16 or f32"), help)
+        })
     }
 }

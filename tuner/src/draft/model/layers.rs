@@ -11,6 +11,8 @@ pub struct Layer {
     pub name: String,
     pub outputs: u64,
     pub inputs: u64,
+    /// Whether a quantised checkpoint has this layer quantised. Routers and the logits are left as they are.
+    pub is_quantised: bool,
 }
 
 /// The experts of a layer, of which each token picks some.
@@ -31,7 +33,11 @@ pub struct Model<'a> {
 }
 
 fn layer(name: &str, outputs: u64, inputs: u64) -> Layer {
-    Layer { name: name.into(), outputs, inputs }
+    Layer { name: name.into(), outputs, inputs, is_quantised: true }
+}
+
+fn unquantised(name: &str, outputs: u64, inputs: u64) -> Layer {
+    Layer { is_quantised: false, ..layer(name, outputs, inputs) }
 }
 
 impl<'a> Model<'a> {
@@ -149,13 +155,13 @@ impl<'a> Model<'a> {
 
     /// Returns the layers through which every token goes on its way to the experts, or beside them.
     fn beside_experts(&self, experts: &Experts) -> Result<Vec<Layer>, Diagnostic> {
-        let mut layers = vec![layer("router", experts.count, self.width)];
+        let mut layers = vec![unquantised("router", experts.count, self.width)];
         if let Some(count) = self.own_count(SHARED_EXPERTS)?.filter(|count| *count > 0) {
             layers.extend(self.feed_forward("shared ", count * self.split(EXPERT_INNER)?));
         }
         if self.own_count(SHARED_INNER)?.is_some_and(|size| size > 0) {
             layers.extend(self.feed_forward("shared ", self.split(SHARED_INNER)?));
-            layers.push(layer("the shared expert's weight", 1, self.width));
+            layers.push(unquantised("the shared expert's weight", 1, self.width));
         }
         Ok(layers)
     }
@@ -196,9 +202,10 @@ impl<'a> Model<'a> {
         }
         if self.has_logits() {
             layers.extend(
-                self.is(&[Architecture::Bert]).then(|| layer("the head's transform", self.width, self.width)),
+                self.is(&[Architecture::Bert])
+                    .then(|| unquantised("the head's transform", self.width, self.width)),
             );
-            layers.push(layer("logits", self.padded_vocabulary()? / self.gpus, self.width));
+            layers.push(unquantised("logits", self.padded_vocabulary()? / self.gpus, self.width));
         }
         Ok(layers)
     }

@@ -10,10 +10,12 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use pretune::Type;
+use pretune::library::Scales;
 use pretune_schema::Diagnostic;
 
 use self::config::{ModelConfig, TypeOrigin};
 use self::layers::{Experts, Layer, Model};
+use self::quantised::Fp8;
 use self::types::{Architecture, VOCABULARY};
 use super::one_line;
 
@@ -29,7 +31,7 @@ pub struct Serving {
     pub tensor_parallel: NonZeroUsize,
     /// The vocabulary is padded to a multiple of this before it is split among the GPUs.
     pub vocabulary_multiple: NonZeroUsize,
-    /// The type of the weights, if it differs from the config's. A quantised model needs it.
+    /// The type of the weights, if it differs from the config's. A model that is quantised to anything but FP8 needs it.
     pub of: Option<Type>,
     /// Whether projections of the same input are fused into one product, as in most servers.
     pub fused: bool,
@@ -106,18 +108,8 @@ fn bias_note(model: &Model<'_>) -> String {
     format!("    // {which} have a bias. With `bias: true` each product adds one.\n")
 }
 
-/// Drafts the specs for the model whose config is at `path`: one for its dense layers, and one for any experts. `name`
-/// becomes the first op's name.
-///
-/// # Errors
-/// If the file is not the config of a known model, if its layers cannot be split evenly among the GPUs, or if the
-/// model is quantised and `serving` names no type.
-pub fn from_model(path: &Path, name: &str, serving: &Serving) -> Result<Vec<ModelSpec>, Diagnostic> {
-    let config = ModelConfig::read(path)?;
-    let model = Model::new(&config, serving)?;
-    let help = "if your server converts the weights to bf16, f16 or f32, name that type with `--dtype`; \
-                for FP8 with one scale for each tensor, do so and then write `of: F8E4m3` in the draft";
-    let (of, origin) = config.product_type(serving.of, help)?;
+/// Returns the fields that give a product's types. `of` is the model's own type, and `origin` says how that is known.
+fn type_fields(of: Type, origin: &TypeOrigin, fp8: Option<Fp8>) -> String {
     let why = match origin {
         TypeOrigin::Asked => "",
         TypeOrigin::AskedForQuantised => {
@@ -126,6 +118,33 @@ pub fn from_model(path: &Path, name: &str, serving: &Serving) -> Result<Vec<Mode
         TypeOrigin::Config => " // As the config has it.",
         TypeOrigin::Assumed => " // The config names no type.",
     };
+    match fp8 {
+        None => format!("    of: {of:?},{why}\n"),
+        Some(Fp8 { scales, has_activations: true }) => {
+            format!("    of: F8E4m3,\n    out: {of:?},{why}\n    scales: {scales:?},\n")
+        }
+        Some(Fp8 { scales, .. }) => {
+            format!("    of: {of:?},{why}\n    b_of: F8E4m3,\n    scales: {scales:?},\n")
+        }
+    }
+}
+
+/// Drafts the specs for the model whose config is at `path`: one for its dense layers, one for any experts, and for a
+/// checkpoint in FP8 one for the layers that are not quantised. `name` becomes the first op's name.
+///
+/// # Errors
+/// If the file is not the config of a known model, if its layers cannot be split evenly among the GPUs, or if the
+/// model is quantised to anything but FP8 and `serving` names no type.
+pub fn from_model(path: &Path, name: &str, serving: &Serving) -> Result<Vec<ModelSpec>, Diagnostic> {
+    let config = ModelConfig::read(path)?;
+    let model = Model::new(&config, serving)?;
+    let help = "only FP8 with a scale for each tensor, row or block of 128 × 128 is drafted; if your server converts the \
+                weights to bf16, f16 or f32, name that type with `--dtype`";
+    let fp8 = config.fp8().filter(|_| serving.of.is_none());
+    let (of, origin) =
+        if fp8.is_some() { config.named_type(help)? } else { config.product_type(serving.of, help)? };
+    // Bundled kernels take FP8 weights only beside 16-bit activations, to which servers narrow a model in f32.
+    let of = if fp8.is_some() && of == Type::F32 { Type::Bf16 } else { of };
     let gpus = serving.tensor_parallel;
     let subject = format!(
         "a {} model{}, drafted from {}",
@@ -133,31 +152,40 @@ pub fn from_model(path: &Path, name: &str, serving: &Serving) -> Result<Vec<Mode
         if gpus.get() > 1 { format!(", on one of {gpus} GPUs") } else { String::new() },
         one_line(&path.file_name().unwrap_or_default().to_string_lossy()),
     );
-    let spec = |suffix, comment: String, fields: String, shapes: String| {
-        let name = format!("{name}{suffix}");
-        let text =
-            format!("{comment}\nMatmul(\n    name: {name:?},\n    of: {of:?},{why}\n{fields}{shapes})\n");
-        ModelSpec { suffix, text }
+    let spec = |suffix, comment: String, fp8, fields: String, shapes: String| {
+        let (name, types) = (format!("{name}{suffix}"), type_fields(of, &origin, fp8));
+        ModelSpec {
+            suffix,
+            text: format!("{comment}\nMatmul(\n    name: {name:?},\n{types}{fields}{shapes})\n"),
+        }
     };
 
-    let dense = shapes(&model.dense_layers()?, serving, 1);
+    let (dense, unquantised): (Vec<_>, Vec<_>) =
+        model.dense_layers()?.into_iter().partition(|layer| layer.is_quantised || fp8.is_none());
     let comment = format!(
         "// The linear layers of {subject}.\n\
          // Each is out[m, n] = a[m, k] · b[n, k]ᵀ, where m counts the tokens of a step.{}",
         assumptions(&model, serving)?
     );
-    let mut specs = vec![spec("", comment, bias_note(&model), dense)];
+    let mut specs = vec![spec("", comment, fp8, bias_note(&model), shapes(&dense, serving, 1))];
     if let Some(Experts { count, top_k, layers }) = model.experts()? {
-        let comment = format!(
+        let mut comment = format!(
             "// The experts of {subject}.\n\
              // Each token picks {top_k} of them, so m is {top_k} times the tokens of a step. The rows are sorted by expert."
         );
-        specs.push(spec(
-            "_experts",
-            comment,
-            format!("    groups: {count},\n"),
-            shapes(&layers, serving, top_k),
-        ));
+        let mut fp8 = fp8;
+        if let Some(it) = fp8.as_mut().filter(|it| it.scales == Scales::Tensor) {
+            it.scales = Scales::Rows;
+            comment += "\n// The checkpoint has one scale for each expert. Repeat it for each of that expert's rows of weights.";
+        }
+        // The bundled kernels for groups need tensor cores, which take no f32.
+        let counts = if of == Type::F32 { "" } else { "    counts: Device,\n" };
+        let fields = format!("    groups: {count},\n{counts}");
+        specs.push(spec("_experts", comment, fp8, fields, shapes(&layers, serving, top_k)));
+    }
+    if !unquantised.is_empty() {
+        let comment = format!("// The layers that are not quantised in {subject}.");
+        specs.push(spec("_unquantised", comment, None, String::new(), shapes(&unquantised, serving, 1)));
     }
     Ok(specs)
 }

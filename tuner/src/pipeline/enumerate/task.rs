@@ -173,6 +173,13 @@ impl<'a> Task<'a> {
         self.tried.get(self.by_binary.get(binary)?).map(|(_, trial)| trial)
     }
 
+    /// Returns the first default that passed.
+    pub fn working_default(&self) -> Option<&Candidate<'a>> {
+        self.defaults
+            .iter()
+            .find(|it| self.tried.get(&it.id).is_some_and(|(_, trial)| trial.time().is_some()))
+    }
+
     /// Returns the candidates that passed, with their rough times.
     pub fn times(&self) -> impl Iterator<Item = (&Candidate<'a>, f64)> {
         self.tried.values().filter_map(|(candidate, trial)| Some((candidate, trial.time()?)))

@@ -54,7 +54,7 @@ pub fn more_keys(
     let wanted = FOR_A_REGION.min(FOR_ALL / thin.len().max(1));
     let mut keys = Vec::new();
     for region in thin {
-        let is_inside = |key: &&Key| region.kinds.iter().all(|(name, word)| key.get(name) == Some(word));
+        let is_inside = |key: &&Key| region.holds(key);
         let (tuned, mut seen) =
             (Vec::from_iter(section.entries.iter().map(|it| &it.key).filter(is_inside)), BTreeSet::new());
         let drawn = (0..ATTEMPTS * wanted).map(|_| draw(&tuned, &mut random));

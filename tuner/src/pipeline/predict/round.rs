@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Instant;
 
-use pretune::measure::{Reason, Rejection};
+use pretune::measure::Rejection;
 use pretune_predict::{Column, KeyRow};
 use pretune_schema::results::{
     Build, Cell, DeviceResults, Entry, Prediction, RankingRule, Restriction, SavedSource,
@@ -89,11 +89,9 @@ impl<'r, 'a> PredictorUpdate<'r, 'a> {
     /// own key.
     fn candidate(&self, source: &str, params: &Params) -> Option<Candidate<'a>> {
         let source = self.run.workload.source(source)?;
-        let (recipe, searched) = (source.recipe(), source.recipe().searched(params));
-        let is_known = recipe.is_among(source.params(), params)
-            || recipe.defaults().any(|(_, default)| *default == searched);
+        let recipe = source.recipe();
         let is_invariant = self.run.workload.spec.signature.is_batch_invariant();
-        (recipe.takes(params) && is_known && recipe.may_be_predicted() && !is_invariant)
+        (recipe.still_has(source.params(), params) && recipe.may_be_predicted() && !is_invariant)
             .then(|| Candidate::new(source, params.clone()))
     }
 
@@ -156,7 +154,7 @@ impl<'r, 'a> PredictorUpdate<'r, 'a> {
     fn note(&mut self, row: usize, candidate: &Candidate<'_>, outcome: Result<f64, &Rejection>) {
         let column = self.times.column(&candidate.source.recipe().name, &candidate.params);
         let key = &self.times.rows[row].key;
-        if let Some(rejection) = outcome.err().filter(|it| it.is_fault() && it.reason != Reason::Compile) {
+        if let Some(rejection) = outcome.err().filter(|it| it.is_fault_at_run_time()) {
             self.failures.entry((column, key.clone())).or_insert_with(|| rejection.clone());
         }
         let is_restricted = self.is_restricted(column) && !self.admits(&self.calls[row], column);

@@ -101,7 +101,7 @@ fn try_to_time(
             key: key.clone(),
             rejection: rejection.clone(),
         };
-        let fault = trial.result().err().filter(|it| it.is_fault() && it.reason != Reason::Compile);
+        let fault = trial.result().err().filter(|it| it.is_fault_at_run_time());
         (cell(trial.result()), fault.map(failure))
     };
     Ok(candidates.into_iter().map(outcome).collect())

@@ -42,12 +42,8 @@ pub struct Survey<'a> {
 ///
 /// No plan of a batch-invariant op may, since its output was compared bit for bit only on its own key.
 fn may_serve(run: &Run<'_, '_>, section: &DeviceResults, build: &Build) -> bool {
-    let is_listed = run.workload.source(&build.source).is_some_and(|source| {
-        let (recipe, params) = (source.recipe(), &build.params);
-        let is_a_default = recipe.defaults().any(|(_, default)| *default == recipe.searched(params));
-        recipe.takes(params)
-            && (recipe.names_kernels() || is_a_default || recipe.is_among(source.params(), params))
-    });
+    let source = run.workload.source(&build.source);
+    let is_listed = source.is_some_and(|it| it.recipe().still_has(it.params(), &build.params));
     is_listed && !section.is_unsound(build) && !run.workload.spec.signature.is_batch_invariant()
 }
 

@@ -110,7 +110,7 @@ impl<'a> Workload<'a> {
     fn outline(&self, key: &Key, layout: &Params) -> Problem {
         let (signature, cold) = (self.spec.signature.without_value_lists(), self.cold.clone());
         let (device, method) = (self.device, self.options.method);
-        Problem { signature, key: key.clone(), given: layout.clone(), device, cold, method }
+        Problem { signature, key: key.clone(), given: layout.clone(), device, cold, method, spread: None }
     }
 
     fn require_operands(&self, problem: &Problem) -> Result {
@@ -222,7 +222,7 @@ mod tests {
         let [full, half] = [false, true].map(|is_half| {
             let (signature, key, given, cold, method) = Default::default();
             let device = Device::Cuda(gpu.with_half_tensor_rate(is_half));
-            problem_id(&Problem { signature, key, given, device, cold, method }, digest_of)
+            problem_id(&Problem { signature, key, given, device, cold, method, spread: None }, digest_of)
         });
         assert_eq!(half, full + HALF_RATE_MARK);
     }

@@ -118,6 +118,7 @@ impl<'a> Workbench<'a> for Verifier<'a> {
         let (section, entry) = (self.section, self.section.entry(key));
         let measured = entry.or(section.entries.first()).map(|it| it.measured.clone()).unwrap_or_default();
         let mut problem = Problem {
+            spread: None,
             signature: section.signature(),
             key: key.clone(),
             given: given.clone(),

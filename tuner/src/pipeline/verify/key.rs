@@ -81,7 +81,7 @@ pub fn check_key<'a>(
                 checks.misalign(Some(data))?;
             }
         }
-        checks.with_optional_buffers_flipped(baseline)?;
+        checks.on_other_calls(baseline)?;
         problem
             .signature
             .passed_scalars()
@@ -195,8 +195,11 @@ impl<'a, W: Workbench<'a>> KeyChecks<'_, W> {
         Ok(outcome.err().filter(|why| why.is_fault() || why.reason == Reason::Policy))
     }
 
-    fn with_optional_buffers_flipped(&mut self, baseline: DataKind) -> Result {
-        for (variant, how) in self.problem.with_optional_buffers_flipped() {
+    /// Checks the plans with each optional buffer's presence reversed, and with the splits divided in other ways.
+    fn on_other_calls(&mut self, baseline: DataKind) -> Result {
+        let spreads =
+            self.problem.with_other_spreads().map(|(variant, how)| (variant, format!("with {how}")));
+        for (variant, how) in self.problem.with_optional_buffers_flipped().chain(spreads) {
             for (plan, program) in self.serving(&variant)? {
                 self.bench.set_up(&variant, Some(baseline))?;
                 let fault = self.check_once(program)?;

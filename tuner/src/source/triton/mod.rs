@@ -24,8 +24,6 @@ use crate::{Hardware, Options};
 
 /// The oldest architecture that Triton supports.
 const OLDEST_ARCH: u32 = 80;
-/// From this architecture on, Triton's code runs on no other, as for `sm_90a`.
-const FIRST_SPECIFIC_ARCH: u32 = 90;
 
 /// A kernel that Python has loaded.
 pub struct LoadedKernel {
@@ -206,16 +204,15 @@ impl Source for TritonSource {
 
     fn build(&self, params: &Params, device: &Device, folder: &Path) -> Result<Result<Built, Rejection>> {
         let arch = device.arch() as u32;
-        self.compile(
-            params,
-            if arch >= FIRST_SPECIFIC_ARCH { Target::Specific(arch) } else { Target::Cubin(arch) },
-            folder,
-        )
+        self.compile(params, Target::of_foreign_cubin(arch), folder)
     }
 
     fn build_portable(&self, params: &Params, device: &Device, folder: &Path) -> Result<Option<Built>> {
         let arch = device.arch() as u32;
-        if !self.kernel.archs.is_empty() || !(OLDEST_ARCH..FIRST_SPECIFIC_ARCH).contains(&arch) {
+        if !self.kernel.archs.is_empty()
+            || arch < OLDEST_ARCH
+            || Target::of_foreign_cubin(arch) != Target::Cubin(arch)
+        {
             return Ok(None);
         }
         Ok(self.compile(params, Target::Ptx(arch), folder)?.ok())

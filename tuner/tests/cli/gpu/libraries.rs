@@ -61,6 +61,28 @@ fn gpu_every_kind_of_product_is_right() {
 }
 
 #[test]
+#[ignore = "needs a GPU with FP8, NVRTC and cuBLASLt 12.9"]
+fn gpu_every_kind_of_scale_and_of_routing_is_right() {
+    // The library refuses the last shape outright, and with block scales takes the second only in two calls.
+    let usual = "shapes: List([[3, 264, 784], [70, 392, 1040], [5, 131, 77]])";
+    let ops = [
+        "of: F8E4m3",
+        "of: F8E4m3, scales: Rows, bias: true, activation: Gelu",
+        "of: F8E5m2, scales: Blocks, out: F32, bias: true, activation: Relu",
+        r#"of: F8E4m3, scales: PaddedBlocks, accumulate: true, fixed: {"lda": "k + 16", "ldc": "n + 8"}"#,
+        r#"of: F8E4m3, out: F16, fixed: {"a_t": 1, "b_t": 0, "batch": 2}"#,
+        "of: Bf16, b_of: F8E4m3, scales: Blocks, bias: true",
+        "of: F16, b_of: F8E5m2, scales: Rows, activation: Relu",
+        "of: Bf16, b_of: F8E4m3, out: F32",
+        "of: Bf16, groups: 40, counts: Device, bias: true",
+        "of: F8E4m3, scales: Blocks, groups: 7, counts: Device",
+        "of: F16, b_of: F8E4m3, scales: Rows, groups: 3",
+        "of: F8E4m3, scales: Blocks, groups: 3, bias: true",
+    ];
+    require_all_right("Matmul", &ops.map(|fields| format!("{fields}, {usual}")));
+}
+
+#[test]
 #[ignore = "needs a GPU, NVRTC and cuBLAS"]
 fn gpu_every_plan_for_an_unaligned_product_is_right() {
     let usual = "shapes: List([[3, 9, 64], [70, 5007, 1040]])";
@@ -179,6 +201,9 @@ fn nvrtc_compiles_the_bundled_kernels_for_every_kind_of_product() {
         "of: F16, out: F32, activation: Gelu",
         "of: Bf16, groups: 4, bias: true, activation: Relu",
         r#"of: Bf16, accumulate: true, bias: true, fixed: {"b_t": 0}"#,
+        "of: F8E5m2, scales: Rows, out: F32, bias: true",
+        "of: F8E4m3, scales: Blocks, groups: 128, counts: Device",
+        "of: F16, b_of: F8E4m3, scales: PaddedBlocks",
     ] {
         let project = project(&format!(r#"Matmul(name: "op", shapes: List([[1, 8, 8]]), {fields})"#));
         let sources = Spec::load(&project.path("op.ron")).unwrap().sources;
@@ -189,13 +214,17 @@ fn nvrtc_compiles_the_bundled_kernels_for_every_kind_of_product() {
             );
             let (text, options) =
                 (&(defines + text), &Vec::from_iter(kernel.options.iter().map(ToString::to_string)));
-            let target = Target::Cubin(if kernel.entry.ends_with("mma") { 80 } else { 75 });
+            let target = Target::Cubin(if ["few_rows_mma", "many_rows"].contains(&kernel.entry.as_str()) {
+                80
+            } else {
+                75
+            });
             let unit =
                 Unit { name: "few_rows.cu", text, options, symbols: &[kernel.entry.to_string()], target };
             compiled += nvrtc.compile(&unit).unwrap().symbols.len();
         }
     }
-    assert_eq!(compiled, 11);
+    assert_eq!(compiled, 24);
 }
 
 /// Makes a project with real results of an FP8 product, and a copy of them for a newer cuBLASLt with a different

@@ -96,6 +96,7 @@ fn types_epilogues_and_beta_each_make_a_kind() {
         .replace("Adesc=[type=R_16BF", "Adesc=[type=R_8F_E5M2")
         .replace("Bdesc=[type=R_16BF", "Bdesc=[type=R_8F_E4M3")
         .replace("outOfPlace=0", "outOfPlace=1");
+    let scaled = |a: &str, b: &str| fp8.replace("smCount", &format!("aScaleMode={a} bScaleMode={b} smCount"));
     let cases = [
         (
             with("epilogue=EPILOGUE_RELU_BIAS biasPointer=0x10"),
@@ -107,6 +108,8 @@ fn types_epilogues_and_beta_each_make_a_kind() {
         (plain.replace("beta=0", "beta=0.5"), "gemm_bf16_accumulate", "accumulate: true"),
         (plain.replace("R_16BF", "R_16F"), "gemm_f16", "a: F16, b: F16, out: F16"),
         (plain.replace("R_16BF rows=32", "R_32F rows=32"), "gemm_bf16_to_f32", "a: Bf16, b: Bf16, out: F32"),
+        (scaled("OUTER_VEC_32F", "OUTER_VEC_32F"), "gemm_f8e4m3_f8e5m2_to_bf16_rows", "scales: Rows"),
+        (scaled("BLK128x128_32F", "VEC128_32F"), "gemm_f8e4m3_f8e5m2_to_bf16_blocks", "scales: PaddedBlocks"),
         (fp8, "gemm_f8e4m3_f8e5m2_to_bf16", "a: F8E4m3, b: F8E5m2, out: Bf16"),
     ];
     for (log, name, fields) in cases {

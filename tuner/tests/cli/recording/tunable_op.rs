@@ -20,13 +20,14 @@ fn results_and_untuned_products_are_read_as_shapes() {
     let quoted = RESULTS.lines().map(|row| format!("\"{}\"\r\n", row.replace(',', "\";\"")));
     for text in [RESULTS.into(), String::from_iter(untuned), String::from_iter(quoted)] {
         let (project, ran) = draft(&text, "");
-        ran.succeeds().says("Read 8 calls").says("a scale for each row").says("the type double");
+        ran.succeeds().says("Read 8 calls").says("the type double");
         let expected = [
             "gemm_bf16 8,96,32,1,0",
             "gemm_bf16_strided 4,96,32,128,32,96,1,0",
             "gemm_f16_bias 8,96,32,1,0",
             "gemm_f32_nn_batched 40,64,48,12,1,0",
             "gemm_f32_tf32_tn 8,96,32,1,0",
+            "gemm_f8e4m3_to_bf16_rows 32,64,128,1,0",
             "gemm_f8e5m2_f8e4m3_to_bf16_bias 32,64,128,1,0",
         ];
         assert_eq!(drafted(&project), expected, "{text}");

@@ -51,6 +51,7 @@ fn a_replay_finds_the_best_and_is_the_same_for_an_open_a_closed_and_a_gzipped_ca
     for file in ["open.json", "cut.json.gz"] {
         assert_eq!(plans(&project, &format!("{file} --budget 50 --seed 7")), tried);
     }
+    assert_ne!(plans(&project, "closed.json --budget 50 --seed 8"), tried);
     assert_eq!(plans(&project, "open.json --budget 1000").len(), 400);
 
     // Changing the times of candidates that were not tried must not change the search.

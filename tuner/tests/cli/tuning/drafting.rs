@@ -1,5 +1,6 @@
 //! `pretune init` on files as projects have them: with macros, host code and absent fields, or of another kind.
 
+use pretune::library::Operation;
 use pretune_schema::Spec;
 
 use crate::support::project::Project;
@@ -197,8 +198,12 @@ fn experts_get_a_spec_of_their_own_and_neither_spec_replaces_a_file() {
     let project =
         Project::new(&[("config.json", r#"{"model_type": "qwen3_moe"}"#), ("old_experts.ron", "mine")]);
     project.run("init config.json --tokens 1,16 --tp 2 -o new.ron").succeeds().says("tune new_experts.ron");
-    let parts =
-        [r#"name: "new_experts""#, "groups: 128,", "[8, 768, 2048], [128, 768, 2048],", "[8, 2048, 384],"];
+    let parts = [
+        r#"name: "new_experts""#,
+        "groups: 128,\n    counts: Device,",
+        "[8, 768, 2048], [128, 768, 2048],",
+        "[8, 2048, 384],",
+    ];
     assert_has(&project.read("new_experts.ron"), &parts);
 
     project.run("init config.json -o old.ron").fails_with("old_experts.ron");
@@ -225,11 +230,56 @@ fn a_draft_says_how_the_vocabulary_is_padded() {
 }
 
 #[test]
-fn a_quantised_checkpoint_needs_its_type_named() {
+fn a_checkpoint_in_fp8_gets_its_scales_and_a_spec_for_the_layers_that_are_not_quantised() {
+    let compressed = |weights: &str, inputs: &str| {
+        let fp8 = |strategy: &str| format!(r#"{{"type": "float", "num_bits": 8, "strategy": {strategy}}}"#);
+        let inputs = if inputs.is_empty() { "null".into() } else { fp8(inputs) };
+        let group = format!(r#"{{"weights": {}, "input_activations": {inputs}}}"#, fp8(weights));
+        format!(r#"{{"quant_method": "compressed-tensors", "config_groups": {{"group_0": {group}}}}}"#)
+    };
+    let (both, weights) = ("F8E4m3 F8E4m3 F16", "F16 F8E4m3 F16");
+    for (quantisation, types, dense, experts) in [
+        (
+            r#"{"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}"#.into(),
+            both,
+            "Blocks",
+            "Blocks",
+        ),
+        (r#"{"quant_method": "fp8", "activation_scheme": "static"}"#.into(), both, "Tensor", "Rows"),
+        (r#"{"quant_method": "fbgemm_fp8"}"#.into(), both, "Rows", "Rows"),
+        (compressed(r#""channel""#, r#""token""#), both, "Rows", "Rows"),
+        (compressed(r#""block", "block_structure": [128, 128]"#, ""), weights, "Blocks", "Blocks"),
+        ("null".into(), both, "Tensor", "Rows"),
+    ] {
+        let config = format!(
+            r#"{{"model_type": "qwen3_moe", "dtype": "float16", "quantization_config": {quantisation}}}"#
+        );
+        let beside = r#"{"quantization": {"quant_algo": "FP8"}}"#;
+        let project = Project::new(&[("config.json", &config), ("hf_quant_config.json", beside)]);
+        project.run("init config.json --tokens 1 -o m.ron").succeeds();
+        let outline = |name: &str| {
+            let spec = Spec::load(&project.path(name)).unwrap();
+            let Operation::Matmul(it) = spec.signature.library.unwrap().operation else { panic!() };
+            format!("{:?} {:?} {:?} {:?} {}", it.a, it.b, it.out, it.scales, spec.keys.len())
+        };
+        let expected =
+            [format!("{types} {dense} 2"), format!("{types} {experts} 2"), "F16 F16 F16 Tensor 2".into()];
+        assert_eq!(["m.ron", "m_experts.ron", "m_unquantised.ron"].map(outline), expected, "{quantisation}");
+        assert_has(&project.read("m_unquantised.ron"), &["// router", "// logits"]);
+    }
+}
+
+#[test]
+fn any_other_quantised_checkpoint_needs_its_type_named() {
     let awq = r#""quantization_config": {"quant_method": "awq", "bits": 4}"#;
     for (fields, beside, cause) in [
         (awq.to_owned(), "notes", "quantised with awq"),
         (format!(r#""text_config": {{"model_type": "llama", {awq}}}"#), "notes", "`quantization_config`"),
+        (
+            r#""quantization_config": {"quant_method": "fp8", "weight_block_size": [1, 32]}"#.into(),
+            "notes",
+            "with fp8",
+        ),
         (r#""quantization": {"bits": 4}"#.into(), "notes", "`quantization`"),
         (r#""dtype": "float8_e4m3fn""#.into(), "notes", "`float8_e4m3fn`"),
         (r#""dtype": "bfloat16""#.into(), "hf_quant_config.json", "`hf_quant_config.json`"),

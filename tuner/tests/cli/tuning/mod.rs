@@ -9,5 +9,6 @@ mod resuming;
 mod searching;
 mod sharding;
 mod slurm;
+mod splits;
 mod starting;
 mod timing;

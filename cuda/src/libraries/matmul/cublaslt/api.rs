@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use pretune::library::Activation;
+use pretune::library::{Activation, Scales};
 use pretune::{DriverError, DriverErrorKind, Type};
 
 use crate::driver::api::{Result, unsupported};
@@ -107,6 +107,8 @@ pub mod desc {
     pub const A_SCALE_POINTER: u32 = 17;
     pub const B_SCALE_POINTER: u32 = 18;
     pub const BIAS_TYPE: u32 = 26;
+    /// The library has these two from version 12.8 on.
+    pub const SCALE_MODES: [u32; 2] = [31, 32];
 }
 
 /// `cublasLtMatrixLayoutAttribute_t`.
@@ -129,6 +131,15 @@ pub fn epilogue(bias: bool, activation: Activation) -> u32 {
         _ => 0,
     };
     (activation | (4 * u32::from(bias))).max(1)
+}
+
+/// Returns the `cublasLtMatmulMatrixScale_t` of the library's A and B, which are the weights and the activations.
+pub fn scale_modes(scales: Scales) -> [u32; 2] {
+    match scales {
+        Scales::Tensor => [0, 0],
+        Scales::Rows => [3, 3],
+        _ => [5, 4],
+    }
 }
 
 /// Returns the `cudaDataType_t` of an element type.

@@ -2,6 +2,7 @@
 
 mod algorithm;
 pub mod api;
+mod pieces;
 mod problem;
 mod space;
 mod tiling;
@@ -11,14 +12,15 @@ use pretune::library::{Generator, Matmul, Note, Policy, Settings, Suggestion, Ve
 use pretune::{DriverError, DriverErrorKind, Type};
 
 use self::api::{ALL_REDUCTIONS, Api, HeuristicResult, REDUCTION_IN_F32, compute_type, data_type};
+use self::pieces::pieces;
 use self::problem::{MatmulDescriptors, MatmulShape};
-use super::call::{op_size, products, row_major_types};
+use super::call::{op_size, row_major_types};
 use crate::driver::Gpu;
 use crate::driver::api::{Result, unsupported};
 use crate::driver::handles::Raw;
 use crate::libraries::call::{LibraryCall, Workspace};
 use crate::libraries::chooser::{Chooser, ListedKernel, Vendor};
-use crate::libraries::realign::{as_if_realigned, realign, room_for};
+use crate::libraries::realign::{as_if_realigned, realign};
 use crate::libraries::rules::Rules;
 
 /// By default, a batch-invariant op runs the kernel that the heuristic picks for this many rows, whatever the
@@ -160,24 +162,16 @@ impl Vendor for CublasLt {
 impl Chooser<CublasLt> {
     /// Returns the shape of each product in a call.
     fn shapes(&self, args: &[Argument<'_>]) -> Result<impl Iterator<Item = MatmulShape>> {
-        Ok(products(&self.vendor.matmul, args)?.map(|call| MatmulShape::of(&call)))
+        Ok(pieces(&self.vendor.matmul, args)?.map(|piece| MatmulShape::of(&piece.call)))
     }
-}
-
-/// Returns the bytes of the bias and of the two scales, where they must be aligned to 16 bytes. That is so for FP8.
-fn sizes_to_realign(matmul: &Matmul, n: i64) -> [usize; 3] {
-    let bias = if matmul.bias { n as usize * matmul.bias_type().size() } else { 0 };
-    if matmul.is_scaled() { [bias, size_of::<f32>(), size_of::<f32>()] } else { [0; 3] }
 }
 
 impl LibraryCall for Chooser<CublasLt> {
     fn ready(&self, args: &[Argument<'_>]) -> Result<usize> {
         let mut used = 0;
-        for shape in self.shapes(args)? {
-            used = used.max(
-                self.kernel_for(&shape)?.details.workspace_bytes
-                    + room_for(sizes_to_realign(&self.vendor.matmul, shape.sizes.n)),
-            );
+        for piece in pieces(&self.vendor.matmul, args)? {
+            let copies: usize = piece.extents.iter().map(|extent| extent.room()).sum();
+            used = used.max(self.kernel_for(&MatmulShape::of(&piece.call))?.details.workspace_bytes + copies);
         }
         // A grouped product may need more workspace when its rows are divided differently among the groups.
         Ok(if self.vendor.matmul.grouped {
@@ -188,22 +182,17 @@ impl LibraryCall for Chooser<CublasLt> {
     }
 
     fn accept(&self, args: &[Argument<'_>], workspace: Workspace, stream: RawStream<'_>) -> Result {
-        let matmul = &self.vendor.matmul;
-        products(matmul, args)?.try_for_each(|mut call| {
-            let sizes = sizes_to_realign(matmul, call.sizes.n);
-            let small = [&mut call.bias, &mut call.a_scale, &mut call.b_scale].into_iter().zip(sizes);
-            let workspace = as_if_realigned(small, workspace)?;
-            self.kernel_within(&MatmulShape::of(&call), workspace.bytes, stream).map(drop)
+        pieces(&self.vendor.matmul, args)?.try_for_each(|mut piece| {
+            let workspace = as_if_realigned(piece.small_operands(), workspace)?;
+            self.kernel_within(&MatmulShape::of(&piece.call), workspace.bytes, stream).map(drop)
         })
     }
 
     unsafe fn launch(&self, args: &[Argument<'_>], workspace: Workspace, stream: RawStream<'_>) -> Result {
-        let matmul = &self.vendor.matmul;
-        products(matmul, args)?.try_for_each(|mut call| {
-            let sizes = sizes_to_realign(matmul, call.sizes.n);
-            let small = [&mut call.bias, &mut call.a_scale, &mut call.b_scale].into_iter().zip(sizes);
+        pieces(&self.vendor.matmul, args)?.try_for_each(|mut piece| {
             // SAFETY: the caller guarantees the buffers' lengths.
-            let workspace = unsafe { realign(small, workspace, stream) }?;
+            let workspace = unsafe { realign(piece.small_operands(), workspace, stream) }?;
+            let call = piece.call;
             let chosen = self.kernel_within(&MatmulShape::of(&call), workspace.bytes, stream)?;
             let workspace = Workspace { bytes: chosen.details.workspace_bytes, ..workspace };
             // SAFETY: the kernel was chosen for the call's shape, and the caller guarantees the buffers'

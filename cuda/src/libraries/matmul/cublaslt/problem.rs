@@ -8,7 +8,7 @@ use pretune::driver::RawStream;
 use pretune::library::MatmulSizes;
 
 use super::CublasLt;
-use super::api::{Algo, HeuristicResult, SCALE_TYPE, desc, epilogue, layout};
+use super::api::{Algo, HeuristicResult, SCALE_TYPE, desc, epilogue, layout, scale_modes};
 use crate::driver::api::Result;
 use crate::driver::handles::{Destructor, LibraryObject, Raw, SharedObject};
 use crate::libraries::call::{Workspace, alignment};
@@ -102,6 +102,11 @@ impl CublasLt {
         let epilogue = epilogue(self.matmul.bias, self.matmul.activation).into();
         for (attribute, value) in [(desc::TRANSA, b_t), (desc::TRANSB, a_t), (desc::EPILOGUE, epilogue)] {
             self.set(api.cublasLtMatmulDescSetAttribute, &operation, attribute, value as i32)?;
+        }
+        // A library that is too old for these modes refuses the attribute, and with it the product.
+        let modes = desc::SCALE_MODES.into_iter().zip(scale_modes(self.matmul.scales));
+        for (attribute, mode) in modes.filter(|&(_, mode)| mode != 0) {
+            self.set(api.cublasLtMatmulDescSetAttribute, &operation, attribute, mode)?;
         }
         // The heuristic looks only at whether these pointers are set and how they are aligned, so
         // placeholders will do.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use pretune::Device;
 use pretune::measure::{DataKind, Findings, REPEAT_TIME, Reason, Rejection};
 use pretune_schema::results::{self, Choice, DeviceResults, SavedReference};
-use pretune_schema::{Expr, FillSpec, Key, Params, Scope, Signature};
+use pretune_schema::{Expr, FillSpec, Key, Params, Scope, Signature, Spread};
 
 use super::conditions::volume;
 use super::probe_keys::ProbeFamily;
@@ -121,6 +121,7 @@ impl<'s> Prober<'s> {
             device: self.section.device,
             cold: Vec::new(),
             method: pretune::measure::Method::default(),
+            spread: None,
         }
     }
 
@@ -216,14 +217,39 @@ impl<'s> Prober<'s> {
 
     /// Runs a probe, and returns an outcome for each of its plans.
     pub fn run<'a>(&self, bench: &mut impl Workbench<'a>, probe: &Probe<'_>) -> Result<Vec<ProbeOutcome>> {
+        let mut outcomes = self.run_on(bench, probe, None)?;
+        for spread in Spread::OTHERS.into_iter().filter(|_| self.signature.has_a_split()) {
+            for (outcome, other) in outcomes.iter_mut().zip(self.run_on(bench, probe, Some(spread))?) {
+                match (&*outcome, other) {
+                    (ProbeOutcome::Failed(_), _) => {}
+                    (_, ProbeOutcome::Failed(why)) => {
+                        *outcome = ProbeOutcome::Failed(why.under(format_args!("with {spread}")));
+                    }
+                    (ProbeOutcome::Passed, ProbeOutcome::Worse(why)) => {
+                        *outcome = ProbeOutcome::Worse(format!("with {spread}, {why}"));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(outcomes)
+    }
+
+    /// Runs a probe with the op's splits divided in one way.
+    fn run_on<'a>(
+        &self,
+        bench: &mut impl Workbench<'a>,
+        probe: &Probe<'_>,
+        spread: Option<Spread>,
+    ) -> Result<Vec<ProbeOutcome>> {
         let default = self.default_for(&probe.key, &probe.given);
         let is_the_default = |plan: &Choice<'_>| default.is_some_and(|it| is_same_build(it, *plan));
         let lanes = Vec::from_iter(
             default.into_iter().chain(probe.plans.iter().copied().filter(|it| !is_the_default(it))),
         );
-        let times = bench
-            .problem(&probe.key, &probe.given)
-            .and_then(|it| self.measure(bench, &it, (&lanes, default.is_some()), probe.is_thorough));
+        let times = bench.problem(&probe.key, &probe.given).and_then(|it| {
+            self.measure(bench, &Problem { spread, ..it }, (&lanes, default.is_some()), probe.is_thorough)
+        });
         let unprobed = |why: String| Ok(vec![ProbeOutcome::Unprobed(why); probe.plans.len()]);
         let times = match times {
             Err(Error::Reference { rejection, .. }) => {

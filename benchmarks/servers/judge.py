@@ -3,8 +3,8 @@
 `layer` times `pretune experts`, and compares its file with SGLang's own and with an exhaustive search.
 `autotune` races pretune against `triton.autotune` on the first product.
 
-Every search starts with empty caches. All plans are then timed in turns through Triton's own launcher, with
-the L2 cache flushed.
+Every search starts with empty caches. All plans are then timed in turns through Triton's own launcher, in
+graphs that cycle through several routings.
 """
 
 import argparse
@@ -19,10 +19,10 @@ from pathlib import Path
 
 import torch
 import triton
-from layer import DOWN, GATE_UP, Config, Product, launcher, load_kernel, package_folder
+from layer import DOWN, GATE_UP, ROUTINGS, Config, Product, launcher, load_kernel, package_folder
+from turns import Launch, in_turns
 
 HERE = Path(__file__).resolve().parent
-ROUNDS = 5
 # These are the sizes and the space of first_product.ron.
 RACED_TOKENS = [16, 1024]
 HEIGHTS = [16, 32, 64, 128, 256]
@@ -44,18 +44,17 @@ def read_settings(file: Path) -> Settings:
 
 def compare(kernel: triton.JITFunction, products: list[Product], ours: Settings, theirs: Settings) -> float:
     """Prints both times for each of their sizes, and returns the geometric mean of our gains."""
+
+    def step(tokens: int, config: Config, seed: int) -> Launch:
+        launches = [launcher(kernel, product, tokens, config, seed) for product in products]
+        return lambda: [launch() for launch in launches]
+
     gains = []
     for tokens in sorted(theirs.keys() & ours.keys()):
-        sides = [[launcher(kernel, it, tokens, side[tokens]) for it in products] for side in (ours, theirs)]
-        rounds = [
-            [sum(triton.testing.do_bench(it, 2, 10, return_mode="median") for it in side) for side in sides]
-            for _ in range(ROUNDS)
-        ]
-        our_millis, their_millis = map(statistics.median, zip(*rounds, strict=True))
-        gains.append(their_millis / our_millis)
-        print(
-            f"{tokens:5} tokens: {1e3 * our_millis:7.1f} against {1e3 * their_millis:7.1f} µs, {gains[-1]:.3f}"
-        )
+        sides = [[step(tokens, side[tokens], seed) for seed in ROUTINGS] for side in (ours, theirs)]
+        our_micros, their_micros = in_turns(sides)
+        gains.append(their_micros / our_micros)
+        print(f"{tokens:5} tokens: {our_micros:7.1f} against {their_micros:7.1f} µs, {gains[-1]:.3f}")
     return statistics.geometric_mean(gains)
 
 
@@ -86,7 +85,7 @@ def autotune(kernel: triton.JITFunction, tokens: int) -> tuple[Config, int]:
             if m * n < 256 * 32 * warps and 2 * (m + n) * k * stages <= 227 * 1024
         ]
         tuner = triton.autotune(configs, key=["num_valid_tokens"])(kernel)
-        launcher(tuner, GATE_UP, tokens, {"BLOCK_SIZE_M": m})()
+        launcher(tuner, GATE_UP, tokens, {"BLOCK_SIZE_M": m}, seed=0)()
         timed += [
             (times[0], {"BLOCK_SIZE_M": m, **it.all_kwargs()}) for it, times in tuner.configs_timings.items()
         ]
@@ -131,7 +130,7 @@ def main() -> None:
     parser.add_argument(
         "--exhaustive", default="1,64,1024", help="the sizes that `layer` searches in full, if any"
     )
-    parser.add_argument("--budget", default="48", help="pretune's candidates for each size in `autotune`")
+    parser.add_argument("--budget", default="64", help="pretune's candidates for each size in `autotune`")
     args = parser.parse_args()
     torch.set_default_device("cuda")
     print(torch.cuda.get_device_name(), "with Triton", triton.__version__, flush=True)

@@ -3,7 +3,6 @@
 import ast
 import importlib.util
 import runpy
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,8 +11,11 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
+from turns import Launch
 
 EXPERTS, TOP_K, HIDDEN, INNER = 128, 8, 2048, 768
+# The seeds of the routings that a graph cycles through. Even at one token, their experts overflow the L2 cache.
+ROUTINGS = range(12)
 Config = dict[str, int]
 
 
@@ -47,31 +49,38 @@ def load_kernel(scratch: Path) -> triton.JITFunction:
 
 
 @cache
-def weights(product: Product) -> torch.Tensor:
-    return torch.randn(EXPERTS, product.outputs, product.inputs, dtype=torch.bfloat16) / product.inputs**0.5
+def weights(product: Product, of: torch.dtype = torch.bfloat16) -> torch.Tensor:
+    return (
+        torch.randn(EXPERTS, product.outputs, product.inputs, dtype=torch.bfloat16) / product.inputs**0.5
+    ).to(of)
+
+
+def picks(tokens: int, seed: int) -> torch.Tensor:
+    """Returns the experts that each token picks in one random routing."""
+    scores = torch.rand(tokens, EXPERTS, device="cpu", generator=torch.Generator().manual_seed(seed))
+    return scores.topk(TOP_K).indices.flatten()
 
 
 @cache
-def routing_tables(tokens: int, height: int) -> list[torch.Tensor]:
-    """Returns the sorted rows, the expert of each block and the number of padded rows, for one random routing."""
-    scores = torch.rand(tokens, EXPERTS, device="cpu", generator=torch.Generator().manual_seed(tokens))
-    picks, capacity = scores.topk(TOP_K).indices.flatten(), tokens * TOP_K + (EXPERTS + 1) * (height - 1)
+def routing_tables(tokens: int, height: int, seed: int) -> list[torch.Tensor]:
+    """Returns the sorted rows, the expert of each block and the number of padded rows."""
+    picked, capacity = picks(tokens, seed), tokens * TOP_K + (EXPERTS + 1) * (height - 1)
     rows: list[int] = []
     experts: list[int] = []
     for expert in range(EXPERTS):
-        rows += (picks == expert).nonzero().flatten().tolist()
-        rows += [len(picks)] * (-len(rows) % height)
+        rows += (picked == expert).nonzero().flatten().tolist()
+        rows += [len(picked)] * (-len(rows) % height)
         experts += [expert] * (len(rows) // height - len(experts))
-    tables = [rows + [len(picks)] * (capacity - len(rows)), experts, [len(rows)]]
+    tables = [rows + [len(picked)] * (capacity - len(rows)), experts, [len(rows)]]
     return [torch.tensor(table, dtype=torch.int32) for table in tables]
 
 
 def launcher(
-    kernel: triton.KernelInterface, product: Product, tokens: int, config: Config
-) -> Callable[[], object]:
+    kernel: triton.KernelInterface, product: Product, tokens: int, config: Config, seed: int
+) -> Launch:
     """Returns a function that launches one product. An autotuner supplies what `config` leaves out."""
     (n, k), rows, height = (product.outputs, product.inputs), tokens * TOP_K, config["BLOCK_SIZE_M"]
-    sorted_rows, experts, padded_rows = routing_tables(tokens, height)
+    sorted_rows, experts, padded_rows = routing_tables(tokens, height, seed)
 
     def unused(name: str) -> object:
         return (
