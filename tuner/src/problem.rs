@@ -139,6 +139,19 @@ impl Problem {
         others.map(|spread| (Self { spread: Some(spread), ..self.clone() }, spread))
     }
 
+    /// Returns how many groups a split has for each that is not empty, or 1 if the op has no split.
+    pub fn groups_for_each_in_use(&self) -> usize {
+        let scope = self.scope();
+        let counts = self.signature.args.iter().find_map(|arg| match arg {
+            ArgSpec::Split(split) => self.counts(&split.name, split.parts, &split.total, &scope).ok(),
+            ArgSpec::Buffer(schema::BufferSpec {
+                name, len, fill: schema::FillSpec::Split(total), ..
+            }) => self.counts(name, len.size(&scope).ok()? as usize, total, &scope).ok(),
+            _ => None,
+        });
+        counts.map_or(1, |all| all.len().div_ceil(all.iter().filter(|&&count| count > 0).count().max(1)))
+    }
+
     /// Returns variants of the problem with other values of a scalar that the caller passes, each with that value.
     /// There are none unless the scalar is a float.
     pub fn with_other_values(&self, scalar: &schema::ScalarSpec) -> Vec<(Self, f64)> {

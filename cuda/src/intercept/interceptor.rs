@@ -8,6 +8,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use cudarc::driver::sys;
 use pretune::driver::RawStream;
+use pretune::library::Matmul;
 use pretune::{DriverErrorKind, Error};
 
 use super::calls::{InterceptedCall, Product, Reason};
@@ -115,7 +116,10 @@ impl Interceptor {
         if is_like_an_earlier && has_plan {
             return Err(LIKE_AN_EARLIER);
         }
-        summary.set_precedent(if has_plan { Precedent::Answered } else { Precedent::PassedOn });
+        if summary.precedent().is_none() {
+            let is_worth_reading = has_plan || context.has_a_plan_for_the_other_beta(&product);
+            summary.set_precedent(if is_worth_reading { Precedent::Answered } else { Precedent::PassedOn });
+        }
         let Some(found) = found else { return Ok(Outcome::NoTable(product)) };
 
         let (stream, workspace) = call.confirm(&product)?;
@@ -244,6 +248,12 @@ impl Context {
             }
         }
         best
+    }
+
+    /// A summary leaves `beta` out, since only the library can say where that lies. So calls with both values share one.
+    fn has_a_plan_for_the_other_beta(&self, product: &Product) -> bool {
+        let matmul = Matmul { accumulate: !product.matmul.accumulate, ..product.matmul };
+        matches!(self.best_match(&Product { matmul, ..*product }), Ok(Some(found)) if found.offer.plan.is_some())
     }
 
     fn launch(

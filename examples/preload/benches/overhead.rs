@@ -15,7 +15,7 @@ pretune_cuda::intercept!();
 
 /// A round is short enough that the driver's queue never fills.
 const CALLS: u32 = 100;
-const ROUNDS: usize = 1601;
+const ROUNDS: usize = 611;
 /// The library's time depends on where its stack lies, by more than is to be measured. So the rounds use this many depths.
 const DEPTHS: usize = 61;
 

@@ -50,7 +50,9 @@ impl<'b, B: Backend> Bench<'b, B> {
         };
         let limits =
             PoolLimits { bytes: self.cold_limits.bytes.min(self.memory_left() / 4), ..self.cold_limits };
-        let mut pool = Pool::new(total(|buffer| buffer.cold), total(|buffer| !buffer.cold), cache, limits);
+        let [hot_bytes, to_evict] =
+            [total(|buffer| !buffer.cold), cache].map(|it| it.saturating_mul(self.sparsity));
+        let mut pool = Pool::new(total(|buffer| buffer.cold), hot_bytes, to_evict, limits);
         let mut max_batch = B::MAX_BATCH;
         if pool.flush {
             pool.copies = pool.copies.min(256);

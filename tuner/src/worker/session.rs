@@ -99,6 +99,7 @@ impl<'a, R: WorkerDevice> Session<'a, R> {
         let mut bench = Bench::new(device.backend(), operands.clone(), usize::MAX)
             .map_err(|error| format!("the buffers for {} do not fit: {error}", setup.problem.key))?;
         bench.limit_cold_copies(cold::PoolLimits { copies: setup.cold_copies, bytes: setup.cold_bytes });
+        bench.expect_sparse_reads(setup.problem.groups_for_each_in_use());
         load_checkers(device, &mut bench, setup)?;
         setup.baseline.inspect(|&data| bench.assume_baseline(DataKind::numbered(data)));
         let (reference, loaded, drawn, preparing) = Default::default();

@@ -96,7 +96,7 @@ impl InterceptedCall for GemmCall<'_> {
             pair(m, n),
             pair(k, batch),
             pair(a_t, b_t),
-            pair(self.compute, self.accumulates()?.into()),
+            self.compute.into(),
         ]);
         let operand = |it: Operand| [pair(it.of, it.leading.cast_unsigned()), it.stride.cast_unsigned()];
         Ok(summary.and(self.operands.into_iter().flat_map(operand)))

@@ -50,6 +50,9 @@ const UNDERSTOOD: [u32; 12] = [
 ];
 /// `CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME`.
 const ALGO_REDUCTION: u32 = 3;
+/// A layout begins with its type, rows, columns, leading dimension and batch, as seen in cuBLASLt 12.4 and 13.1. Only speed
+/// rests on that. The header gives a layout at least 8 words, but the last may be uninitialised.
+const LAYOUT_WORDS: usize = 5;
 /// Attributes are looked for below this number. cuBLASLt 13.1 has none above 38.
 const MAX_ATTRIBUTES: u32 = 128;
 
@@ -257,15 +260,16 @@ impl InterceptedCall for LtCall<'_> {
     #[inline]
     fn summary(&self) -> Result<Summary, Reason> {
         let [a, .., d] = self.layouts;
-        Ok(Summary::default().and([
-            self.handle.0.addr() as u64,
-            self.attribute::<u32>(desc::EPILOGUE)?.into(),
-            self.attribute::<u32>(desc::TRANSA)?.into(),
-            self.of_matrix(a, layout::ROWS)?,
-            self.of_matrix(a, layout::COLUMNS)?,
-            self.of_matrix(d, layout::COLUMNS)?,
-            self.of_matrix::<u32>(d, layout::BATCH_COUNT)?.into(),
-        ]))
+        require(!a.0.is_null() && !d.0.is_null(), INVALID)?;
+        // Hashing a layout's bytes takes a fraction of the time that asking for its attributes does.
+        // SAFETY: the header declares a layout as at least this many words, and the caller guarantees the descriptors.
+        let layouts = [a, d].map(|layout| unsafe { layout.0.cast::<[u64; LAYOUT_WORDS]>().read_volatile() });
+        let operation =
+            [self.attribute::<u32>(desc::EPILOGUE)?, self.attribute(desc::TRANSA)?].map(u64::from);
+        Ok(Summary::default()
+            .and([self.handle.0.addr() as u64])
+            .and(operation)
+            .and(layouts.into_iter().flatten()))
     }
 
     fn product(&self) -> Result<Product, Reason> {

@@ -5,8 +5,21 @@ use std::ffi::c_char;
 
 include!("export.rs");
 
-/// Each attribute's size and value.
-type Descriptor = BTreeMap<u32, (usize, u64)>;
+#[derive(Default)]
+#[repr(C)]
+pub struct Descriptor {
+    /// The values of a layout's type, rows, columns, leading dimension and batch, with which the library's own begins.
+    head: [u64; 5],
+    /// Each attribute's size and value.
+    attributes: BTreeMap<u32, (usize, u64)>,
+}
+
+impl Descriptor {
+    fn insert(&mut self, attribute: u32, size: usize, value: u64) {
+        self.attributes.insert(attribute, (size, value));
+        self.head = [0, 2, 3, 4, 5].map(|id| self.attributes.get(&id).map_or(0, |it| it.1));
+    }
+}
 
 /// An attribute that pretune has never heard of.
 const NEW_ATTRIBUTE: u32 = 90;
@@ -14,17 +27,18 @@ const NEW_ATTRIBUTE: u32 = 90;
 const WORKSPACE_BYTES: u64 = 4096;
 
 unsafe fn create(out: *mut *mut Descriptor, attributes: &[(u32, usize, u64)]) {
-    *out = Box::leak(Box::new(attributes.iter().map(|&(id, size, value)| (id, (size, value))).collect()));
+    *out = Box::leak(Box::default());
+    attributes.iter().for_each(|&(id, size, value)| (**out).insert(id, size, value));
 }
 
 unsafe fn set(descriptor: &mut Descriptor, attribute: u32, from: *const u8, size: usize) {
     let mut value = 0_u64;
     (&raw mut value).cast::<u8>().copy_from(from, size);
-    descriptor.insert(attribute, (size, value));
+    descriptor.insert(attribute, size, value);
 }
 
 unsafe fn get(descriptor: &Descriptor, attribute: u32, to: *mut u8, size: usize, written: *mut usize) -> u32 {
-    match descriptor.get(&attribute) {
+    match descriptor.attributes.get(&attribute) {
         Some(&(own, value)) if size == 0 || size == own => {
             *written = own;
             to.copy_from(value.to_le_bytes().as_ptr(), size);
@@ -50,7 +64,7 @@ export! {
 
     cublasLtMatmulDescCreate(out: *mut *mut Descriptor, compute: u32, scale: u32) {
         let given = [(0, 4, compute.into()), (1, 4, scale.into()), (7, 4, 1), (26, 4, u32::MAX.into())];
-        let zeros = [(2, 4), (3, 4), (4, 4), (8, 8), (15, 4), (17, 8), (18, 8), (NEW_ATTRIBUTE, 4)];
+        let zeros = [(2, 4), (3, 4), (4, 4), (8, 8), (15, 4), (17, 8), (18, 8), (31, 4), (32, 4), (NEW_ATTRIBUTE, 4)];
         create(out, &[&given[..], &zeros.map(|(id, size)| (id, size, 0))].concat());
     }
     cublasLtMatmulDescDestroy() {}

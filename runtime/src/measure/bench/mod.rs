@@ -47,6 +47,8 @@ pub struct Bench<'b, B> {
     pub(super) slots: Vec<BenchBuffer<B>>,
     pub(super) rotation: OnceCell<Rotation<B>>,
     pub(super) cold_limits: cold::PoolLimits,
+    /// A launch reads only one in this many bytes of the cold arguments.
+    pub(super) sparsity: usize,
     /// The checkers, each with the slot of the output that it judges.
     pub(super) checkers: Vec<(usize, Checker<'b>)>,
     pub(super) operands: Vec<Operand>,
@@ -79,6 +81,7 @@ impl<'b, B: Backend> Bench<'b, B> {
             slots: Vec::new(),
             rotation: OnceCell::new(),
             cold_limits: cold::PoolLimits::default(),
+            sparsity: 1,
             checkers: Vec::new(),
             operands: Vec::new(),
             memory_left: Cell::new(memory_bytes),
@@ -112,6 +115,12 @@ impl<'b, B: Backend> Bench<'b, B> {
     /// Bounds the copies of cold arguments. Call this before the first sample.
     pub fn limit_cold_copies(&mut self, limits: cold::PoolLimits) {
         self.cold_limits = limits;
+    }
+
+    /// Says that a launch reads only one in so many bytes of the cold arguments, as when few experts have rows. Such an
+    /// argument does not evict itself just by being large. Call this before the first sample.
+    pub fn expect_sparse_reads(&mut self, sparsity: usize) {
+        self.sparsity = sparsity.max(1);
     }
 
     pub(crate) fn memory_left(&self) -> usize {

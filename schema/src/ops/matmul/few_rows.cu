@@ -57,62 +57,49 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) few_rows_nn(PARAMETERS)
     }
 }
 #elif defined(ROWS)
-// Returns a lane's share of the dot products of its warp's vectors. Each 4 neighbouring lanes' shares add up to their own.
-//
-// Widening FP8 one element at a time would take longer than reading it. So a tensor core multiplies the 8 lines of 4 lanes
-// with each other, and the products that are wanted lie on the diagonal of its result.
-template <class Type = OP_IN> static __device__ float share_of_dot(const Activations& x, const Weights& y) {
-#if __CUDA_ARCH__ >= 800
-    if constexpr (sizeof(typename Type::Bits) < 4 && sizeof(Weight) == 1) {
-        typedef typename Type::Core Core;
-        float all[4] = {};
-#pragma unroll
-        for (int i = 0; i < VECTOR / 2; i += 2)
-            Core::mma(all, y.pair<Core>(i), 0, y.pair<Core>(i + 1), 0, x.pair<Core>(i), x.pair<Core>(i + 1));
-        const int line = threadIdx.x % 32 / 4;
-        return threadIdx.x % 4 != line / 2 ? 0 : line % 2 ? all[1] : all[0];
-    }
+#ifndef TOGETHER
+#define TOGETHER 1
 #endif
-    return dot(x, y);
-}
 
-// A block has COLUMNS columns, and WARPS warps for each.
+// A block has COLUMNS teams of WARPS warps. Each team takes TOGETHER columns, which share the work of loading and widening `a`.
 extern "C" __global__ void __launch_bounds__(32 * WARPS * COLUMNS) few_rows(PARAMETERS) {
     const Product it = PRODUCT(ROWS);
-    const long long column = (long long)blockIdx.x * COLUMNS + threadIdx.y;
-    const Weight* weights = it.b + min(column, n - 1ll) * ldb;
-    const int vectors = k / VECTOR;
+    const long long first_column = ((long long)blockIdx.x * COLUMNS + threadIdx.y) * TOGETHER;
+    const int vectors = k / VECTOR, own_row = threadIdx.x / TOGETHER, own_column = threadIdx.x % TOGETHER;
     // This is loaded first, so that the wait for it overlaps that for the weights.
-    const float sum_scale = it.sum_scale(threadIdx.x, column);
+    const float sum_scale = it.sum_scale(own_row, first_column + own_column);
 
-    float sums[ROWS] = {};
-    for (int first = threadIdx.x; first / 32 * 32 < vectors; first += 32 * WARPS * UNROLL) {
-        Weights ours[UNROLL];
+    float sums[ROWS][TOGETHER] = {};
+    for (int first = threadIdx.x; first < vectors; first += 32 * WARPS * UNROLL) {
+        Weights ours[UNROLL][TOGETHER];
         Activations theirs[UNROLL][ROWS];
         float scales[UNROLL][ROWS];
 #pragma unroll
         for (int u = 0; u < UNROLL; u++) {
             int place = first + u * 32 * WARPS;
-            ours[u] = place < vectors ? stream(weights, place) : Weights{};
+            for (int c = 0; c < TOGETHER; c++)
+                ours[u][c] = place < vectors ? stream(it.b + min(first_column + c, n - 1ll) * ldb, place) : Weights{};
             for (int row = 0; row < ROWS; row++)
-                theirs[u][row] = it.activations(row, place), scales[u][row] = it.block_scale(row, column, place * VECTOR);
+                theirs[u][row] = it.activations(row, place), scales[u][row] = it.block_scale(row, first_column, place * VECTOR);
         }
 #pragma unroll
         for (int u = 0; u < UNROLL; u++)
-            for (int row = 0; row < ROWS; row++) sums[row] += scales[u][row] * share_of_dot(theirs[u][row], ours[u]);
+            for (int row = 0; row < ROWS; row++)
+                for (int c = 0; c < TOGETHER; c++) sums[row][c] += scales[u][row] * dot(theirs[u][row], ours[u][c]);
     }
 
-    __shared__ float partial[COLUMNS][ROWS][WARPS];
+    __shared__ float partial[COLUMNS][ROWS][TOGETHER][WARPS];
 #pragma unroll
-    for (int row = 0; row < ROWS; row++) {
-        for (int apart = 16; apart > 0; apart /= 2) sums[row] += __shfl_xor_sync(~0u, sums[row], apart);
-        if (threadIdx.x % 32 == 0) partial[threadIdx.y][row][threadIdx.x / 32] = sums[row];
-    }
+    for (int row = 0; row < ROWS; row++)
+        for (int c = 0; c < TOGETHER; c++) {
+            for (int apart = 16; apart > 0; apart /= 2) sums[row][c] += __shfl_xor_sync(~0u, sums[row][c], apart);
+            if (threadIdx.x % 32 == 0) partial[threadIdx.y][row][c][threadIdx.x / 32] = sums[row][c];
+        }
     WARPS > 1 ? __syncthreads() : __syncwarp();
-    if (threadIdx.x < m) {
+    if (own_row < m) {
         float sum = 0;
-        for (int warp = 0; warp < WARPS; warp++) sum += partial[threadIdx.y][threadIdx.x][warp];
-        it.store(threadIdx.x, column, sum * sum_scale);
+        for (int warp = 0; warp < WARPS; warp++) sum += partial[threadIdx.y][own_row][own_column][warp];
+        it.store(own_row, first_column + own_column, sum * sum_scale);
     }
 }
 #else

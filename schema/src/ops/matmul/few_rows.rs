@@ -43,18 +43,25 @@ pub fn kernels(matmul: Matmul, groups: Option<usize>, library: &LibraryOp, terms
             ..bundled::kernel("few_rows.cu", entry, params, matmul, groups)
         })
     };
+    let mut params: Vec<TunedParameter> = vec![
+        ("ROWS", 1, &[1, 2, 4]),
+        ("WARPS", 4, &[1, 2, 4, 8]),
+        ("COLUMNS", 2, &[1, 2, 4]),
+        if matmul.is_scaled() { ("UNROLL", 1, &[1, 2]) } else { ("UNROLL", 2, &[1, 2, 4]) },
+    ];
+    // Widening FP8 takes so many instructions that several columns should share those for `a`.
+    params.extend(matmul.is_scaled().then_some(("TOGETHER", 4, &[2, 4, 8][..])));
     let plain = kernel(
         "few_rows",
         &along_k,
-        &[
-            ("ROWS", 1, &[1, 2, 4]),
-            ("WARPS", 4, &[1, 2, 4, 8]),
-            ("COLUMNS", 2, &[1, 2, 4]),
-            ("UNROLL", 2, &[1, 2, 4]),
-        ],
+        &params,
         &["ROWS // 2 < m <= ROWS"],
         ["32 * WARPS", "COLUMNS"],
-        ["ceil_div(n, COLUMNS)", "1", "batch"],
+        [
+            if matmul.is_scaled() { "ceil_div(n, COLUMNS * TOGETHER)" } else { "ceil_div(n, COLUMNS)" },
+            "1",
+            "batch",
+        ],
     );
     let is_routed = matmul.counts == Counts::Device;
     let (rows, blocks) = if matmul.grouped {

@@ -8,7 +8,7 @@ mod space;
 mod tiling;
 
 use pretune::driver::{Argument, RawStream};
-use pretune::library::{Generator, Matmul, Note, Policy, Settings, Suggestion, Version};
+use pretune::library::{Generator, Matmul, Note, Policy, Scales, Settings, Suggestion, Version};
 use pretune::{DriverError, DriverErrorKind, Type};
 
 use self::api::{ALL_REDUCTIONS, Api, HeuristicResult, REDUCTION_IN_F32, compute_type, data_type};
@@ -107,7 +107,9 @@ impl Vendor for CublasLt {
         let mut found = match generator {
             Generator::Heuristic if self.is_batch_invariant => self.heuristic(problem, 0, 0)?,
             Generator::Heuristic => self.heuristic(problem, workspace_bytes, self.reductions)?,
-            Generator::Search => self.wider_space(problem),
+            // With scales for rows or blocks, the library's check accepts settings that its kernels do not have. Those
+            // leave tiles unwritten on some shapes, so a pass on one shape or GPU says nothing of another.
+            Generator::Search if self.matmul.scales == Scales::Tensor => self.wider_space(problem),
             _ => Vec::new(),
         };
         found.retain(|it| !(self.is_batch_invariant && self.splits_k(&it.algo)));
