@@ -41,6 +41,11 @@ pub mod matmul_bias_bf16 {
     include!(concat!(env!("OUT_DIR"), "/matmul_bias_bf16.rs"));
 }
 
+/// The product of [`matmul_bf16`] in E4M3 with a bf16 output, and with [block scales](pretune::library::Scales::Blocks).
+pub mod matmul_fp8_block {
+    include!(concat!(env!("OUT_DIR"), "/matmul_fp8_block.rs"));
+}
+
 /// A forward convolution in f16 and NHWC through cuDNN, tuned for ResNet-50's layers at batch 1 and 32.
 pub mod resnet50 {
     include!(concat!(env!("OUT_DIR"), "/resnet50.rs"));

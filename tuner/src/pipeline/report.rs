@@ -110,7 +110,11 @@ impl Summary {
             };
             let is_spare =
                 task.defaults.first().is_some_and(|first| first.id != candidate.id && serves(first));
-            if candidate.is_default && !is_spare {
+            // The bundled kernels are there for the calls that the library has no kernel for.
+            let is_left_to_a_kernel = rejection.reason == Reason::Launch
+                && candidate.source.recipe().names_kernels()
+                && task.working_default().is_some();
+            if candidate.is_default && !is_spare && !is_left_to_a_kernel {
                 let effect = if rejection.reason.is_defect() {
                     ", so the table uses it on a key that misses only under a learned guard"
                 } else {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use crate::api::{BF16, Call, F16, F32, Function, GELU_AND_BIAS, Handles, global, real};
+use crate::api::{BF16, Call, F16, F32, FP8, Function, GELU_AND_BIAS, Handles, global, real};
 use crate::child::Printed;
 use crate::stand_ins::{FOLDER, driver, run};
 
@@ -43,6 +43,43 @@ fn each_function_gets_the_plan_of_its_product_on_its_stream() {
     // The library's A is the op's `b`. The last call is eight rows on the same weights.
     let event = |kernel| format!("kernel {kernel} context=1 stream=5 [c000, b000, a000]");
     assert_eq!(printed.events(), [vec![event("few_rows"); 8], vec![event("few_rows_mma")]].concat());
+}
+
+#[test]
+fn scaled_calls_are_answered_only_by_the_table_whose_scales_lie_as_theirs_do() {
+    let scaled = |[m, k]: [i32; 2], [a_mode, b_mode]: [u64; 2]| {
+        Call::linear(FP8, m, 1024, k).with(|it| {
+            (it.function, it.out.of) = (Function::LtMatmul, BF16);
+            it.attributes.extend([(17, 0xd000, 8), (18, 0xe000, 8), (31, a_mode, 4), (32, b_mode, 4)]);
+        })
+    };
+    let (rows, blocks) = ([3, 3], [5, 4]);
+    // The table for blocks has no padding, which a `k` of 768 needs. The library refuses blocks on one row.
+    let cases = [
+        (scaled([4, 1024], rows), true),
+        (scaled([8, 768], rows), true),
+        (scaled([4, 1024], blocks), true),
+        (scaled([8, 768], blocks), false),
+        (scaled([1, 1024], blocks), false),
+        (scaled([4, 1024], [4, 5]), false),
+        (scaled([4, 1024], [3, 0]), false),
+    ];
+    let printed =
+        run("", &[], |handles| cases.iter().for_each(|(call, _)| assert_eq!(handles.intercepted(call), 0)));
+    let answered = Vec::from_iter(printed.events().iter().map(|event| event.starts_with("kernel few_rows")));
+    assert_eq!(answered, cases.map(|(_, is_answered)| is_answered));
+}
+
+#[test]
+fn a_call_with_no_table_does_not_keep_one_with_the_other_beta_from_its_plan() {
+    let plain = Call::linear(BF16, 24, 2048, 1024);
+    let printed = run("", &[], |handles| {
+        for beta in [1.0, 0.0] {
+            assert_eq!(handles.intercepted(&plain.clone().with(|it| it.beta = beta)), 0);
+        }
+    });
+    let events = printed.events();
+    assert!(events[0].starts_with("real") && events[1].starts_with("kernel"), "{events:?}");
 }
 
 #[test]

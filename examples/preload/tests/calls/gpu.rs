@@ -81,6 +81,18 @@ impl Inputs {
         });
         let broadcast = Call::linear(BF16, 1, 1024, 1024)
             .with(|it| (it.function, it.batch, it.a.stride) = (Function::GemmStridedBatchedEx, 8, 0));
+        // The table for blocks is for unpadded scales, so it must leave a `k` of 768 to the library.
+        let with_scale_modes = |[a, b]: [u64; 2]| {
+            changed(linear(FP8, &[[4, 1024, 1024], [8, 1024, 768], [128, 2048, 2048]]), &|it| {
+                (it.function, it.out.of) = (Function::LtMatmul, BF16);
+                it.attributes.extend([
+                    (17, self.of(F32), 8),
+                    (18, self.of(F32) + 4096, 8),
+                    (31, a, 4),
+                    (32, b, 4),
+                ]);
+            })
+        };
         let all = [
             linear(
                 BF16,
@@ -100,6 +112,8 @@ impl Inputs {
                     it.attributes.extend([(17, self.factors, 8), (18, self.factors + 16, 8)]);
                 },
             ),
+            with_scale_modes([3, 3]),
+            with_scale_modes([5, 4]),
             [&by_column[..], &batched, &[broadcast]].concat(),
         ];
         changed(all.concat(), &|it| {

@@ -63,7 +63,7 @@ impl MatmulSyntax<'_> {
         let any_rows = in_cuda(any_rows::kernels(matmul, self.groups, library, terms));
         let workspace_bytes = self.policy.cap_bytes().unwrap_or(CHAIN_WORKSPACE_BYTES);
         let unaligned = unaligned::chain(matmul, library, workspace_bytes, terms);
-        let widened = widened::chain(matmul, workspace_bytes, terms);
+        let widened = widened::chain(matmul, library, workspace_bytes, terms);
         let (mut generators, mut kernels, mut chains) = (Vec::new(), Vec::new(), Vec::new());
         let (mut has_cublas, mut names_a_built_in) = (false, false);
         for source in &self.sources {

@@ -7,15 +7,17 @@ use pretune::library::Matmul;
 use pretune_route::Placement;
 
 use super::bundled;
+use crate::library::LibraryOp;
+use crate::ops::outline::relative_tolerance;
 use crate::ops::terms::Terms;
 use crate::syntax::Kernel;
 use crate::syntax::chain::{Call, Chain, End, Launch, Step, Writes};
-use crate::{Map, Text, TypeSpec, Value};
+use crate::{Map, Text, ToleranceSpec, TypeSpec, Value};
 
 /// Returns the chain if it suits an op. `workspace_bytes` limits its temporary.
 ///
 /// The scaled weights are rounded to 16 bits, so an op with a wider output does not get it.
-pub fn chain(matmul: Matmul, workspace_bytes: usize, terms: &Terms) -> Option<Chain> {
+pub fn chain(matmul: Matmul, library: &LibraryOp, workspace_bytes: usize, terms: &Terms) -> Option<Chain> {
     let is_packed = !["batch", "lda", "ldb", "ldc"].iter().any(|name| terms.is_given(name));
     let is_weight_only = matmul.is_scaled() && !matmul.has_a_scale();
     let conditions = ["m > 64", "k % 16 == 0 and k > 0", "alignment(b) >= 16"];
@@ -26,7 +28,10 @@ pub fn chain(matmul: Matmul, workspace_bytes: usize, terms: &Terms) -> Option<Ch
     {
         return None;
     }
+    // Rounding the weights adds about as much error as rounding the output does.
+    let relative = 2.0 * relative_tolerance(library, matmul.a, matmul.out);
     let widen = Kernel {
+        tolerance: ToleranceSpec { relative: Some(relative), ..ToleranceSpec::default() },
         built_in: Some(concat!(
             include_str!("elements.cuh"),
             include_str!("product.cuh"),

@@ -1,0 +1,42 @@
+"""Calls the tables of `examples/fp8` through their C functions."""
+
+import ctypes
+import os
+import tempfile
+
+import torch
+from turns import Launch
+
+WORKSPACE_BYTES = 64 << 20
+
+
+class Key(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_size_t) for name in "mnk"]
+
+
+class Table:
+    def __init__(self, library: str, op: str, pin: str = "") -> None:
+        """With `pin`, every call runs the plan of that name."""
+        self.library, self.op, self.handle = ctypes.CDLL(library), op, ctypes.c_void_p()
+        self.workspace = torch.empty(WORKSPACE_BYTES, dtype=torch.uint8)
+        with tempfile.NamedTemporaryFile("w") as pins:
+            print(f"pin {op} * {pin}" if pin else "", file=pins, flush=True)
+            os.environ["PRETUNE_PINS"] = pins.name
+            self.call("create", ctypes.byref(self.handle))
+
+    def call(self, function: str, *arguments: object) -> None:
+        if self.library[f"pretune_{self.op}_{function}"](*arguments) != 0:
+            last_error = self.library[f"pretune_{self.op}_last_error"]
+            last_error.restype = ctypes.c_char_p
+            raise RuntimeError(last_error().decode())
+
+    def launcher(self, key: Key, *buffers: torch.Tensor) -> Launch:
+        def launch() -> None:
+            stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+            pairs = [
+                (ctypes.c_void_p(it.data_ptr()), ctypes.c_size_t(it.numel()))
+                for it in (*buffers, self.workspace)
+            ]
+            self.call("run", self.handle, stream, key, *sum(pairs, ()), None)
+
+        return launch
