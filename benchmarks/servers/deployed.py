@@ -15,12 +15,12 @@ class Key(ctypes.Structure):
 
 
 class Table:
-    def __init__(self, library: str, op: str, pin: str = "") -> None:
-        """With `pin`, every call runs the plan of that name."""
+    def __init__(self, library: str, op: str, runs_default: bool = False) -> None:
+        """With `runs_default`, every call runs what it would without tuning."""
         self.library, self.op, self.handle = ctypes.CDLL(library), op, ctypes.c_void_p()
         self.workspace = torch.empty(WORKSPACE_BYTES, dtype=torch.uint8)
         with tempfile.NamedTemporaryFile("w") as pins:
-            print(f"pin {op} * {pin}" if pin else "", file=pins, flush=True)
+            print(f"pin {op} default" if runs_default else "", file=pins, flush=True)
             os.environ["PRETUNE_PINS"] = pins.name
             self.call("create", ctypes.byref(self.handle))
 

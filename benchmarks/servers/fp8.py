@@ -16,13 +16,16 @@ OPS = {"block": "matmul_fp8_block", "row": "matmul_fp8_row", "tensor": "matmul_f
 ROWS = [1, 8, 32, 256, 2048]
 # Each graph cycles through this many bytes of weights.
 POOL_BYTES = 400 << 20
+# Starting a graph takes a few microseconds, which this many launches share.
+LEAST_LAUNCHES = 64
 
 
 def copy_bandwidth() -> float:
     """Returns the bytes that a large copy reads and writes in a microsecond."""
     size = 1 << 30
-    source, target = (torch.zeros(size, dtype=torch.uint8) for _ in range(2))
-    return 2 * size / in_turns([[partial(target.copy_, source)] * 4])[0]
+    source, target = (torch.zeros(size // 4) for _ in range(2))
+    # In a graph, `copy_` would go to the copy engine, which is slower than a kernel.
+    return 2 * size / in_turns([[partial(torch.add, source, 0, out=target)] * 4])[0]
 
 
 def scale_shapes(scales: str, m: int, n: int, k: int) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -41,6 +44,7 @@ def compare(scales: str, ours: Table, first_pick: Table, m: int, n: int, k: int)
     a_scale, b_scale = (torch.rand(shape) + 0.05 for shape in scale_shapes(scales, padded, n, k))
     own_scale = a_scale[:, :m].contiguous()
     pool = [(weights.clone(), b_scale.clone()) for _ in range(POOL_BYTES // (n * k))]
+    pool *= -(-LEAST_LAUNCHES // len(pool))
     outs = [torch.empty(padded, n, dtype=torch.bfloat16) for _ in range(3)]
     in_torch = partial(torch._scaled_mm, out_dtype=torch.bfloat16, out=outs[1])
     times = in_turns(
@@ -70,7 +74,7 @@ def main() -> None:
     bandwidth = copy_bandwidth()
     print(f"{torch.cuda.get_device_name()} copies at {bandwidth / 1e3:.0f} GB/s.")
     for scales, op in OPS.items():
-        tables = Table(args.library, op), Table(args.library, op, pin="cublaslt")
+        tables = Table(args.library, op), Table(args.library, op, runs_default=True)
         for m in ROWS:
             times = [compare(scales, *tables, m, n, k) for n, k in layers]
             for (n, k), (ours, in_torch, first_pick) in zip(layers, times, strict=True):

@@ -113,6 +113,7 @@ def race_autotune(command: str, budget: str, home: Path) -> None:
     kernel, theirs, started = load_kernel(home), {}, time.time()
     for tokens in RACED_TOKENS:
         theirs[tokens], count = autotune(kernel, tokens)
+        print(f"triton.autotune has tuned {tokens} tokens after {time.time() - started:.0f} s.", flush=True)
     their_seconds = time.time() - started
     gain = compare(kernel, [GATE_UP], ours, theirs)
     print(

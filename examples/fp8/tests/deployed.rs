@@ -125,7 +125,9 @@ fn gpu_one_graph_serves_every_routing_even_one_whose_counts_do_not_add_up() {
         for total in [m; 100].into_iter().chain([0, m / 2, 3 * m]) {
             let counts = routing(total, &mut rng);
             stream.memcpy_htod(&counts, &mut rows).unwrap();
-            [&mut out, &mut out8].map(|it| stream.memcpy_htod(&vec![UNWRITTEN; m * n], it).unwrap());
+            for buffer in [&mut out, &mut out8] {
+                stream.memcpy_htod(&vec![UNWRITTEN; m * n], buffer).unwrap();
+            }
             graph.launch().unwrap();
             host.require_right(&stream.clone_dtoh(&out).unwrap(), &counts, false);
             host.require_right(&stream.clone_dtoh(&out8).unwrap(), &counts, true);
