@@ -56,10 +56,10 @@ pub fn params(settings: &runtime::Settings) -> Params {
 }
 
 impl LibraryOp {
-    /// Returns the library whose version the op's plans depend on, unless no library can compute the op.
+    /// Returns the library whose version the op's plans depend on, unless it has groups that no library takes.
     pub fn library(&self) -> Option<runtime::Library> {
         match self.operation {
-            Operation::Matmul(matmul) if !matmul.suits_the_library() => None,
+            Operation::Matmul(matmul) if matmul.grouped && !matmul.suits_the_library() => None,
             operation => Some(operation.library()),
         }
     }

@@ -172,6 +172,7 @@ fn a_mistake_is_named_with_its_file_and_its_fix() {
         (PRODUCT, r#"b_of: F8E4m3, fixed: {"lda": 8}"#, "", "m=1 n=64 k=32 does not meet"),
         (FP8, "scales: Blocks, order: ColumnMajor", "", "`scales: Blocks` must be a linear layer"),
         (FP8, r#"scales: Rows, fixed: {"batch": 2}"#, "", "has no `batch`"),
+        (FP8, "scales: Rows, sources: [Search]", "", "no candidates with scales for rows"),
         (PRODUCT, "policy: (allow: [Fft], block: [Fft])", "", "both allows and blocks"),
         (PRODUCT, r#"errata: [Rule(algo: 1, knobs: {"tiles": 2})]"#, "", "`tile`"),
         (PRODUCT, r#"errata: [Rule(algo: 1, from: "new")]"#, "", "as in 13.1.0"),

@@ -1,8 +1,8 @@
 //! Reads a matrix product from an op's arguments, and splits it into plain row-major products.
 
-use pretune::Type;
 use pretune::driver::Argument;
 use pretune::library::{Counts, Matmul, MatmulSizes, Order};
+use pretune::{DriverErrorKind, Type};
 
 use crate::driver::api::Result;
 use crate::libraries::call::{next_address, wrong_arguments};
@@ -106,6 +106,26 @@ pub fn products(matmul: &Matmul, args: &[Argument<'_>]) -> Result<impl Iterator<
     Ok(all.filter(|it| it.sizes.m.min(it.sizes.n).min(it.sizes.batch) > 0))
 }
 
+/// Queues the parts of a call in order.
+///
+/// A table answers a refusal by running its next plan, which would add an earlier part to the output again. So for an op that
+/// accumulates, only the first part can be refused, and a later one fails outright.
+#[inline]
+pub fn queue_parts<T>(
+    matmul: &Matmul,
+    parts: impl Iterator<Item = T>,
+    mut queue: impl FnMut(T) -> Result,
+) -> Result {
+    parts.enumerate().try_for_each(|(index, part)| {
+        queue(part).map_err(|mut error| {
+            if index > 0 && matmul.accumulate && error.kind == DriverErrorKind::Unsupported {
+                error.kind = DriverErrorKind::Other;
+            }
+            error
+        })
+    })
+}
+
 /// Returns a size of one of the [`products`] by the name that the op gives it. A column-major op's operands
 /// are swapped in its products, so its `m` is their `n`, for example.
 pub fn op_size(matmul: &Matmul, sizes: &MatmulSizes, name: &str) -> Option<i64> {
@@ -143,6 +163,17 @@ mod tests {
         let found = products_of(grouped, Some(&[2, 0, 3]), [5, 4, 8, 3, 0, 1, 8, 8, 4, 0, 32, 0]);
         let outline = Vec::from_iter(found.iter().map(|it| (it.sizes.m, it.out, it.a, it.b, it.bias)));
         assert_eq!(outline, [(2, 1000, 2000, 3000, 4000), (3, 1032, 2032, 3128, 4032)]);
+    }
+
+    #[test]
+    fn no_other_plan_may_run_once_a_group_was_added_to_the_output() {
+        let kind = |accumulate, refused| {
+            let queue =
+                |group| if group == refused { Err(crate::driver::api::unsupported("no")) } else { Ok(()) };
+            queue_parts(&Matmul { accumulate, ..PLAIN }, 0..3, queue).unwrap_err().kind
+        };
+        assert_eq!([kind(true, 0), kind(false, 2)], [DriverErrorKind::Unsupported; 2]);
+        assert_eq!(kind(true, 1), DriverErrorKind::Other);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use pretune::Type;
 use pretune::driver::{Argument, RawStream};
 use pretune::library::{Activation, Matmul, MatmulSizes, Note, Policy};
 
-use super::call::{MatmulCall, beta, op_size, products};
+use super::call::{MatmulCall, beta, op_size, products, queue_parts};
 use super::cublaslt;
 use super::cublaslt::api::{self as lt, compute_type, data_type};
 use crate::driver::Gpu;
@@ -124,7 +124,7 @@ impl LibraryCall for Gemm {
                 "with less than the policy's workspace, plain cuBLAS is not the plan that was timed",
             ));
         }
-        let (mut calls, handle, api) = (products(&self.matmul, args)?, self.handle.lock(), self.api);
+        let (calls, handle, api) = (products(&self.matmul, args)?, self.handle.lock(), self.api);
         let keeps_precision = self.rules.blocked.contains(Note::ReducedPrecision);
         let math = if keeps_precision { MATH_DISALLOW_REDUCED_PRECISION_REDUCTION } else { 0 };
         // SAFETY: the handle is locked, and the caller guarantees the buffers' lengths. The stream is set
@@ -136,7 +136,7 @@ impl LibraryCall for Gemm {
                 (api.cublasSetMathMode)(handle.raw, math),
             ];
             statuses.into_iter().try_for_each(|status| self.lt.check(status, "setting cuBLAS up"))?;
-            calls.try_for_each(|call| self.multiply(handle.raw, &call))
+            queue_parts(&self.matmul, calls, |call| self.multiply(handle.raw, &call))
         }
     }
 }

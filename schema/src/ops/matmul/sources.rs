@@ -1,6 +1,6 @@
 //! Chooses the sources that compete in a matrix product. Their order is that in which their defaults are tried.
 
-use pretune::library::{Activation, Generator, Matmul, Provider};
+use pretune::library::{Activation, Generator, Matmul, Provider, Scales};
 use serde::Deserialize;
 
 use super::{MatmulSyntax, any_rows, few_rows, unaligned, widened};
@@ -76,12 +76,15 @@ impl MatmulSyntax<'_> {
                         "the libraries have no FP8 for `b` alone, and no groups with `counts: Device` or with scales for rows or blocks",
                     );
                 }
+                MatmulSource::Search if matmul.scales != Scales::Tensor => {
+                    return refuse("`Search` has no candidates with scales for rows or blocks");
+                }
                 MatmulSource::Cublas if !is_plain => {
                     return refuse("`Cublas` has no bias, activation or FP8, and is not batch-invariant");
                 }
                 MatmulSource::FewRows if few_rows.len() == 0 => {
                     return refuse(
-                        "`FewRows` needs a row-major `a`, and with `groups` or FP8 a transposed `b`; it is not batch-invariant",
+                        "`FewRows` needs a row-major `a`, rows of `b` that are a multiple of 16 bytes, and with `groups` or FP8 a transposed `b`; it is not batch-invariant",
                     );
                 }
                 MatmulSource::AnyRows if any_rows.len() == 0 => {

@@ -64,7 +64,8 @@ impl Layer {
         let field = if config.count(EXPERT_INNER)?.is_some() { EXPERT_INNER } else { INNER };
         let inner = config.share(field, size(field, MAX_WIDTH)?, split.tensor_parallel.get() as u64)?;
 
-        let help = "only experts in bf16 or f16 can be tuned; if your server converts them, name that type with `--dtype`";
+        let help = "the server's kernel is tuned only in bf16 or f16; if your server converts the experts, name that type with \
+                    `--dtype`; `pretune init` drafts FP8 experts for pretune's own kernels";
         let (of, _) = config.product_type(split.of, help)?;
         if of.size() != 2 {
             return Err(config.error("torch_dtype", "has weights of another type".into(), help));

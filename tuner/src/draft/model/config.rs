@@ -6,7 +6,7 @@ use pretune::Type;
 use pretune_schema::{Diagnostic, type_named};
 use serde_json::Value;
 
-use super::quantised::{self, Evidence, Fp8};
+use super::quantised::{self, Evidence};
 use super::types::{MODEL_TYPES, ModelType, aliases, language_model_of};
 use crate::draft::read_input;
 
@@ -129,23 +129,21 @@ impl ModelConfig {
         Err(self.error(field, message, "give `--tensor-parallel` a divisor of it"))
     }
 
-    /// Returns the kind of FP8 that the checkpoint has, if any.
-    pub fn fp8(&self) -> Option<Fp8> {
-        quantised::evidence(&self.path, &self.whole)?.fp8
+    /// Returns what shows that the checkpoint is quantised, if it is.
+    pub fn quantisation(&self) -> Option<Evidence> {
+        quantised::evidence(&self.path, &self.whole)
     }
 
     /// Returns the type of the products. It is never guessed for a model whose weights are of another kind, and `help`
     /// says what to do about such a model.
     pub fn product_type(&self, asked: Option<Type>, help: &str) -> Result<(Type, TypeOrigin), Diagnostic> {
-        match (asked, quantised::evidence(&self.path, &self.whole)) {
+        match (asked, self.quantisation()) {
             (Some(of), Some(_)) => Ok((of, TypeOrigin::AskedForQuantised)),
             (Some(of), None) => Ok((of, TypeOrigin::Asked)),
-            (None, Some(Evidence { source, method, .. })) => {
-                let method = method.map(|it| format!(" with {it}")).unwrap_or_default();
-                let message = format!(
-                    "the checkpoint is quantised{method}, as `{source}` shows, so a server does not run dense products"
-                );
-                Err(self.error(source, message, help))
+            (None, Some(evidence)) => {
+                let method = evidence.method().map(|it| format!(" with {it}")).unwrap_or_default();
+                let message = format!("the checkpoint is quantised{method}, as `{}` shows", evidence.source);
+                Err(self.error(evidence.source, message, help))
             }
             (None, None) => self.named_type(help),
         }

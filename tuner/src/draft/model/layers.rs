@@ -1,5 +1,6 @@
 //! Works out one GPU's share of a model's linear layers.
 
+use pretune::library::Scales;
 use pretune_schema::Diagnostic;
 
 use super::Serving;
@@ -7,12 +8,14 @@ use super::config::{MAX_SIZE, ModelConfig};
 use super::types::*;
 
 /// One GPU's share of a linear layer.
+#[derive(Clone)]
 pub struct Layer {
     pub name: String,
     pub outputs: u64,
     pub inputs: u64,
-    /// Whether a quantised checkpoint has this layer quantised. Routers and the logits are left as they are.
-    pub is_quantised: bool,
+    /// The names that its module may have within a block of the model. It has none if no checkpoint quantises it, as holds for
+    /// routers and the logits.
+    pub modules: Vec<String>,
 }
 
 /// The experts of a layer, of which each token picks some.
@@ -30,20 +33,28 @@ pub struct Model<'a> {
     serving: &'a Serving,
     width: u64,
     gpus: u64,
+    /// Whether blocks of weights share a scale.
+    has_blocks: bool,
 }
 
-fn layer(name: &str, outputs: u64, inputs: u64) -> Layer {
-    Layer { name: name.into(), outputs, inputs, is_quantised: true }
+/// Makes a layer whose module is one of `own`, within one of `parents`.
+fn layer(name: &str, [parents, own]: [&[&str]; 2], outputs: u64, inputs: u64) -> Layer {
+    let modules = parents.iter().flat_map(|parent| own.iter().map(move |own| format!("{parent}.{own}")));
+    Layer { name: name.into(), outputs, inputs, modules: modules.collect() }
+}
+
+fn of_attention(name: &str, modules: &[&str], outputs: u64, inputs: u64) -> Layer {
+    layer(name, [&["self_attn"], modules], outputs, inputs)
 }
 
 fn unquantised(name: &str, outputs: u64, inputs: u64) -> Layer {
-    Layer { is_quantised: false, ..layer(name, outputs, inputs) }
+    layer(name, [&[], &[]], outputs, inputs)
 }
 
 impl<'a> Model<'a> {
-    pub fn new(config: &'a ModelConfig, serving: &'a Serving) -> Result<Self, Diagnostic> {
+    pub fn new(config: &'a ModelConfig, serving: &'a Serving, has_blocks: bool) -> Result<Self, Diagnostic> {
         let (of_type, gpus) = (config.model_type()?, serving.tensor_parallel.get() as u64);
-        Ok(Self { config, of_type, serving, width: config.size(WIDTH)?, gpus })
+        Ok(Self { config, of_type, serving, width: config.size(WIDTH)?, gpus, has_blocks })
     }
 
     fn is(&self, architectures: &[Architecture]) -> bool {
@@ -61,6 +72,24 @@ impl<'a> Model<'a> {
 
     fn split(&self, field: &str) -> Result<u64, Diagnostic> {
         self.config.share(field, self.config.size(field)?, self.gpus)
+    }
+
+    /// Returns `share`, which is one GPU's part of a side of some weights, unless that cuts a block of scales in two.
+    fn in_whole_blocks(&self, field: &str, share: u64) -> Result<u64, Diagnostic> {
+        let (gpus, block) = (self.gpus, Scales::BLOCK.unsigned_abs());
+        if !self.has_blocks || gpus == 1 || share.is_multiple_of(block) {
+            return Ok(share);
+        }
+        let message = format!(
+            "`{}` leaves each of {gpus} GPUs a layer {share} wide, which cuts the checkpoint's blocks of {block}",
+            self.config.spelling(field)
+        );
+        Err(self.config.error(field, message, "give `--tensor-parallel` a smaller number"))
+    }
+
+    /// Returns one GPU's share of the width of a feed-forward layer.
+    fn inner(&self, field: &str) -> Result<u64, Diagnostic> {
+        self.in_whole_blocks(field, self.split(field)?)
     }
 
     /// Returns the size of a head, and the number of key-value heads.
@@ -82,17 +111,26 @@ impl<'a> Model<'a> {
 
     fn attention(&self) -> Result<Vec<Layer>, Diagnostic> {
         let (head, key_heads) = self.head_size_and_key_heads()?;
-        let queries = head * self.split(HEADS)?;
+        let queries = self.in_whole_blocks(HEADS, head * self.split(HEADS)?)?;
         // If there are fewer key-value heads than GPUs, each GPU gets a copy of one head.
         let keys = match self.gpus.is_multiple_of(key_heads) {
             true => head,
             false => head * self.config.share(KEY_HEADS, key_heads, self.gpus)?,
         };
+        let (keys, width) = (self.in_whole_blocks(KEY_HEADS, keys)?, self.width);
         let mut layers = match self.is_fused() {
-            true => vec![layer("queries, keys and values", queries + 2 * keys, self.width)],
-            false => vec![layer("queries", queries, self.width), layer("keys; values", keys, self.width)],
+            true => vec![of_attention(
+                "queries, keys and values",
+                &["q_proj", "qkv_proj"],
+                queries + 2 * keys,
+                width,
+            )],
+            false => vec![
+                of_attention("queries", &["q_proj"], queries, width),
+                of_attention("keys; values", &["k_proj"], keys, width),
+            ],
         };
-        layers.push(layer("attention's output", self.width, queries));
+        layers.push(of_attention("attention's output", &["o_proj", "dense"], width, queries));
         Ok(layers)
     }
 
@@ -104,34 +142,51 @@ impl<'a> Model<'a> {
         let query_rank = self.config.optional(QUERY_RANK)?;
         let mut layers = match query_rank {
             Some(query_rank) if self.is_fused() => {
-                vec![layer("compressed queries, keys and values", query_rank + rank + rotated, width)]
+                vec![of_attention(
+                    "compressed queries, keys and values",
+                    &["q_a_proj"],
+                    query_rank + rank + rotated,
+                    width,
+                )]
             }
             _ => {
-                let queries = query_rank.map(|it| layer("compressed queries", it, width));
+                let queries =
+                    query_rank.map(|it| of_attention("compressed queries", &["q_a_proj"], it, width));
                 queries
                     .into_iter()
-                    .chain([layer("compressed keys and values", rank + rotated, width)])
+                    .chain([of_attention(
+                        "compressed keys and values",
+                        &["kv_a_proj_with_mqa"],
+                        rank + rotated,
+                        width,
+                    )])
                     .collect()
             }
         };
+        let queries = self.in_whole_blocks(HEADS, heads * (rotated + unrotated))?;
         layers.extend([
-            layer("queries", heads * (rotated + unrotated), query_rank.unwrap_or(width)),
-            layer("keys and values", heads * (unrotated + value), rank),
-            layer("attention's output", width, heads * value),
+            of_attention("queries", &["q_proj", "q_b_proj"], queries, query_rank.unwrap_or(width)),
+            of_attention("keys and values", &["kv_b_proj"], heads * (unrotated + value), rank),
+            of_attention("attention's output", &["o_proj"], width, heads * value),
         ]);
         Ok(layers)
     }
 
-    /// Returns the two products of a feed-forward layer. `owner` comes before their names.
-    fn feed_forward(&self, owner: &str, inner: u64) -> [Layer; 2] {
+    /// Returns the two products of a feed-forward layer. `owner` comes before their names, and its module is one of `parents`.
+    fn feed_forward(&self, owner: &str, parents: &[&str], inner: u64) -> [Layer; 2] {
         let (name, outputs) = match self.is_fused() {
             _ if self.is(&[Architecture::Gpt2, Architecture::Bert, Architecture::Phi]) => ("up", inner),
             true => ("gate and up", 2 * inner),
             false => ("gate; up", inner),
         };
         [
-            layer(&format!("{owner}{name}"), outputs, self.width),
-            layer(&format!("{owner}down"), self.width, inner),
+            layer(
+                &format!("{owner}{name}"),
+                [parents, &["gate_proj", "gate_up_proj", "fc1", "w1"]],
+                outputs,
+                self.width,
+            ),
+            layer(&format!("{owner}down"), [parents, &["down_proj", "fc2", "w2"]], self.width, inner),
         ]
     }
 
@@ -145,11 +200,11 @@ impl<'a> Model<'a> {
     pub fn experts(&self) -> Result<Option<Experts>, Diagnostic> {
         let Some(count) = self.own_count(EXPERTS)?.filter(|count| *count > 0) else { return Ok(None) };
         let inner =
-            self.split(if self.of_type.default(EXPERT_INNER).is_some() { EXPERT_INNER } else { INNER })?;
+            self.inner(if self.of_type.default(EXPERT_INNER).is_some() { EXPERT_INNER } else { INNER })?;
         Ok(Some(Experts {
             count,
             top_k: self.config.size(TOP_K)?,
-            layers: self.feed_forward("", inner).into(),
+            layers: self.feed_forward("", &["mlp.experts.0", "block_sparse_moe.experts.0"], inner).into(),
         }))
     }
 
@@ -157,10 +212,11 @@ impl<'a> Model<'a> {
     fn beside_experts(&self, experts: &Experts) -> Result<Vec<Layer>, Diagnostic> {
         let mut layers = vec![unquantised("router", experts.count, self.width)];
         if let Some(count) = self.own_count(SHARED_EXPERTS)?.filter(|count| *count > 0) {
-            layers.extend(self.feed_forward("shared ", count * self.split(EXPERT_INNER)?));
+            let inner = self.in_whole_blocks(EXPERT_INNER, count * self.split(EXPERT_INNER)?)?;
+            layers.extend(self.feed_forward("shared ", &["mlp.shared_experts"], inner));
         }
         if self.own_count(SHARED_INNER)?.is_some_and(|size| size > 0) {
-            layers.extend(self.feed_forward("shared ", self.split(SHARED_INNER)?));
+            layers.extend(self.feed_forward("shared ", &["mlp.shared_expert"], self.inner(SHARED_INNER)?));
             layers.push(unquantised("the shared expert's weight", 1, self.width));
         }
         Ok(layers)
@@ -193,9 +249,9 @@ impl<'a> Model<'a> {
                 None if self.is(&[Architecture::Gpt2]) => {
                     self.config.share(INNER, 4 * self.width, self.gpus)?
                 }
-                _ => self.split(INNER)?,
+                _ => self.inner(INNER)?,
             };
-            layers.extend(self.feed_forward("", inner));
+            layers.extend(self.feed_forward("", &["mlp"], inner));
         }
         if let Some(experts) = &experts {
             layers.extend(self.beside_experts(experts)?);

@@ -1,6 +1,7 @@
 //! Drafts `Matmul` specs with the matrix products of a Hugging Face model, from its `config.json`.
 
 pub(super) mod config;
+mod excluded;
 mod layers;
 mod quantised;
 pub(super) mod types;
@@ -14,10 +15,14 @@ use pretune::library::Scales;
 use pretune_schema::Diagnostic;
 
 use self::config::{ModelConfig, TypeOrigin};
+use self::excluded::Extent;
 use self::layers::{Experts, Layer, Model};
-use self::quantised::Fp8;
-use self::types::{Architecture, VOCABULARY};
+use self::quantised::{Evidence, Fp8};
+use self::types::{Architecture, BLOCKS, VOCABULARY};
 use super::one_line;
+
+/// The number of blocks of a model whose config does not say.
+const USUAL_BLOCKS: u64 = 32;
 
 /// How a model is served.
 #[derive(Clone, Debug)]
@@ -116,7 +121,7 @@ fn type_fields(of: Type, origin: &TypeOrigin, fp8: Option<Fp8>) -> String {
             " // CHECK: the checkpoint is quantised, and these products are not."
         }
         TypeOrigin::Config => " // As the config has it.",
-        TypeOrigin::Assumed => " // The config names no type.",
+        TypeOrigin::Assumed => " // The config names no type for these products.",
     };
     match fp8 {
         None => format!("    of: {of:?},{why}\n"),
@@ -137,14 +142,30 @@ fn type_fields(of: Type, origin: &TypeOrigin, fp8: Option<Fp8>) -> String {
 /// model is quantised to anything but FP8 and `serving` names no type.
 pub fn from_model(path: &Path, name: &str, serving: &Serving) -> Result<Vec<ModelSpec>, Diagnostic> {
     let config = ModelConfig::read(path)?;
-    let model = Model::new(&config, serving)?;
+    let evidence = config.quantisation().filter(|_| serving.of.is_none());
+    let fp8 = evidence.as_ref().and_then(Evidence::fp8);
+    let model = Model::new(&config, serving, fp8.is_some_and(|it| it.scales.has_blocks()))?;
     let help = "only FP8 with a scale for each tensor, row or block of 128 × 128 is drafted; if your server converts the \
-                weights to bf16, f16 or f32, name that type with `--dtype`";
-    let fp8 = config.fp8().filter(|_| serving.of.is_none());
-    let (of, origin) =
-        if fp8.is_some() { config.named_type(help)? } else { config.product_type(serving.of, help)? };
-    // Bundled kernels take FP8 weights only beside 16-bit activations, to which servers narrow a model in f32.
-    let of = if fp8.is_some() && of == Type::F32 { Type::Bf16 } else { of };
+                weights to bf16, f16 or f32, name that type with `--dtype`, and otherwise draft the server's own kernel with \
+                `pretune init KERNEL`";
+    let (of, origin) = match fp8 {
+        // Servers run the rest of a checkpoint in FP8 in 16 bits, even if its config names f32 or FP8.
+        Some(_) => config
+            .named_type(help)
+            .ok()
+            .filter(|(of, _)| of.size() == 2)
+            .unwrap_or((Type::Bf16, TypeOrigin::Assumed)),
+        None => config.product_type(serving.of, help)?,
+    };
+    let (excluded, blocks) = (
+        evidence.map(|it| it.excluded()).unwrap_or_default(),
+        config.optional(BLOCKS)?.unwrap_or(USUAL_BLOCKS),
+    );
+    let in_16_bits = |layer: &Layer| match fp8 {
+        None => Extent::Nowhere,
+        Some(_) if layer.modules.is_empty() => Extent::Everywhere,
+        Some(_) => excluded.extent(&layer.modules, blocks),
+    };
     let gpus = serving.tensor_parallel;
     let subject = format!(
         "a {} model{}, drafted from {}",
@@ -160,20 +181,26 @@ pub fn from_model(path: &Path, name: &str, serving: &Serving) -> Result<Vec<Mode
         }
     };
 
-    let (dense, unquantised): (Vec<_>, Vec<_>) =
-        model.dense_layers()?.into_iter().partition(|layer| layer.is_quantised || fp8.is_none());
+    let layers = model.dense_layers()?;
+    let all_but = |extent| Vec::from_iter(layers.iter().filter(|it| in_16_bits(it) != extent).cloned());
+    let (mut dense, mut unquantised, mut dense_fp8) =
+        (all_but(Extent::Everywhere), all_but(Extent::Nowhere), fp8);
+    // Some checkpoints quantise only their experts.
+    if dense.is_empty() {
+        (dense, unquantised, dense_fp8) = (unquantised, dense, None);
+    }
     let comment = format!(
         "// The linear layers of {subject}.\n\
          // Each is out[m, n] = a[m, k] · b[n, k]ᵀ, where m counts the tokens of a step.{}",
         assumptions(&model, serving)?
     );
-    let mut specs = vec![spec("", comment, fp8, bias_note(&model), shapes(&dense, serving, 1))];
+    let mut specs = vec![spec("", comment, dense_fp8, bias_note(&model), shapes(&dense, serving, 1))];
     if let Some(Experts { count, top_k, layers }) = model.experts()? {
         let mut comment = format!(
             "// The experts of {subject}.\n\
              // Each token picks {top_k} of them, so m is {top_k} times the tokens of a step. The rows are sorted by expert."
         );
-        let mut fp8 = fp8;
+        let mut fp8 = fp8.filter(|_| layers.iter().any(|it| in_16_bits(it) != Extent::Everywhere));
         if let Some(it) = fp8.as_mut().filter(|it| it.scales == Scales::Tensor) {
             it.scales = Scales::Rows;
             comment += "\n// The checkpoint has one scale for each expert. Repeat it for each of that expert's rows of weights.";

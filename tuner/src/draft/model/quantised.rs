@@ -6,6 +6,7 @@ use std::path::Path;
 use pretune::library::Scales;
 use serde_json::Value;
 
+use super::excluded::Excluded;
 use crate::draft::read_input;
 
 /// The fields in which transformers, older compressed-tensors and MLX describe a quantisation.
@@ -17,10 +18,25 @@ const FILES: [&str; 3] = ["hf_quant_config.json", "quantize_config.json", "quant
 pub struct Evidence {
     /// The config's field, or the file beside it.
     pub source: &'static str,
-    /// The method's name, such as `awq`, if the config gives it.
-    pub method: Option<String>,
-    /// How the layers are multiplied, if they are in a kind of FP8 that `Matmul` has.
-    pub fp8: Option<Fp8>,
+    /// The field's value, or what the file says of the quantisation.
+    description: Value,
+}
+
+impl Evidence {
+    /// Returns the method's name, such as `awq`, if it is given.
+    pub fn method(&self) -> Option<&str> {
+        let it = &self.description;
+        it["quant_algo"].as_str().or(it["quant_method"].as_str()).or(it.as_str())
+    }
+
+    /// Returns how the layers are multiplied, if they are in a kind of FP8 that `Matmul` has.
+    pub fn fp8(&self) -> Option<Fp8> {
+        fp8(&self.method()?.to_lowercase(), &self.description)
+    }
+
+    pub fn excluded(&self) -> Excluded {
+        Excluded::new(&self.description)
+    }
 }
 
 /// Products whose weights are E4M3.
@@ -52,9 +68,9 @@ fn compressed_group(group: &Value) -> Option<Fp8> {
 }
 
 /// Reads the description of a quantisation, in the forms of transformers, compressed-tensors and ModelOpt.
-fn fp8(it: &Value) -> Option<Fp8> {
+fn fp8(method: &str, it: &Value) -> Option<Fp8> {
     let both = |scales| Some(Fp8 { scales, has_activations: true });
-    match it["quant_algo"].as_str().or(it["quant_method"].as_str())?.to_lowercase().as_str() {
+    match method {
         "fp8" if it["fmt"].as_str().is_some_and(|format| format != "e4m3") => None,
         "fp8" if it["weight_block_size"].is_null() => both(Scales::Tensor),
         "fp8" => both(in_blocks(&it["weight_block_size"])?),
@@ -70,11 +86,11 @@ fn fp8(it: &Value) -> Option<Fp8> {
 
 fn in_config(config: &Value) -> Option<Evidence> {
     let is_set = |value: &Value| value.as_object().map_or(value.is_string(), |it| !it.is_empty());
-    let own = FIELDS.into_iter().find(|field| is_set(&config[field])).map(|source| Evidence {
-        source,
-        method: config[source]["quant_method"].as_str().or(config[source].as_str()).map(Into::into),
-        fp8: fp8(&config[source]),
-    });
+    // compressed-tensors may quantise nothing but attention's cache.
+    let has_no_layers =
+        |value: &Value| value["kv_cache_scheme"].is_object() && !is_set(&value["config_groups"]);
+    let own = FIELDS.into_iter().find(|field| is_set(&config[field]) && !has_no_layers(&config[field]));
+    let own = own.map(|source| Evidence { source, description: config[source].clone() });
     own.or_else(|| config.as_object()?.values().find_map(in_config))
 }
 
@@ -83,8 +99,11 @@ pub fn evidence(path: &Path, config: &Value) -> Option<Evidence> {
     let beside = || {
         let source = FILES.into_iter().find(|file| path.with_file_name(file).symlink_metadata().is_ok())?;
         let text = read_input(&path.with_file_name(source)).unwrap_or_default();
-        let fp8 = serde_json::from_str(&text).ok().and_then(|it: Value| fp8(&it["quantization"]));
-        Some(Evidence { source, method: None, fp8 })
+        let mut whole: Value = serde_json::from_str(&text).unwrap_or_default();
+        Some(Evidence {
+            source,
+            description: whole.get_mut("quantization").map(Value::take).unwrap_or_default(),
+        })
     };
     in_config(config).or_else(beside)
 }

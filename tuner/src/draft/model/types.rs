@@ -6,6 +6,7 @@ pub const KEY_HEADS: &str = "num_key_value_heads";
 pub const HEAD_SIZE: &str = "head_dim";
 pub const INNER: &str = "intermediate_size";
 pub const VOCABULARY: &str = "vocab_size";
+pub const BLOCKS: &str = "num_hidden_layers";
 
 pub const EXPERTS: &str = "num_experts";
 pub const TOP_K: &str = "num_experts_per_tok";

@@ -78,6 +78,7 @@ fn gpu_every_kind_of_scale_and_of_routing_is_right() {
         "of: F8E4m3, scales: Blocks, groups: 7, counts: Device",
         "of: F16, b_of: F8E4m3, scales: Rows, groups: 3",
         "of: F8E4m3, scales: Blocks, groups: 3, bias: true",
+        "of: Bf16, groups: 3, accumulate: true",
     ];
     require_all_right("Matmul", &ops.map(|fields| format!("{fields}, {usual}")));
 }

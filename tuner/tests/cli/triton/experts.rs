@@ -69,7 +69,7 @@ fn a_config_without_experts_in_half_precision_is_refused() {
         ),
         ("384", "385", "2 GPUs cannot share evenly"),
         ("\"num_experts_per_tok\": 2", "\"num_experts_per_tok\": [2]", "`num_experts_per_tok` is not a size"),
-        ("bfloat16", "float32", "only experts in bf16 or f16"),
+        ("bfloat16", "float32", "tuned only in bf16 or f16"),
         ("{", r#"{"quantization_config": {"quant_method": "fp8"}, "#, "is quantised"),
     ];
     for (from, to, message) in cases {

@@ -270,6 +270,45 @@ fn a_checkpoint_in_fp8_gets_its_scales_and_a_spec_for_the_layers_that_are_not_qu
 }
 
 #[test]
+fn the_layers_that_a_checkpoint_lists_as_not_quantised_are_drafted_in_16_bits() {
+    let init = |list: &str| {
+        let config = format!(
+            r#"{{"model_type": "qwen3_moe", "num_hidden_layers": 2, "dtype": "float8_e4m3fn",
+                "quantization_config": {{"quant_method": "fbgemm_fp8", "modules_to_not_convert": [{list}]}}}}"#
+        );
+        let project = Project::new(&[("config.json", &config)]);
+        project.run("init config.json -o m.ron").succeeds();
+        ["m.ron", "m_unquantised.ron", "m_experts.ron"].map(|name| {
+            let text = std::fs::read_to_string(project.path(name)).unwrap_or_default();
+            let found = [
+                ("of: F8", "FP8"),
+                ("// queries", "in"),
+                ("// attention's output", "out"),
+                ("// logits", "logits"),
+            ];
+            Vec::from_iter(found.iter().filter(|it| text.contains(it.0)).map(|it| it.1)).join(" ")
+        })
+    };
+    assert_eq!(init(r#""lm_head", "model.layers.0.mlp.gate""#), ["FP8 in out", "logits", "FP8"]);
+    assert_eq!(init(r#""o_proj", "model.layers.1.self_attn.q_proj""#), ["FP8 in", "in out logits", "FP8"]);
+    assert_eq!(init(r#""re:.*self_attn""#), ["in out logits", "", "FP8"]);
+    assert_eq!(init(r#""*.experts.*""#), ["FP8 in out", "logits", ""]);
+}
+
+#[test]
+fn gpus_may_not_share_a_block_of_scales() {
+    let config = r#"{"model_type": "qwen3_moe", "head_dim": 128,
+        "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}"#;
+    let project = Project::new(&[("config.json", config)]);
+    project
+        .run("init config.json --tp 4 -o m.ron")
+        .fails_with("a layer 192 wide")
+        .says("moe_intermediate_size");
+    project.run("init config.json --tp 2 -o m.ron").succeeds();
+    project.run("init config.json --tp 4 --dtype bf16 -o wide.ron").succeeds();
+}
+
+#[test]
 fn any_other_quantised_checkpoint_needs_its_type_named() {
     let awq = r#""quantization_config": {"quant_method": "awq", "bits": 4}"#;
     for (fields, beside, cause) in [
@@ -291,8 +330,14 @@ fn any_other_quantised_checkpoint_needs_its_type_named() {
         project.run("init m/config.json --dtype f16").succeeds();
         assert_eq!(project.read("model.ron").contains("F16, // CHECK"), !cause.contains("float8"));
     }
-    let dense = draft(&[("config.json", r#"{"model_type": "llama", "quantization_config": null}"#)], "");
-    assert!(!dense.contains("CHECK"), "{dense}");
+    for none in [
+        "null",
+        r#"{"quant_method": "compressed-tensors", "config_groups": {}, "kv_cache_scheme": {"num_bits": 8}}"#,
+    ] {
+        let config = format!(r#"{{"model_type": "llama", "quantization_config": {none}}}"#);
+        let dense = draft(&[("config.json", &config)], "");
+        assert!(!dense.contains("CHECK"), "{dense}");
+    }
 }
 
 #[test]

@@ -14,7 +14,7 @@ use pretune::{DriverError, DriverErrorKind, Type};
 use self::api::{ALL_REDUCTIONS, Api, HeuristicResult, REDUCTION_IN_F32, compute_type, data_type};
 use self::pieces::pieces;
 use self::problem::{MatmulDescriptors, MatmulShape};
-use super::call::{op_size, row_major_types};
+use super::call::{op_size, queue_parts, row_major_types};
 use crate::driver::Gpu;
 use crate::driver::api::{Result, unsupported};
 use crate::driver::handles::Raw;
@@ -191,7 +191,12 @@ impl LibraryCall for Chooser<CublasLt> {
     }
 
     unsafe fn launch(&self, args: &[Argument<'_>], workspace: Workspace, stream: RawStream<'_>) -> Result {
-        pieces(&self.vendor.matmul, args)?.try_for_each(|mut piece| {
+        let matmul = &self.vendor.matmul;
+        // Another plan can take over only while no group has been added to the output.
+        if matmul.grouped && matmul.accumulate {
+            self.accept(args, workspace, stream)?;
+        }
+        queue_parts(matmul, pieces(matmul, args)?, |mut piece| {
             // SAFETY: the caller guarantees the buffers' lengths.
             let workspace = unsafe { realign(piece.small_operands(), workspace, stream) }?;
             let call = piece.call;
