@@ -7,8 +7,8 @@ use pretune::choices::{Node, Rank};
 use pretune::{Code, Device};
 
 use super::{
-    Build, DeviceResults, Entry, KernelFormat, KernelNames, Prediction, Results, SavedKernel, SavedRegion,
-    SavedSource,
+    Build, Choice, DeviceResults, Entry, KernelFormat, KernelNames, Prediction, Results, SavedKernel,
+    SavedRegion, SavedSource,
 };
 use crate::common::document::{Checked, mistake, require_distinct};
 use crate::common::language::Language;
@@ -110,6 +110,7 @@ impl DeviceResults {
         params: &Params,
         names: Option<&KernelNames>,
     ) -> Option<Vec<&SavedKernel>> {
+        let plan = Choice { section: self, source, params, compiled: names, when: None };
         let launches = source.recipe.launches(signature, params);
         let needed = launches.iter().filter(|it| it.recipe.has_kernel() && !self.is_imported()).count();
         let kernels: Vec<_> = names
@@ -117,12 +118,7 @@ impl DeviceResults {
             .flat_map(KernelNames::iter)
             .map(|name| self.kernels.get(name).filter(|kernel| kernel.format != KernelFormat::LibraryCall))
             .collect::<Option<_>>()?;
-        let conventions = launches.iter().scan(kernels.iter(), |kernels, launch| {
-            let kernel = launch.recipe.has_kernel().then(|| kernels.next()).flatten();
-            Some(kernel.and_then(|kernel| kernel.convention.as_ref()))
-        });
-        (kernels.len() == needed && source.recipe.lower(signature, params, conventions).is_ok())
-            .then_some(kernels)
+        (kernels.len() == needed && plan.lower(signature).is_ok()).then_some(kernels)
     }
 
     fn validate_params(

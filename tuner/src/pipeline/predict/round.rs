@@ -84,15 +84,9 @@ impl<'r, 'a> PredictorUpdate<'r, 'a> {
 
     /// Returns the candidate with this source and these parameters, if the spec still has it and it may serve
     /// untuned keys.
-    ///
-    /// No plan of a batch-invariant op may serve them, since its output was compared bit for bit only on its
-    /// own key.
     fn candidate(&self, source: &str, params: &Params) -> Option<Candidate<'a>> {
-        let source = self.run.workload.source(source)?;
-        let recipe = source.recipe();
-        let is_invariant = self.run.workload.spec.signature.is_batch_invariant();
-        (recipe.still_has(source.params(), params) && recipe.may_be_predicted() && !is_invariant)
-            .then(|| Candidate::new(source, params.clone()))
+        let source = self.run.workload.source_for_other_keys(source, params)?;
+        source.recipe().may_be_predicted().then(|| Candidate::new(source, params.clone()))
     }
 
     fn of_column(&self, column: usize) -> Option<Candidate<'a>> {

@@ -38,13 +38,9 @@ pub struct Survey<'a> {
     pub covers: String,
 }
 
-/// Whether a saved plan is still one of the spec's, and may serve keys other than its own.
-///
-/// No plan of a batch-invariant op may, since its output was compared bit for bit only on its own key.
+/// Whether a saved plan may serve an interval.
 fn may_serve(run: &Run<'_, '_>, section: &DeviceResults, build: &Build) -> bool {
-    let source = run.workload.source(&build.source);
-    let is_listed = source.is_some_and(|it| it.recipe().still_has(it.params(), &build.params));
-    is_listed && !section.is_unsound(build) && !run.workload.spec.signature.is_batch_invariant()
+    run.workload.source_for_other_keys(&build.source, &build.params).is_some() && !section.is_unsound(build)
 }
 
 /// Whether a saved range may stay in the results. One that the spec lacks stays until it is pruned, as keys do.

@@ -139,6 +139,14 @@ impl<'a> Workload<'a> {
         self.sources.iter().copied().find(|source| source.recipe().name.as_str() == name)
     }
 
+    /// Returns the source of a saved plan, if the plan is still one of the spec's and may serve keys other than its own.
+    ///
+    /// No plan of a batch-invariant op may, since its output was compared bit for bit only on its own key.
+    pub fn source_for_other_keys(&self, name: &str, params: &Params) -> Option<&'a dyn Source> {
+        let source = self.source(name).filter(|it| it.recipe().still_has(it.params(), params));
+        source.filter(|_| !self.spec.signature.is_batch_invariant())
+    }
+
     /// Returns a digest of a problem and the sources.
     fn context(&self, problem_id: &str) -> String {
         let sources = self.sources.iter().map(|source| (source.recipe(), &source.provenance().hash));
