@@ -184,7 +184,8 @@ fn triton_specs_that_do_not_match_their_kernel_say_how() {
         ("k.py", "x, n, ", "x: tl.int32, n, ", "`x` of `twice` is a number"),
         ("k.py", "def twice(out", "def twice((out", "k.py, line 5"),
         ("k.py", "@triton.jit\n", "", "is not under `@triton.jit`"),
-        ("k.py", "tl.arange", "tl.range_of", "at `i = tl.program_id(0)"),
+        ("k.py", "tl.arange", "tl.range_of", "k.py, line 6, at `i = tl.program_id(0)"),
+        ("k.py", "2 * tl.load", "tl.sum(i, 3) * tl.load", "k.py, line 7, at `tl.store("),
         (
             "k.py",
             "@triton.jit",
@@ -197,6 +198,13 @@ fn triton_specs_that_do_not_match_their_kernel_say_how() {
         project.edit(file, from, to);
         project.run(DRY_RUN).fails_with(message).says("op.ron:");
     }
+    let project = Project::new(&twice(&with("from helpers import two", "two()")));
+    project.write(
+        "helpers.py",
+        "import triton\n@triton.jit(\n    noinline=False)\ndef two():\n    return absent\n",
+    );
+    project.run(DRY_RUN).fails_with("helpers.py, line 5, at `return absent`");
+
     let project = Project::new(&twice(TWICE));
     project.edit("op.ron", r#""k.py","#, r#""k.py", pass: {"n": "n - 1"},"#);
     project.run(DRY_RUN).succeeds().says("Compiled");

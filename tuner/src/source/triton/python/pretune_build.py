@@ -60,7 +60,7 @@ def explain(error: BaseException, kernel: Kernel, printed: str) -> str:
     place = ""
     while True:
         if isinstance(error, CompilationError) and error.src and hasattr(error.node, "lineno"):
-            place = f"at `{error.src.splitlines()[error.node.lineno - 1].strip()}`: "
+            place = kernel.place_of(error.src, error.node.lineno) or place
         if error.__cause__ is None:
             break
         error = error.__cause__

@@ -77,7 +77,9 @@ class Kernel:
         self.source = self.importer.sources[name]
         self.layers = self.find(entry or self.only_kernel())
         self.function: JITFunction = self.layers[-1]
-        self.load_globals(self.function.fn, set())
+        # The kernel and its helpers, by the text that Triton's errors quote.
+        self.jitted: dict[str, JITCallable] = {}
+        self.load_value(self.function, set())
         for param in self.function.params:
             self.load_value(param.default, set())
 
@@ -145,6 +147,8 @@ class Kernel:
         seen.add(id(value))
         inner = unwrap(value)[-1]
         if isinstance(inner, JITCallable):
+            if inner.fn.__module__ in self.importer.sources:
+                self.jitted[inner.src] = inner
             inner = inner.fn
         if isinstance(inner, FunctionType):
             self.load_globals(inner, seen)
@@ -153,6 +157,16 @@ class Kernel:
                 self.load_value(getattr(member, "__func__", member), seen)
         elif type(inner).__name__ == "constexpr":
             self.load_value(inner.value, seen)
+
+    def place_of(self, text: str, line: int) -> str | None:
+        """Returns the file and line of a line of a function, which Triton counts from `def`, unless the function is Triton's."""
+        function = self.jitted.get(text)
+        if function is None:
+            return None
+        lines = text.splitlines()
+        start = function.starting_line_number + len(function.raw_src) - len(lines)
+        file = Path(function.fn.__code__.co_filename).name
+        return f"{file}, line {start + line - 1}, at `{lines[line - 1].strip()}`: "
 
     def files(self) -> list[dict[str, Any]]:
         """Lists the kernel's file, every other file of which some statement has run, and the data that those read."""
