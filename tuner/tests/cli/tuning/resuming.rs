@@ -113,8 +113,10 @@ fn results_are_stale_until_tuning_an_edited_kernel_has_finished() {
     );
     project.write("hang", "");
     project.take_runs();
+    let before = project.read("op.tuned.ron");
     let mut tuner = project.spawn(&format!("{TUNE} --timeout 1000"));
-    wait_until(|| project.read("ran.log").contains("9 100"));
+    // The first key is saved on another thread, while the second hangs.
+    wait_until(|| project.read("ran.log").contains("9 100") && project.read("op.tuned.ron") != before);
     tuner.kill().and_then(|()| tuner.wait()).unwrap();
     project.run("check op.tuned.ron").fails_with("did not finish").says("n=9");
     std::fs::remove_file(project.path("hang")).unwrap();
