@@ -38,17 +38,17 @@ pub struct Model<'a> {
 }
 
 /// Makes a layer whose module is one of `own`, within one of `parents`.
-fn layer(name: &str, [parents, own]: [&[&str]; 2], outputs: u64, inputs: u64) -> Layer {
+fn layer(name: &str, parents: &[&str], own: &[&str], outputs: u64, inputs: u64) -> Layer {
     let modules = parents.iter().flat_map(|parent| own.iter().map(move |own| format!("{parent}.{own}")));
     Layer { name: name.into(), outputs, inputs, modules: modules.collect() }
 }
 
 fn of_attention(name: &str, modules: &[&str], outputs: u64, inputs: u64) -> Layer {
-    layer(name, [&["self_attn"], modules], outputs, inputs)
+    layer(name, &["self_attn"], modules, outputs, inputs)
 }
 
 fn unquantised(name: &str, outputs: u64, inputs: u64) -> Layer {
-    layer(name, [&[], &[]], outputs, inputs)
+    Layer { name: name.into(), outputs, inputs, modules: Vec::new() }
 }
 
 impl<'a> Model<'a> {
@@ -182,11 +182,12 @@ impl<'a> Model<'a> {
         [
             layer(
                 &format!("{owner}{name}"),
-                [parents, &["gate_proj", "gate_up_proj", "fc1", "w1"]],
+                parents,
+                &["gate_proj", "gate_up_proj", "fc1", "w1"],
                 outputs,
                 self.width,
             ),
-            layer(&format!("{owner}down"), [parents, &["down_proj", "fc2", "w2"]], self.width, inner),
+            layer(&format!("{owner}down"), parents, &["down_proj", "fc2", "w2"], self.width, inner),
         ]
     }
 

@@ -181,10 +181,17 @@ pub fn from_model(path: &Path, name: &str, serving: &Serving) -> Result<Vec<Mode
         }
     };
 
-    let layers = model.dense_layers()?;
-    let all_but = |extent| Vec::from_iter(layers.iter().filter(|it| in_16_bits(it) != extent).cloned());
-    let (mut dense, mut unquantised, mut dense_fp8) =
-        (all_but(Extent::Everywhere), all_but(Extent::Nowhere), fp8);
+    let (mut dense, mut unquantised, mut dense_fp8) = (Vec::new(), Vec::new(), fp8);
+    for layer in model.dense_layers()? {
+        match in_16_bits(&layer) {
+            Extent::Nowhere => dense.push(layer),
+            Extent::Everywhere => unquantised.push(layer),
+            Extent::InSome => {
+                dense.push(layer.clone());
+                unquantised.push(layer);
+            }
+        }
+    }
     // Some checkpoints quantise only their experts.
     if dense.is_empty() {
         (dense, unquantised, dense_fp8) = (unquantised, dense, None);
