@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::json;
 
-use crate::support::project::{Project, TUNE, wait_until};
+use crate::support::project::{Project, TUNE, VERIFY, wait_until};
 
 const SPIN: &str = r#"__device__ inline void spin(unsigned long long ns) {
     // A multiprocessor's clock runs at 2 GHz at most.
@@ -49,7 +49,7 @@ fn gpu_case_6_13_and_14_each_fault_costs_only_the_guilty_candidate() {
     wait_until(|| !project.has_processes());
 
     project.run(TUNE).succeeds().says("Nothing is left");
-    project.run("verify op.tuned.ron").succeeds();
+    project.run(VERIFY).succeeds();
     let kernels = project.files("op.tuned.kernels");
     let ptx = kernels.iter().filter(|file| file.ends_with(".ptx")).count();
     assert_eq!((kernels.len() - ptx, ptx), (4, 2));

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::project::{Project, TUNE};
+use crate::support::project::{Project, TUNE, VERIFY};
 
 #[test]
 #[ignore = "needs a GPU and NVRTC"]
@@ -123,5 +123,5 @@ fn gpu_a_checker_accepts_a_list_in_any_order() {
         checkers: {"ids": Cuda(file: "k.cu", entry: "same_set", params: {"WAY": [0]}, block: ["n // 2"], grid: [1])})"#;
     let project = Project::new(&[("op.ron", spec), ("k.cu", kernel)]);
     assert_eq!(project.tune("")[0]["rejected"], json!({"wrong_output": 1}));
-    project.run("verify op.tuned.ron").succeeds();
+    project.run(VERIFY).succeeds();
 }

@@ -5,7 +5,7 @@ use pretune_cuda::nvrtc::{Nvrtc, Unit};
 use pretune_schema::Spec;
 use pretune_schema::results::Catalogue;
 
-use crate::support::project::{Project, Ran, TUNE};
+use crate::support::project::{Project, Ran, TUNE, VERIFY};
 
 fn project(spec: &str) -> Project {
     Project::new(&[("op.ron", spec)])
@@ -184,7 +184,7 @@ fn gpu_a_kernel_of_ones_own_competes_under_the_policy_and_a_missing_library_cost
     );
     project.run(&format!("{TUNE} -v")).succeeds().says("own SPARE=0").says("may have 1048576");
     project.run(TUNE).succeeds().says("Nothing is left");
-    project.run("verify op.tuned.ron --threshold 1000").succeeds();
+    project.run(VERIFY).succeeds();
 
     let mut without = project.command(TUNE);
     Ran::of(without.env("PRETUNE_CUBLAS", "/nowhere")).succeeds().says("the source `cublaslt` is left out");

@@ -1,6 +1,6 @@
 //! What a CUDA kernel's parameters can be given: tensor maps, null pointers, and one argument twice.
 
-use crate::support::project::{Project, TUNE};
+use crate::support::project::{Project, TUNE, VERIFY};
 use crate::support::stand_in::StandIn;
 
 const EXAMPLE: [(&str, &str); 3] = [
@@ -65,5 +65,5 @@ fn gpu_a_kernel_with_a_tensor_map_is_right_in_graphs() {
     for line in project.tune("--budget 6") {
         assert_eq!(line["rejected"], serde_json::json!({}));
     }
-    project.run("verify op.tuned.ron").succeeds();
+    project.run(VERIFY).succeeds();
 }

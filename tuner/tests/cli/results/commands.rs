@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::project::{Project, TUNE};
+use crate::support::project::{Project, TUNE, VERIFY};
 
 fn tuned() -> Project {
     let project = Project::probing(&[8, 16], &[400, 100]);
@@ -127,14 +127,14 @@ fn verify_fails_on_a_slowdown_or_a_wrong_output() {
         r#"match std::fs::read("way").map_or(WAY, |way| way[0].into()) {"#,
     );
     project.tune("");
-    project.run("verify op.tuned.ron --threshold 100000").succeeds().says("ok");
+    project.run(VERIFY).succeeds().says("ok");
 
     let mut results = project.results();
     results.devices[0].entries[0].plans[0].time_us = 10.0;
     project.write("op.tuned.ron", results.to_ron().unwrap());
     project.run("verify op.tuned.ron").fails_with("% slower");
     project.write("way", [1]);
-    project.run("verify op.tuned.ron --threshold 100000").fails_with("`out[7]` is");
+    project.run(VERIFY).fails_with("`out[7]` is");
 }
 
 #[test]

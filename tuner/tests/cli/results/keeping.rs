@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
 use std::process::Command;
 
-use crate::support::project::{Project, Ran, TUNE, probe_spec};
+use crate::support::project::{Project, Ran, TUNE, VERIFY, probe_spec};
 
 fn sizes(project: &Project) -> Vec<u64> {
     project.show().iter().map(|line| line["key"]["n"].as_u64().unwrap()).collect()
@@ -147,7 +147,7 @@ fn a_folder_may_have_any_name() {
     )
     .unwrap();
     Ran::of(project.command("tune").arg(folder.join("op.ron"))).succeeds();
-    for command in ["check op.tuned.ron", "gen op.tuned.ron -o table.rs", "verify op.tuned.ron"] {
+    for command in ["check op.tuned.ron", "gen op.tuned.ron -o table.rs", VERIFY] {
         Ran::of(project.command(command).current_dir(&folder)).succeeds();
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::deploy::deploy;
-use crate::support::project::{Project, TUNE};
+use crate::support::project::{Project, TUNE, VERIFY};
 
 /// `out[i]` sums the running sums of `x * weights` over a window. `COST` adds that many microseconds to `weigh`.
 const WINDOWS: &str = "
@@ -52,7 +52,7 @@ fn timing_overrules_the_ranking_and_a_table_runs_the_steps_with_no_allocation() 
         assert!(line["default_us"].as_f64() > Some(200.0) && line["rejected"] == json!({}), "{line}");
     }
     project.run(TUNE).succeeds().says("Nothing is left to tune");
-    project.run("verify op.tuned.ron --threshold 1000").succeeds();
+    project.run(VERIFY).succeeds();
     project
         .run("explain op.tuned.ron --key n=16,m=16")
         .succeeds()
@@ -271,7 +271,7 @@ fn gpu_steps_call_the_libraries_between_kernels() {
                 (&json!("square:temp1/product:output"), &json!({}))
             );
         }
-        project.run("verify op.tuned.ron --threshold 1000").succeeds();
+        project.run(VERIFY).succeeds();
         project.run("gen op.tuned.ron -o table.rs").succeeds();
     }
 }

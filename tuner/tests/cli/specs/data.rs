@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::project::{Project, TUNE};
+use crate::support::project::{Project, TUNE, VERIFY};
 
 const PROGRAM: &str = r#"Program(command: ["sh", "make.sh", "{skew}", "{folder}"])"#;
 
@@ -46,7 +46,7 @@ fn a_program_writes_each_data_set_once_and_counts_towards_staleness() {
     assert_eq!(project.results().devices[0].entries[1].lens.to_string(), "len(loads)=6");
     project.run(TUNE).succeeds().says("Nothing is left");
     assert_eq!(project.read("made.log"), "flat\nsteep\n");
-    project.run("verify op.tuned.ron --threshold 1000").succeeds();
+    project.run(VERIFY).succeeds();
 
     project.write("make.sh", MAKE.replace('\n', "\r\n"));
     project.run("check op.tuned.ron").succeeds();

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::deploy::deploy;
-use crate::support::project::{Project, TUNE};
+use crate::support::project::{Project, TUNE, VERIFY};
 
 const SPEC: &str = r#"Op(name: "axpy", key: ["n", "type"], kinds: {"type": ["f32", "f64", "i32"]},
     shapes: List([[8, "f64"], [8, "f32"], [12, "f32"]]),
@@ -34,7 +34,7 @@ fn one_table_serves_each_type_with_code_that_was_built_for_it() {
         Vec::from_iter(lines.iter().map(|line| (line["key"].clone(), line["plan"]["STEP"].clone())));
     let expected = [(8, "f32", 8), (8, "f64", 4), (12, "f32", 4)];
     assert_eq!(winners, expected.map(|(n, of, step)| (json!({"n": n, "type": of}), json!(step))));
-    project.run("verify op.tuned.ron --threshold 1000").succeeds();
+    project.run(VERIFY).succeeds();
 
     project.write("ask.csv", "TYPE,n\nF64,8\ni32,7\n");
     let answers = project.run("explain op.tuned.ron --shapes ask.csv --json").succeeds().json();

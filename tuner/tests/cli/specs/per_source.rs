@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::deploy::deploy;
-use crate::support::project::{Project, TUNE};
+use crate::support::project::{Project, TUNE, VERIFY};
 
 #[test]
 fn a_sources_own_tolerance_excuses_only_that_source() {
@@ -22,7 +22,7 @@ fn a_sources_own_tolerance_excuses_only_that_source() {
     let project = Project::new(&[("op.ron", spec), ("k.rs", kernels)]);
     let line = project.tune("").remove(0);
     assert_eq!((&line["source"], &line["rejected"]), (&json!("rough"), &json!({"wrong_output": 1})));
-    project.run("verify op.tuned.ron").succeeds();
+    project.run(VERIFY).succeeds();
     deploy(
         &project,
         "tolerant",

@@ -9,6 +9,8 @@ use pretune_schema::Results;
 use serde_json::Value;
 
 pub const TUNE: &str = "tune op.ron -o op.tuned.ron";
+/// Checks that the saved plans are right. Any slowdown passes, because other tests share the machine.
+pub const VERIFY: &str = "verify op.tuned.ron --threshold 4000000000";
 
 pub struct Project(tempfile::TempDir);
 

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{TWICE, twice};
 use crate::support::deploy::{add_crate, cargo};
-use crate::support::project::{Project, Ran, TUNE};
+use crate::support::project::{Project, Ran, TUNE, VERIFY};
 use crate::support::stand_in::StandIn;
 
 const OPS: [&str; 3] = ["scale", "product", "copy"];
@@ -103,7 +103,7 @@ fn triton_kernels_are_steps_of_a_chain() {
     project.edit("op.ron", "sources: [", &format!("sources: [{chain}"));
     project.run(TUNE).succeeds();
     project.run("check op.tuned.ron").succeeds();
-    project.run("verify op.tuned.ron").succeeds();
+    project.run(VERIFY).succeeds();
     let plans = project.run("show op.tuned.ron --plans").succeeds().stdout;
     assert!(
         plans.contains("first.BLOCK=128 first.hints=yyny") && plans.contains("second.hints=yynn"),
@@ -146,5 +146,5 @@ fn gpu_a_triton_kernel_that_drops_its_tail_is_rejected() {
     for line in project.tune("") {
         assert_eq!((&line["plan"]["BLOCK"], &line["rejected"]), (&json!(1024), &json!({"wrong_output": 2})));
     }
-    project.run("verify op.tuned.ron").succeeds();
+    project.run(VERIFY).succeeds();
 }

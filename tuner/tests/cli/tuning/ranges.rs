@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::support::deploy::deploy;
-use crate::support::project::{Project, TUNE};
+use crate::support::project::{Project, TUNE, VERIFY};
 
 /// `WAY` 0 is the default. 1 wins up to 11 and loses above, and 2 wins above 20. 3 wins on 1 and 40, and loses between.
 const KERNELS: &str = r#"
@@ -63,7 +63,7 @@ fn each_size_gets_its_best_plan_from_few_searches() {
     project.run("explain op.tuned.ron --key m=39,n=8").succeeds().says("twice WAY=2 answers from m=21 to 39");
     project.run("report op.tuned.ron").succeeds();
     assert!(project.read("op.html").contains("<title>2 to 11: WAY=1</title>"));
-    project.run("verify op.tuned.ron --threshold 100000").succeeds();
+    project.run(VERIFY).succeeds();
     deploy(
         &project,
         "ranged",

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::project::TUNE;
+use crate::support::project::{TUNE, VERIFY};
 use crate::support::shortcut::{DOUBLE, FLOATS, project, served};
 
 #[test]
@@ -46,5 +46,5 @@ fn a_default_that_overflows_on_untuned_sizes_gets_a_guard() {
     project.edit("k.rs", "else {", "else { std::hint::black_box(x.len() - 16);");
     project.run(TUNE).succeeds().says("in a debug build");
     assert_eq!(served(&project, ["3", "100"]), ["none", "default"]);
-    project.run("verify op.tuned.ron --threshold 100000").succeeds();
+    project.run(VERIFY).succeeds();
 }

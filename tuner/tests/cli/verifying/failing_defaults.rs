@@ -1,7 +1,7 @@
 //! A table refuses the calls on which the default is known to go wrong, wherever it can recognise them.
 
 use crate::support::deploy::deploy;
-use crate::support::project::{Project, TUNE};
+use crate::support::project::{Project, TUNE, VERIFY};
 use crate::support::shortcut::{DOUBLE, FLOATS, project, served};
 
 /// Makes an op that multiplies by `factor`. Both of its plans multiply by `used` instead.
@@ -25,7 +25,7 @@ fn plans_that_fail_with_the_default_on_a_scalar_get_a_guard() {
         project.run(TUNE).succeeds().says(&format!("goes wrong unless {guard}, which"));
         assert_eq!(served(&project, ["64", "128"]), ["fast"; 2]);
         assert_eq!(project.results().devices[0].restrictions.len(), 2);
-        project.run("verify op.tuned.ron --threshold 100000").succeeds();
+        project.run(VERIFY).succeeds();
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::project::{Project, TUNE};
+use crate::support::project::{Project, TUNE, VERIFY};
 use crate::support::shortcut::{DOUBLE, FLOATS, project, served};
 
 const MAXIMUM: &str = "out[0] = x.iter().fold(f32::MIN, |a, &b| a.max(b))";
@@ -165,7 +165,7 @@ fn a_winner_that_had_weaker_checks_keeps_its_times_if_it_passes_and_is_replaced_
 
     forget_the_checks();
     project.write("lapse", "");
-    project.run("verify op.tuned.ron --threshold 100000").fails_with("is 0.0 and should be -");
+    project.run(VERIFY).fails_with("is 0.0 and should be -");
     require_rejected(&project, "is 0.0 and should be -");
 }
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::deploy::deploy;
-use crate::support::project::{Project, TUNE};
+use crate::support::project::{Project, TUNE, VERIFY};
 
 const BOX: &str = r#"Box(shape: ["n + 2", "n + 2"], from: [1, 1], to: ["n + 1", "n + 1"])"#;
 
@@ -92,7 +92,7 @@ fn a_checker_accepts_another_right_answer_and_is_itself_checked() {
     let project = Project::new(&[("op.ron", spec), ("k.rs", kernel), ("check.rs", checker)]);
     project.run(TUNE).succeeds().says("WAY=2 on n=50: wrong output: the checker of `ids` counts");
     assert_eq!(project.show()[0]["rejected"], json!({"wrong_output": 1}));
-    project.run("verify op.tuned.ron --threshold 10000").succeeds();
+    project.run(VERIFY).succeeds();
 
     project.edit("check.rs", "!=", "==");
     project.run("check op.tuned.ron").fails_with("check.rs changed since tuning");
