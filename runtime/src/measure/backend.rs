@@ -129,6 +129,12 @@ pub trait Backend: Sized {
         self.time(queue)
     }
 
+    /// Returns a running total of the time that [`Backend::time`] would count, but that the system gave to other
+    /// threads. It stays zero for a device with a clock of its own.
+    fn time_preempted(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Returns the disturbances in the [conditions](Backend::conditions). A device may read them faster on
     /// their own.
     fn disturbances(&self) -> Vec<Disturbance> {

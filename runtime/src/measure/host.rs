@@ -4,6 +4,7 @@ use std::alloc::{self, Layout};
 use std::ptr::{self, NonNull};
 use std::time::{Duration, Instant};
 
+use super::preemption::time_in_run_queue;
 use super::values::bits;
 use super::{
     Allocation, Allowance, Backend, Distribution, Mismatches, Outliers, Residue, Span, Survey, Testbed, mix,
@@ -165,6 +166,10 @@ impl Backend for HostBackend {
         let start = Instant::now();
         queue()?;
         Ok(start.elapsed())
+    }
+
+    fn time_preempted(&self) -> Duration {
+        time_in_run_queue().unwrap_or_default()
     }
 }
 

@@ -16,6 +16,7 @@ mod data;
 mod host;
 mod method;
 mod operand;
+mod preemption;
 #[doc(hidden)]
 pub mod race;
 mod rejection;

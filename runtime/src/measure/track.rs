@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::bench::rotation::{Copies, Rotation};
 use super::cold::{Pool, PoolLimits};
+use super::preemption::{Attempt, retake_if_preempted};
 use super::race::Track;
 use super::{Allocation, Backend, Bench, Contestant, Disturbance, Rejection, Span};
 use crate::DriverError;
@@ -150,6 +151,27 @@ impl<'a, B: Backend> BenchTrack<'a, '_, B> {
         Ok(())
     }
 
+    /// Times a batch of launches once.
+    fn attempt_sample(&mut self, lane: usize, launches: usize) -> Result<Attempt, Rejection> {
+        let (bench, contestant, began) = (self.bench, self.lanes[lane], Instant::now());
+        let rotation = bench.rotation()?;
+        self.observer.inspect(|observer| observer(lane));
+        let (batch, arguments) = self.next_batch(rotation, lane, launches);
+        self.flush(rotation, lane, batch.clone())?;
+        let mut queue =
+            || arguments.iter().cycle().take(launches).try_for_each(|args| bench.launch(contestant, args));
+        // A sample with cold buffers never repeats the last one, since it uses other copies.
+        let is_the_same = self.last_sample.replace((lane, launches)) == Some((lane, launches))
+            && bench.slots.iter().all(|slot| !slot.buffer.cold);
+        let preempted = bench.backend.time_preempted();
+        let time =
+            if is_the_same { bench.backend.time_again(&mut queue) } else { bench.backend.time(&mut queue) }?;
+        let waited = bench.backend.time_preempted().saturating_sub(preempted);
+        self.restore(rotation, batch)?;
+        note_work(began);
+        Ok(Attempt { time, waited })
+    }
+
     /// Takes a sample and discards it, to bring the code into the cache. It uses the working buffers, so that
     /// the cold copies stay cold.
     fn warm_code(&self, lane: usize) -> Result<(), DriverError> {
@@ -185,21 +207,7 @@ impl<B: Backend> Track for BenchTrack<'_, '_, B> {
     }
 
     fn sample(&mut self, lane: usize, launches: usize) -> Result<Duration, Rejection> {
-        let (bench, contestant, began) = (self.bench, self.lanes[lane], Instant::now());
-        let rotation = bench.rotation()?;
-        self.observer.inspect(|observer| observer(lane));
-        let (batch, arguments) = self.next_batch(rotation, lane, launches);
-        self.flush(rotation, lane, batch.clone())?;
-        let mut queue =
-            || arguments.iter().cycle().take(launches).try_for_each(|args| bench.launch(contestant, args));
-        // A sample with cold buffers never repeats the last one, since it uses other copies.
-        let is_the_same = self.last_sample.replace((lane, launches)) == Some((lane, launches))
-            && bench.slots.iter().all(|slot| !slot.buffer.cold);
-        let time =
-            if is_the_same { bench.backend.time_again(&mut queue) } else { bench.backend.time(&mut queue) }?;
-        self.restore(rotation, batch)?;
-        note_work(began);
-        Ok(time)
+        retake_if_preempted(|| self.attempt_sample(lane, launches))
     }
 
     fn warm(&mut self, lane: usize, busy: Duration) -> Result<(), Rejection> {
