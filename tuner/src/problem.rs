@@ -9,7 +9,7 @@ use pretune::{Device, Geometry, Passed, Supplied, Type};
 use pretune_schema::expr::Bindings;
 use pretune_schema::results::KernelFormat;
 use pretune_schema::{
-    self as schema, ArgSpec, Expr, Key, LoweredPlan, Packed, Params, Recipe, Scope, Signature, Spread, Text,
+    self as schema, ArgSpec, Expr, Key, LoweredPlan, Params, Recipe, Scope, Signature, Spread, Text,
     TypeSpec, Value,
 };
 use serde::{Deserialize, Serialize};
@@ -59,8 +59,6 @@ pub struct KeyLaunches {
     pub steps: Vec<(Geometry, Vec<Passed>)>,
     /// The scratch and the scalars that the candidate supplies, by the index of their argument.
     pub supplied: Vec<(usize, Supplied)>,
-    /// The parameters of each launch's kernel.
-    pub parameters: Vec<Vec<Packed>>,
 }
 
 impl Program {
@@ -91,8 +89,13 @@ impl Problem {
     ///
     /// Before the candidate is built, `codes` is empty, and the result lacks whatever a compiler decides.
     pub fn launch(&self, recipe: &Recipe, params: &Params, codes: &[Built]) -> Result<KeyLaunches, String> {
-        let call = &self.scope();
         let plan = recipe.lower(&self.signature, params, codes.iter().map(|it| it.convention.as_ref()))?;
+        self.evaluate(&plan, params)
+    }
+
+    /// Evaluates the launches of a candidate that is already lowered.
+    pub fn evaluate(&self, plan: &LoweredPlan<'_>, params: &Params) -> Result<KeyLaunches, String> {
+        let call = &self.scope();
         let step = |(launch, _): &(schema::PlanLaunch<'_>, _)| {
             let args = launch.args.iter().map(|arg| arg.eval(&(params, call))).collect::<Result<_, _>>();
             let sized =
@@ -104,7 +107,6 @@ impl Problem {
         Ok(KeyLaunches {
             steps: plan.launches.iter().map(step).collect::<Result<_, _>>()?,
             supplied: plan.supplied(&(params, call))?,
-            parameters: plan.launches.into_iter().map(|(_, parameters)| parameters).collect(),
         })
     }
 

@@ -69,6 +69,12 @@ impl KeyRange {
         self.is_in_line_with(key) && (self.first()..=self.last).contains(&self.size_in(key))
     }
 
+    /// Returns the key of this range that differs from `key` at most in the fields that a table chooses, if it has one.
+    pub fn rival_of(&self, key: &Key, chosen: &[Text]) -> Option<Key> {
+        let own_choice = self.from.only(|field| chosen.iter().any(|it| **it == *field));
+        Some(key.with(&own_choice)).filter(|rival| self.holds(rival))
+    }
+
     /// Whether two ranges share a key or run along different fields. One device cannot have both.
     pub fn clashes_with(&self, other: &Self) -> bool {
         self.field != other.field

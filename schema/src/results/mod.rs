@@ -282,10 +282,9 @@ impl DeviceResults {
         for entry in self.entries.iter().filter(|_| !self.chosen_fields().is_empty()) {
             let is_chosen = |field: &str| self.chosen_fields().iter().any(|chosen| **chosen == *field);
             // A size of a range may have been searched under only some of the values, which then met no rival.
-            let mut rivals = self.ranges.iter().map(|it| (it, entry.key.with(&it.keys.from.only(is_chosen))));
-            if rivals
-                .any(|(range, key)| range.keys.holds(&key) && self.known_keys().all(|known| *known != key))
-            {
+            let mut rivals =
+                self.ranges.iter().filter_map(|it| it.keys.rival_of(&entry.key, self.chosen_fields()));
+            if rivals.any(|key| self.known_keys().all(|known| *known != key)) {
                 continue;
             }
             let others = entry.key.only(|field| !is_chosen(field));

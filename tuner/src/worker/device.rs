@@ -5,7 +5,7 @@ use pretune::cuda::Target;
 use pretune::driver::{Argument, with_passed};
 use pretune::measure::{Backend, Bench, Contestant, HostBackend};
 use pretune::signature::MAX_ARGS;
-use pretune::{Cpu, Device, DriverError, DriverErrorKind, Geometry};
+use pretune::{Cpu, Device, DriverError, DriverErrorKind, Geometry, Supplied};
 use pretune_cuda::{Gpu, GpuBackend, Loaded, LoadedKernel, LoadedRoutine};
 use pretune_schema::results::KernelFormat;
 use pretune_schema::{Packed, PlanLaunch, Signature, library};
@@ -19,12 +19,20 @@ type Result<T> = std::result::Result<T, DriverError>;
 /// A function that runs or queues a loaded program on some arguments.
 pub type ProgramLauncher<'a> = Box<dyn Fn(&[Argument<'_>]) -> Result<()> + 'a>;
 
+/// All launches of a program, loaded for one key.
+pub struct LoadedLaunches<'a> {
+    pub launcher: ProgramLauncher<'a>,
+    /// The scalars and the scratch that the program supplies, with no more workspace than its libraries use.
+    supplied: Vec<(usize, Supplied)>,
+}
+
 pub trait WorkerDevice {
     type Backend: Backend;
 
     fn backend(&self) -> &Self::Backend;
     fn hardware(&self) -> Result<Hardware>;
-    /// Loads one launch, given its kernel's parameters. Also returns the bytes of workspace that a library would use for the arguments in `outline`.
+    /// Loads one launch, given its kernel's parameters. Also returns the bytes of workspace that a library would use
+    /// for the arguments in `outline`.
     fn load_step(
         &self,
         code: &Built,
@@ -38,20 +46,19 @@ pub trait WorkerDevice {
         Err(unloadable("only a GPU has libraries"))
     }
 
-    /// Loads all of a program's launches. Also returns the most workspace that a library uses in any of them. `outline`
-    /// has the op's own arguments.
+    /// Loads all of a program's launches. `outline` has the op's own arguments.
     fn load(
         &self,
         program: &Program,
         problem: &Problem,
         outline: &[Argument<'_>],
-    ) -> Result<(ProgramLauncher<'_>, usize)> {
-        let sized = problem.launch(&program.recipe, &program.params, &program.codes).map_err(unloadable)?;
-        let (plan, mut steps, mut most) =
-            (program.lower(&problem.signature).map_err(unloadable)?, Vec::new(), 0);
+    ) -> Result<LoadedLaunches<'_>> {
+        let plan = program.lower(&problem.signature).map_err(unloadable)?;
+        let sized = problem.evaluate(&plan, &program.params).map_err(unloadable)?;
+        let (mut steps, mut most) = (Vec::new(), 0);
         for (index, (code, (geometry, passed))) in program.codes.iter().zip(sized.steps).enumerate() {
-            let launch = (&plan.launches[index].0, &sized.parameters[index][..]);
-            let load = |args: &[Argument<'_>]| self.load_step(code, launch, geometry, args);
+            let (launch, parameters) = &plan.launches[index];
+            let load = |args: &[Argument<'_>]| self.load_step(code, (launch, parameters), geometry, args);
             let (launcher, used) = with_passed(outline, passed.iter().copied().map(Some), load)?;
             steps.push((launcher, passed));
             most = most.max(used);
@@ -61,7 +68,8 @@ pub trait WorkerDevice {
                 with_passed(args, passed.iter().copied().map(Some), launcher)
             })
         };
-        Ok((Box::new(run), most))
+        let supplied = sized.supplied.into_iter().map(|(index, it)| (index, it.trimmed(most))).collect();
+        Ok(LoadedLaunches { launcher: Box::new(run), supplied })
     }
 
     /// Loads a program, and gives it its own scalars and scratch on a bench.
@@ -71,9 +79,7 @@ pub trait WorkerDevice {
         problem: &Problem,
         program: &Program,
     ) -> Result<Contestant<'_, Self::Backend>> {
-        let launch = problem.launch(&program.recipe, &program.params, &program.codes).map_err(unloadable)?;
-        let (launcher, used) = self.load(program, problem, &bench.outline())?;
-        let supplied = Vec::from_iter(launch.supplied.iter().map(|&(index, it)| (index, it.trimmed(used))));
+        let LoadedLaunches { launcher, supplied } = self.load(program, problem, &bench.outline())?;
         Ok(bench.enter(&supplied, launcher)?.tolerating(program.recipe.own_tolerance()))
     }
 }

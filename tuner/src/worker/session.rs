@@ -349,7 +349,7 @@ fn load_checkers<'a, R: WorkerDevice>(
         let problem = setup.problem.for_checker(output);
         let launcher = match &program.codes[..] {
             [code] if program.runs_on_host() => load_on_host(code),
-            _ => device.load(program, &problem, &[]).map(|(launcher, _)| launcher),
+            _ => device.load(program, &problem, &[]).map(|loaded| loaded.launcher),
         };
         let launcher = launcher.map_err(|error| format!("the checker of `{output}` cannot run: {error}"))?;
         bench.set_checker(output, Checker::new(program.runs_on_host(), launcher));

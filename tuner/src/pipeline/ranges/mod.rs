@@ -49,12 +49,7 @@ fn requests_at_searches(surveys: &[Survey<'_>]) -> Vec<Request> {
 
 /// Returns a key, and those of other ranges that differ from it only in the fields that a table chooses.
 fn with_rivals(spec: &Spec, key: Key) -> Vec<Key> {
-    let is_chosen = |field: &str| spec.declared().choose.iter().any(|chosen| **chosen == *field);
-    let rivals = spec
-        .ranges
-        .iter()
-        .filter_map(|it| Some(key.with(&it.keys.from.only(is_chosen))).filter(|key| it.keys.holds(key)));
-    rivals.collect()
+    spec.ranges.iter().filter_map(|it| it.keys.rival_of(&key, &spec.declared().choose)).collect()
 }
 
 /// Searches further sizes of the ranges, until more would gain little. Returns whether there was time for that.
