@@ -11,8 +11,6 @@ use super::{Curve, gaps};
 const MAX_RISK: f64 = 0.15;
 /// A plan stays in the table only if the whole range would be this much slower without it.
 const LEAST_WORTH: f64 = 0.0005;
-/// All multiples of 2 to this power count as equally round.
-const ROUND_BITS: u32 = 4;
 
 /// A range as it was divided.
 pub struct Division {
@@ -32,7 +30,7 @@ impl Curve {
     }
 
     /// Whether a column does no harm at a measured size: it clearly beats the default, or its guards exclude the size.
-    fn is_safe_at(&self, size: usize, column: usize) -> bool {
+    pub(super) fn is_safe_at(&self, size: usize, column: usize) -> bool {
         match self.cell(size, column) {
             Cell::Time(time) => {
                 self.default_time(size).is_some_and(|default| time * (1.0 + self.noise) <= default)
@@ -45,21 +43,7 @@ impl Curve {
     fn witnesses(&self, low: usize, high: usize, column: usize) -> Option<[usize; 2]> {
         let is_legal = |size: &usize| self.cell(*size, column) != Cell::Illegal;
         let below = self.cells.range(..=low).rev().map(|it| *it.0).find(is_legal)?;
-        Some([below, self.cells.range(high..).map(|it| *it.0).find(is_legal)?])
-    }
-
-    /// Returns measured sizes that stand for the odd sizes in a gap, and for its roundest one, if a column's guards admit any.
-    ///
-    /// A kernel may have a faster path for round sizes, so the gap's ends may show neither. A tile tends to start at an odd
-    /// size and to end at a round one, which decides the side that is looked at first.
-    fn witnesses_of_alignment(&self, low: usize, high: usize, column: usize) -> impl Iterator<Item = usize> {
-        let roundest = (0..=ROUND_BITS).rev().find(|bits| (high - 1) >> bits << bits > low).unwrap_or(0);
-        let is_legal = move |size: &usize| self.cell(*size, column) != Cell::Illegal;
-        let below = || self.cells.range(..=low).rev().map(|it| *it.0).filter(is_legal);
-        let above = || self.cells.range(high..).map(|it| *it.0).filter(is_legal);
-        let odd = below().take(2).chain(above()).chain(below()).find(|size| size % 2 == 1);
-        let round = above().chain(below()).find(|size| size.trailing_zeros() >= roundest);
-        odd.into_iter().chain(round)
+        Some([below, self.upper_witness(low, high, column)?])
     }
 
     /// Returns by how much a column could lose to the default inside a gap, if a larger size that is as round never takes
@@ -83,7 +67,7 @@ impl Curve {
     }
 
     /// Whether a column may serve the sizes strictly between two neighbouring measured ones.
-    fn is_safe_between(&self, low: usize, high: usize, column: usize) -> bool {
+    pub(super) fn is_safe_between(&self, low: usize, high: usize, column: usize) -> bool {
         let beats_default = |ends: [usize; 2]| {
             ends.into_iter()
                 .chain(self.witnesses_of_alignment(low, high, column))
@@ -91,7 +75,8 @@ impl Curve {
         };
         high - low == 1
             || (self.witnesses(low, high, column).is_some_and(beats_default)
-                && self.risk(low, high, column) <= MAX_RISK)
+                && self.risk(low, high, column) <= MAX_RISK
+                && self.wins_when_very_round(low, high, column) != Some(false))
     }
 
     /// Returns the column that a table would run at a measured size.
@@ -116,7 +101,7 @@ impl Curve {
         ranking
     }
 
-    fn plans_at(&self, size: usize) -> impl Iterator<Item = usize> {
+    pub(super) fn plans_at(&self, size: usize) -> impl Iterator<Item = usize> {
         self.cells
             .get(&size)
             .into_iter()

@@ -4,12 +4,15 @@
 //! the plans that the searches found, which is far cheaper.
 //!
 //! 1. [`Curve::next_searches`] proposes sizes until searches stop finding plans that the others lack.
+//!    [`Curve::search_for_untried`] adds sizes for the candidates that none of those admitted.
 //! 2. [`Curve::next_samples`] then bisects each gap between measured sizes while a wrong choice there would cost much.
 //! 3. [`Curve::intervals`] joins the sizes that can share their plans.
 
+mod alignment;
 mod intervals;
 mod samples;
 mod searches;
+mod strides;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -20,6 +23,7 @@ use std::sync::Arc;
 use pretune_schema::results::Cell;
 
 pub use self::intervals::Division;
+use self::strides::Stride;
 use self::weights::Weights;
 
 /// Returns the first of some sizes that the op can run.
@@ -35,6 +39,8 @@ pub struct Curve {
     cells: BTreeMap<usize, BTreeMap<usize, Cell>>,
     /// The columns that each search kept, by its size.
     kept: BTreeMap<usize, Vec<usize>>,
+    /// The columns whose guards admit only evenly spaced sizes.
+    strides: BTreeMap<usize, Stride>,
     /// The columns that may serve no size.
     withdrawn: BTreeSet<usize>,
     /// Turns a column's time into its cost, by which plans are ranked.
@@ -56,12 +62,13 @@ fn most_urgent<T>(proposals: impl Iterator<Item = (f64, T)>, least: f64, most: u
 impl Curve {
     /// Makes a curve with no measurements. `counts` says how often some of the sizes occur.
     pub fn new(first: usize, last: usize, counts: &BTreeMap<usize, f64>, noise: f64) -> Self {
-        let (cells, kept, withdrawn) = Default::default();
+        let (cells, kept, strides, withdrawn) = Default::default();
         Self {
             weights: Weights::new(first, last, counts),
             noise,
             cells,
             kept,
+            strides,
             withdrawn,
             cost: Arc::new(|_, time| time),
         }
@@ -72,8 +79,11 @@ impl Curve {
         self.cost = Arc::new(cost);
     }
 
-    /// Notes that a size was searched, and which columns that search kept.
-    pub fn note_search(&mut self, size: usize, kept: Vec<usize>) {
+    /// Notes that a size was searched, and which columns that search kept, the best first. `takes` says whether a column's
+    /// guards admit a size.
+    pub fn note_search(&mut self, size: usize, kept: Vec<usize>, takes: impl Fn(usize, usize) -> bool) {
+        let stride = |&column: &usize| Some((column, Stride::around(size, |size| takes(column, size))?));
+        self.strides.extend(kept.iter().filter_map(stride));
         self.kept.insert(size, kept);
     }
 

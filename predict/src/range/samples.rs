@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use super::{Curve, Runnable, gaps, most_urgent};
 
 /// A gap is bisected if that may make the whole range this much faster.
-const LEAST_GAIN: f64 = 0.0005;
+pub(super) const LEAST_GAIN: f64 = 0.0005;
 /// The loss that a gap is assumed to hide when its ends show none, as where a library switches kernels.
 const UNSEEN_LOSS: f64 = 0.02;
+/// A gap in which a plan could lose more than this to the default is bisected however little it weighs.
+pub(super) const TOLERATED_RISK: f64 = 0.02;
 /// The most sizes of a range that are measured.
 const MOST_SIZES: usize = 192;
 /// A sample times the plans that reach this share of the best speed at a neighbouring search, up to this many.
@@ -34,9 +36,12 @@ impl Curve {
         let runners_up = neighbours.iter().flat_map(|(at, kept)| {
             kept.iter().copied().filter(|&column| self.share(**at, column) > self.share(**at, 0))
         });
-        BTreeSet::from_iter(rivals.into_iter().chain(winners).chain(runners_up).chain([0]))
-            .into_iter()
-            .collect()
+        let with_strides = self.best_of_each_stride();
+        BTreeSet::from_iter(
+            rivals.into_iter().chain(winners).chain(runners_up).chain(with_strides).chain([0]),
+        )
+        .into_iter()
+        .collect()
     }
 
     /// Returns the sizes to sample next. There are none once more would change little.
@@ -51,11 +56,13 @@ impl Curve {
                 runnable(&mut (low + 1..high).rev()).filter(|_| !is_odd(&high)),
             ];
             let odd_ends = Vec::from_iter(inner.into_iter().flatten().filter(|size| is_wide && is_odd(size)));
-            let urgency = if odd_ends.is_empty() || ranking.is_empty() { 0.0 } else { LEAST_GAIN };
+            let doubtful = self.doubtful_round_size(low, high).and_then(|size| runnable(&mut (size..=size)));
+            let lacks_evidence = !ranking.is_empty() && (doubtful.is_some() || !odd_ends.is_empty());
+            let urgency = if lacks_evidence || risk > TOLERATED_RISK { LEAST_GAIN } else { 0.0 };
             let priority = urgency + (UNSEEN_LOSS + loss + risk) * self.weights.between(low, high);
             let edge = self.weights.round_size(low, high);
-            let sizes = match self.weights.heavy_size(low, high) {
-                Some(heavy) => Vec::from_iter(runnable(&mut (heavy..high))),
+            let sizes = match self.weights.heavy_size(low, high).or(doubtful) {
+                Some(wanted) => Vec::from_iter(runnable(&mut (wanted..high))),
                 None if !odd_ends.is_empty() => odd_ends,
                 None => runnable(&mut (low + 1..=edge).rev())
                     .into_iter()
@@ -66,6 +73,9 @@ impl Curve {
         };
         // Only half of the room is used at a time, so that the last of it goes where it is needed most.
         let room = (MOST_SIZES.saturating_sub(self.cells.len()) / 2).div_ceil(2);
-        most_urgent(gaps(&self.cells).filter_map(proposal), LEAST_GAIN, room).concat()
+        let for_strides =
+            gaps(&self.cells).filter_map(|(low, high)| self.sample_for_a_stride(low, high, runnable));
+        let sizes = most_urgent(gaps(&self.cells).filter_map(proposal).chain(for_strides), LEAST_GAIN, room);
+        BTreeSet::from_iter(sizes.concat()).into_iter().collect()
     }
 }

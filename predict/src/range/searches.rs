@@ -16,6 +16,8 @@ const COMPROMISE: f64 = 0.25;
 const SIZES_PER_SEARCH: usize = 14;
 const FEWEST_ALLOWED: usize = 5;
 const MOST_ALLOWED: usize = 24;
+/// This many more are allowed for candidates that no other search could try.
+const MOST_FOR_UNTRIED: usize = 4;
 /// A plan is timed at the searched sizes within this factor of its own, and at the two nearest on each side.
 const REACH: usize = 64;
 
@@ -27,7 +29,12 @@ impl Curve {
                 index.abs_diff(other_index) <= 2 || size.max(other) / size.min(other) <= REACH
             };
             let near = self.kept.iter().enumerate().filter(is_near).flat_map(|(_, (_, kept))| kept);
-            (size, Vec::from_iter(BTreeSet::from_iter(near.copied().chain([0]))))
+            (
+                size,
+                Vec::from_iter(BTreeSet::from_iter(
+                    near.copied().chain(self.best_of_each_stride()).chain([0]),
+                )),
+            )
         };
         self.kept.keys().enumerate().map(of_a_size).collect()
     }
@@ -62,9 +69,40 @@ impl Curve {
             let size = runnable(&mut (wanted..high)).or_else(|| runnable(&mut (low + 1..wanted).rev()))?;
             Some((gain * self.weights.between(low, high), size))
         };
-        let allowed = (self.weights.len() / SIZES_PER_SEARCH).clamp(FEWEST_ALLOWED, MOST_ALLOWED);
         // Each search changes what is expected of the others, so only half of the room is used at a time.
-        let room = allowed.saturating_sub(self.kept.len()).div_ceil(2);
+        let room = self.allowed_searches().saturating_sub(self.kept.len()).div_ceil(2);
         most_urgent(gaps(&self.kept).filter_map(proposal), LEAST_GAIN, room)
+    }
+
+    /// Returns the one of some ascending `sizes` that is best to search for candidates that no searched size has admitted.
+    /// Each of the `conditions` says whether some candidates take a size.
+    ///
+    /// Times cannot point to such a size, since those candidates have none.
+    pub fn search_for_untried(
+        &self,
+        conditions: &[impl Fn(usize) -> bool],
+        sizes: &[usize],
+    ) -> Option<usize> {
+        if self.kept.len() >= self.allowed_searches() + MOST_FOR_UNTRIED {
+            return None;
+        }
+        // Each size stands for itself and for those since the one before.
+        let weight = |index: usize| {
+            let before = index.checked_sub(1).map_or(sizes[0] - 1, |index| sizes[index]);
+            self.weights.between(before, sizes[index] + 1)
+        };
+        let mut worth = vec![0.0; sizes.len()];
+        for admits in conditions.iter().filter(|admits| !self.kept.keys().any(|&size| admits(size))) {
+            let admitted = Vec::from_iter((0..sizes.len()).filter(|&index| admits(sizes[index])));
+            let gain = MOST_GAIN * admitted.iter().map(|&index| weight(index)).sum::<f64>();
+            admitted.into_iter().filter(|_| gain > LEAST_GAIN).for_each(|index| worth[index] += gain);
+        }
+        let most = worth.iter().copied().fold(LEAST_GAIN, f64::max);
+        let best = Vec::from_iter(sizes.iter().zip(worth).filter(|it| it.1 >= most).map(|it| *it.0));
+        best.get(best.len() / 2).copied()
+    }
+
+    fn allowed_searches(&self) -> usize {
+        (self.weights.len() / SIZES_PER_SEARCH).clamp(FEWEST_ALLOWED, MOST_ALLOWED)
     }
 }

@@ -10,15 +10,17 @@ struct Plan {
     row_us: f64,
     /// Its guard admits only multiples of this.
     multiple: usize,
-    /// It takes this many times as long unless the size is a multiple of 8.
+    /// It takes this many times as long unless the size is a multiple of `alignment`.
     unaligned: f64,
+    alignment: usize,
 }
 
 impl Plan {
-    const PLAIN: Self = Self { tile: 1, start_us: 10.0, row_us: 1.0, multiple: 1, unaligned: 1.0 };
+    const PLAIN: Self =
+        Self { tile: 1, start_us: 10.0, row_us: 1.0, multiple: 1, unaligned: 1.0, alignment: 8 };
 
     fn cell(self, size: usize) -> Cell {
-        let factor = if size.is_multiple_of(8) { 1.0 } else { self.unaligned };
+        let factor = if size.is_multiple_of(self.alignment) { 1.0 } else { self.unaligned };
         let time = factor * (self.start_us + self.row_us * size.next_multiple_of(self.tile) as f64);
         if size.is_multiple_of(self.multiple) { Cell::Time(time) } else { Cell::Illegal }
     }
@@ -39,13 +41,18 @@ fn tune(plans: &[Plan], last: usize, counts: &[(usize, f64)]) -> Curve {
         for size in sizes {
             let mut kept = Vec::from_iter((1..plans.len()).filter(|&it| plans[it].time(size).is_finite()));
             kept.sort_by(|&a, &b| plans[a].time(size).total_cmp(&plans[b].time(size)));
-            curve.note_search(size, kept.into_iter().take(3).collect());
+            kept.truncate(3);
+            curve.note_search(size, kept, |column, size| plans[column].time(size).is_finite());
         }
         curve
             .columns_at_searches()
             .into_iter()
             .for_each(|(size, columns)| measure(&mut curve, size, columns));
         sizes = curve.next_searches(any);
+        if sizes.is_empty() {
+            let conditions = Vec::from_iter(plans.iter().map(|plan| |size| plan.time(size).is_finite()));
+            sizes.extend(curve.search_for_untried(&conditions, &Vec::from_iter(1..=last)));
+        }
     }
     while let sizes @ [_, ..] = &curve.next_samples(any)[..] {
         for &size in sizes {
@@ -84,6 +91,7 @@ fn random_plans(random: &mut fastrand::Rng, tiles: &[usize]) -> Vec<Plan> {
             row_us: (0.8 + 0.4 * random.f64()) * (tile as f64).powf(-0.15),
             multiple: [1, 1, 1, 1, 1, 2, 4][random.usize(..7)],
             unaligned: if random.usize(..5) == 0 { 1.3 } else { 1.0 },
+            alignment: 8,
         }
     };
     let mut plans = Vec::from_iter((0..24).map(&mut plan));
@@ -127,8 +135,35 @@ fn a_plan_that_wins_only_on_round_sizes_serves_no_odd_one() {
 
 #[test]
 fn a_default_with_a_fast_path_keeps_the_round_sizes() {
-    let plans = [Plan { row_us: 0.5, unaligned: 3.0, ..Plan::PLAIN }, Plan::PLAIN];
-    assert_eq!(judge(&plans, &served(&plans, &tune(&plans, 4096, &[]), 4096)).1, 1.0);
+    for alignment in [2, 8, 16, 32, 64, 128, 512] {
+        for (last, row_us) in
+            [256, 1000, 4096, 70_000].into_iter().flat_map(|last| [(last, 0.0), (last, 1.0)])
+        {
+            let flat = Plan { row_us, ..Plan::PLAIN };
+            let plans =
+                [Plan { start_us: 5.0, row_us: row_us / 2.0, unaligned: 3.0, alignment, ..flat }, flat];
+            let (_, worst) = judge(&plans, &served(&plans, &tune(&plans, last, &[]), last));
+            assert!(worst >= 1.0, "multiples of {alignment} up to {last}");
+        }
+    }
+}
+
+#[test]
+fn a_plan_that_takes_every_so_many_sizes_is_found_and_serves_them() {
+    for (multiples, last) in [
+        (&[3][..], 256),
+        (&[3], 3000),
+        (&[7], 3000),
+        (&[10], 3000),
+        (&[3, 10, 16], 256),
+        (&[5, 12], 256),
+        (&[3, 10, 16], 3000),
+    ] {
+        let guarded = |&multiple: &usize| Plan { row_us: 1.0 / multiple as f64, multiple, ..Plan::PLAIN };
+        let plans = Vec::from_iter([1].iter().chain(multiples).map(guarded));
+        let (share, worst) = judge(&plans, &served(&plans, &tune(&plans, last, &[]), last));
+        assert!(share > 0.98 && worst == 1.0, "{multiples:?} up to {last}: {share}, {worst}");
+    }
 }
 
 #[test]

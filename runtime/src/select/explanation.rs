@@ -112,7 +112,7 @@ impl<S: Storage> FallbackOrder<'_, S> {
         if let Some(sizes) =
             [self.own(), self.predictor].iter().find_map(|&it| self.describe_interval(it, key))
         {
-            return format!("{sizes}, no plan was measured to beat the default");
+            return format!("{sizes}, no plan that passed its checks was measured to beat the default");
         }
         let regions = self.predictor.and_then(|it| self.choices.regions.get(it)).map_or(&[][..], |it| it);
         let fields = || self.choices.key.iter().zip(key).enumerate();

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use pretune::measure::mix;
 use serde::{Deserialize, Serialize};
 
 use crate::{Key, Signature, Text, Value};
@@ -51,12 +52,26 @@ impl KeyRange {
     /// each power of two.
     pub fn spread(&self) -> Vec<usize> {
         let (first, last) = (self.first(), self.last);
-        let even = (first..=last).step_by((last - first + 1).div_ceil(SPREAD) | 1);
+        let even = (first..=last).step_by(self.count().div_ceil(SPREAD) | 1);
         let edges = (0..u32::BITS).flat_map(|power| [1 << power, (1 << power) + 1]).chain([last]);
         let mut sizes = Vec::from_iter(even.chain(edges).filter(|size| (first..=last).contains(size)));
         sizes.sort_unstable();
         sizes.dedup();
         sizes
+    }
+
+    /// Returns the number of sizes.
+    pub fn count(&self) -> usize {
+        self.last - self.first() + 1
+    }
+
+    /// Returns every size of a short range. For a long one it returns one at random from each of many equal parts, so that
+    /// no remainder is favoured. They are the same each time.
+    pub fn sample(&self) -> Vec<usize> {
+        let step = self.count().div_ceil(SPREAD);
+        let of_a_part =
+            |start: usize| start + mix(0, start as u64) as usize % step.min(self.last - start + 1);
+        (self.first()..=self.last).step_by(step).map(of_a_part).collect()
     }
 
     /// Whether a key has this range's other fields.

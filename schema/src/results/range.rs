@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pretune::choices::{Intervals, Owned, Rank};
 use serde::{Deserialize, Serialize};
 
-use super::{Build, DeviceResults, layout};
+use super::{Build, Choice, DeviceResults, Restriction, layout};
 use crate::common::document::is_default;
 use crate::{Key, KeyRange, Signature, digest};
 
@@ -25,7 +25,7 @@ pub struct SavedRange {
     /// Each size that was timed, with the gain of the plan that serves it.
     #[serde(serialize_with = "layout::line")]
     pub gains: Vec<(usize, f64)>,
-    /// A digest of everything that the intervals depend on. It is empty if a time limit cut the work short.
+    /// A digest of everything that the intervals depend on. It is empty until the range is finished.
     #[serde(default, skip_serializing_if = "is_default")]
     pub covers: String,
 }
@@ -74,14 +74,10 @@ impl SavedRange {
         all
     }
 
-    /// Returns the gain over the default in geometric mean. A size that was not timed counts like the next one that was.
-    pub fn mean_gain(&self) -> Option<f64> {
-        let (mut sum, mut next) = (0.0, self.keys.first());
-        for &(size, gain) in &self.gains {
-            sum += (size + 1 - next) as f64 * gain.ln();
-            next = size + 1;
-        }
-        (!self.gains.is_empty()).then(|| (sum / (next - self.keys.first()) as f64).exp())
+    /// Returns the indices of the plans that a size is offered, in order.
+    fn plans_at(&self, size: usize) -> impl Iterator<Item = usize> {
+        let interval = self.intervals.get(self.intervals.partition_point(|it| it.last < size));
+        interval.filter(|it| it.first <= size).into_iter().flat_map(|it| &it.plans).map(|it| it.0)
     }
 
     /// Returns what this range has from one size to another.
@@ -141,6 +137,35 @@ impl DeviceResults {
         }
         self.ranges.extend(parts);
         self.ranges.sort_by(|a, b| a.keys.cmp(&b.keys));
+    }
+
+    /// Returns a test of whether a plan's guards admit a size of a range.
+    pub fn size_test<'a>(&'a self, build: &Build, keys: &'a KeyRange) -> impl Fn(usize) -> bool + use<'a> {
+        let choice = self.choice(build);
+        let of_the_spec = choice.iter().flat_map(Choice::guards);
+        let learned = self.restrictions_on(&build.source, &build.params).flat_map(Restriction::guards);
+        let (guards, signature) = (Vec::from_iter(of_the_spec.chain(learned)), self.signature());
+        move |size| {
+            guards.is_empty() || {
+                let call = self.scope(&signature, &keys.at(size));
+                guards.iter().all(|guard| guard.holds(&call))
+            }
+        }
+    }
+
+    /// Returns a range's gain over the default in geometric mean. A size that was not timed counts like the nearest timed one
+    /// that gets the same plan.
+    pub fn mean_gain(&self, range: &SavedRange) -> Option<f64> {
+        let takes = Vec::from_iter(range.plans.iter().map(|build| self.size_test(build, &range.keys)));
+        let plan_for = |size| range.plans_at(size).find(|&plan| takes[plan](size));
+        let timed = Vec::from_iter(range.gains.iter().map(|&(size, gain)| (size, plan_for(size), gain)));
+        let log_gain = |&size: &usize| {
+            let plan = plan_for(size);
+            let alike = timed.iter().filter(|it| it.1 == plan);
+            alike.min_by_key(|it| it.0.abs_diff(size)).map_or(0.0, |it| it.2.ln())
+        };
+        let sizes = range.keys.sample();
+        (!timed.is_empty()).then(|| (sizes.iter().map(log_gain).sum::<f64>() / sizes.len() as f64).exp())
     }
 
     /// Whether a key has an entry, or lies in a range whose tuning was finished.

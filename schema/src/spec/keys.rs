@@ -85,7 +85,12 @@ pub fn apply_frequency(keys: &mut [(Key, f64)], frequency: &Expr, signature: &Si
             }
         }
     }
-    if !keys.is_empty() && keys.iter().all(|(_, weight)| *weight == 0.0) {
+    Ok(())
+}
+
+/// Fails if the spec's `frequency` leaves every key with no weight.
+pub fn require_some_weight(weights: &[f64], frequency: &Expr) -> Checked {
+    if !weights.is_empty() && weights.iter().all(|weight| *weight == 0.0) {
         return mistake(frequency.text(), "no key ever occurs", "make it above 0 for some");
     }
     Ok(())

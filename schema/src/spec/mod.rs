@@ -310,6 +310,9 @@ impl Spec {
         if let Some(bounds) = bounds {
             spec.expand_ranges(bounds, counts, frequency.as_ref()).map_err(|it| spec.document.locate(it))?;
         }
+        if let Some(frequency) = &frequency {
+            keys::require_some_weight(&spec.frequencies, frequency).map_err(|it| spec.document.locate(it))?;
+        }
         spec.validate_keys().map(|()| spec)
     }
 

@@ -14,6 +14,10 @@ const MAX_DETOUR: usize = 4096;
 const FEW_CALLS: f64 = 16.0;
 /// The number of calls that a `frequency` over a whole range counts for.
 const MANY_CALLS: f64 = 1e6;
+/// A condition is examined for the sizes that it admits only if its parameters have at most this many combinations.
+const MAX_COMBINATIONS: usize = 256;
+/// About how many keys' worth of work a long range takes.
+const KEYS_IN_A_RANGE: usize = 16;
 
 /// A range that is to be tuned.
 #[derive(Clone, Debug)]
@@ -64,6 +68,11 @@ impl Bounds {
 }
 
 impl RangeSpec {
+    /// Returns about how many keys' worth of work the range takes.
+    pub fn expected_keys(&self) -> usize {
+        self.keys.count().min(KEYS_IN_A_RANGE)
+    }
+
     /// Applies a `frequency` to the counts. If no size was listed twice, it applies to the sizes that are not listed too.
     ///
     /// The total stays, since that says how much was recorded.
@@ -73,13 +82,15 @@ impl RangeSpec {
         if !frequency.root().names().contains(&self.keys.field.as_str()) {
             return;
         }
+        let calls = sum(&self.counts);
         let (counts, total) = match self.counts.values().all(|count| *count == 1.0) {
             true => (self.keys.spread().into_iter().map(|size| (size, 1.0)).collect(), MANY_CALLS),
-            false => (self.counts.clone(), sum(&self.counts)),
+            false => (self.counts.clone(), calls),
         };
         let weights = BTreeMap::from_iter(
-            counts.into_iter().filter_map(|(size, count)| Some((size, count * factor(size)?))),
+            counts.iter().filter_map(|(&size, count)| Some((size, count * factor(size)?))),
         );
+        self.frequency = calls * sum(&weights) / sum(&counts);
         let scale = total / sum(&weights);
         if scale.is_normal() {
             self.counts = weights.into_iter().map(|(size, weight)| (size, weight * scale)).collect();
@@ -116,9 +127,6 @@ impl RangeSpec {
 
 #[doc(hidden)]
 impl Spec {
-    /// About how many keys' worth of work a range takes.
-    pub const KEYS_IN_A_RANGE: usize = 16;
-
     /// Turns each listed shape into a range. The keys within the ranges give way to the ranges' ends. `counts` says how often
     /// each key was listed.
     pub(super) fn expand_ranges(
@@ -227,6 +235,26 @@ impl Spec {
         })
     }
 
+    /// Returns tests of whether some candidates take a size. There is one for each condition of a source that names the
+    /// range's field, under each combination of the parameters that it names.
+    pub fn size_conditions<'a>(&'a self, range: &'a KeyRange) -> Vec<impl Fn(usize) -> bool + 'a> {
+        let mut tests = Vec::new();
+        for source in &self.sources {
+            for condition in &source.recipe.require {
+                let names = condition.root().names();
+                let values = source.params.only(|param| names.contains(&param));
+                if names.contains(&range.field.as_str()) && values.count_combinations() <= MAX_COMBINATIONS {
+                    tests.extend(values.combinations().into_iter().map(|params| {
+                        move |size| {
+                            condition.eval(&(&params, &range.at(size))).map_or(true, |it| it.is_true())
+                        }
+                    }));
+                }
+            }
+        }
+        tests
+    }
+
     /// Whether a key lies in one of the ranges.
     pub fn is_in_a_range(&self, key: &Key) -> bool {
         self.ranges.iter().any(|range| range.keys.holds(key))
@@ -234,7 +262,8 @@ impl Spec {
 
     /// Returns about how many keys' worth of work the spec has.
     pub fn expected_keys(&self) -> usize {
-        self.keys.len() + (Self::KEYS_IN_A_RANGE - 2) * self.ranges.len()
+        let listed = self.keys.iter().filter(|key| !self.is_in_a_range(key)).count();
+        listed + self.ranges.iter().map(RangeSpec::expected_keys).sum::<usize>()
     }
 
     fn has_fixed_data(&self) -> bool {

@@ -26,13 +26,13 @@ pub fn layout(layout: &SavedLayout) -> String {
     format!("The layout is {}.{reason}", layout.chosen)
 }
 
-/// Describes how a range was divided, and what that gains.
-pub fn range(range: &SavedRange) -> String {
-    let gain = range.mean_gain().map(|gain| format!(" The gain is {gain:.2}x in geometric mean."));
-    let (intervals, sizes) =
-        (count(range.all_intervals().len(), "interval"), count(range.gains.len(), "size"));
+/// Describes how a range was divided, and its mean gain.
+pub fn range(range: &SavedRange, gain: Option<f64>) -> String {
+    let (keys, intervals) = (&range.keys, count(range.all_intervals().len(), "interval"));
     let state = if range.covers.is_empty() { " so far" } else { "" };
-    format!("{} has {intervals}, from times at {sizes}{state}.{}", range.keys, gain.unwrap_or_default())
+    let Some(gain) = gain else { return format!("{keys} has {intervals}{state}.") };
+    let sizes = count(range.gains.len(), "size");
+    format!("{keys} has {intervals}, from times at {sizes}{state}. The gain is {gain:.2}x in geometric mean.")
 }
 
 /// Names the plans of an interval, in the order in which they are tried.

@@ -57,9 +57,9 @@ pub struct Summary {
     pub has_unfinished_ranges: bool,
     /// The entries of the spec's keys, in its order, whether this run or an earlier one made them. Those in ranges come last.
     pub entries: Vec<Entry>,
-    /// The spec's ranges, as they were divided.
+    /// The spec's ranges, as they were divided, each with its mean gain.
     #[doc(hidden)]
-    pub ranges: Vec<SavedRange>,
+    pub ranges: Vec<(SavedRange, Option<f64>)>,
     /// The predictor for untuned keys. There is none if the run stopped early or has only one key.
     pub prediction: Option<Prediction>,
     /// The layout, if the op has parameters that fix one.
@@ -176,13 +176,14 @@ pub fn summarise(run: &Run<'_, '_>, chosen: &Params, ending: &Ending) -> Result<
     let (section, keys) = (saved.as_ref(), run.keys(saved.as_ref()));
     let listed = BTreeSet::from_iter(&keys);
     let is_listed = |saved: &&SavedRange| run.workload.spec.ranges.iter().any(|it| it.keys == saved.keys);
+    let with_its_gain = |range: &SavedRange| (range.clone(), section.and_then(|it| it.mean_gain(range)));
     let kept = section.filter(|_| !run.workload.options.prune).into_iter().flat_map(|it| &it.entries);
     let mut summary = Summary {
         hardware: run.hardware.clone(),
         postponed: postponed.len(),
         has_unfinished_ranges: ending.has_unfinished_ranges,
         entries: Vec::new(),
-        ranges: section.iter().flat_map(|it| &it.ranges).filter(is_listed).cloned().collect(),
+        ranges: section.iter().flat_map(|it| &it.ranges).filter(is_listed).map(with_its_gain).collect(),
         prediction: section.filter(|_| ending.has_predicted).and_then(|it| it.prediction.clone()),
         layout: section.and_then(|it| it.layout.clone()),
         unlisted: kept.filter(|entry| !listed.contains(&entry.key)).count(),

@@ -14,6 +14,7 @@ pub fn tune<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result<Summary
     save::defaults::require_a_source_for_each_architecture(run.workload, run.hardware.device)?;
     if let Some(saved) = run.saved.as_ref().filter(|_| !run.workload.options.prune) {
         run.store.require_no_takeover(saved, &save::section::without_builds(run, saved.layout.clone())?)?;
+        ranges::require_the_same_field(run, saved)?;
     }
     let layout = search::layout::choose_layout(run, runners)?;
 
@@ -43,7 +44,7 @@ pub fn tune<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result<Summary
             let Some(saved) = run.load()?.filter(|saved| is_same_op(saved, &op)) else { break };
             let mut section = recheck::recheck_saved(run, runners, saved)?;
             if !is_a_shard {
-                section = predict::update(run, runners, section)?;
+                section = predict::update(run, runners, ranges::reserve(run, section)?)?;
                 ending.has_predicted = true;
             }
             let divided = ranges::divide(run, runners, &section, has_searched_ranges)?;

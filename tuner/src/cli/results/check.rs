@@ -55,7 +55,8 @@ fn gaps(args: &CheckArgs, results: &Results, path: &Path) -> Result<Vec<Diagnost
     Ok(gaps)
 }
 
-/// Returns a warning for each device whose plans have not had all the checks that the tuner now applies.
+/// Returns a warning for each device whose plans have not had all the checks that the tuner now applies, and for each with
+/// an unfinished range.
 fn weaknesses(results: &Results, path: &Path) -> Vec<Diagnostic> {
     let weakness = |section: &DeviceResults| {
         let lack = match section.weakly_checked().count() {
@@ -67,7 +68,15 @@ fn weaknesses(results: &Results, path: &Path) -> Vec<Diagnostic> {
             format!("{}, which checks the saved plans without searching again", section.retune_advice(path));
         Some(Diagnostic::new(path, format!("on {}, {lack}", section.name), help))
     };
-    results.devices.iter().filter_map(weakness).collect()
+    let unfinished = |section: &DeviceResults| {
+        let range = section.ranges.iter().find(|range| range.covers.is_empty())?;
+        let message = format!(
+            "on {}, {} is not finished, so the default may serve sizes that could gain",
+            section.name, range.keys
+        );
+        Some(Diagnostic::new(path, message, section.retune_advice(path)))
+    };
+    results.devices.iter().flat_map(|section| [weakness(section), unfinished(section)]).flatten().collect()
 }
 
 fn problems(args: &CheckArgs, results: &Results, path: &Path) -> Vec<Diagnostic> {

@@ -111,10 +111,9 @@ pub fn run(args: &ShowArgs) -> CommandResult {
             let title = format!("{op} on {}", flags::label(section));
             let with_source = section.sources.len() > 1;
             let table = describe::winners(&section.entries, with_source);
-            let ranges = section
-                .ranges
-                .iter()
-                .flat_map(|it| [describe::range(it), describe::intervals(it, with_source)]);
+            let ranges = section.ranges.iter().flat_map(|it| {
+                [describe::range(it, section.mean_gain(it)), describe::intervals(it, with_source)]
+            });
             let untuned = section.prediction.iter().flat_map(describe::prediction);
             let chosen = chosen.iter().map(|key| format!("A table chooses {key}."));
             let lines = [title, table]

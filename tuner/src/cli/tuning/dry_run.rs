@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use indicatif::HumanDuration;
 use pretune::Device;
+use pretune_schema::spec::RangeSpec;
 use pretune_schema::{Key, Spec};
 use pretune_tuner::{
     AN_H100, DefaultBuilds, Error, Estimate, Hardware, Options, Tuner, count_candidates, sample,
@@ -36,10 +37,8 @@ fn count_only(spec: &Spec, key_count: usize, device: &Device, options: &Options)
     output::print([table(Vec::from_iter(spec.keys.iter().take(SHOWN).map(count)).iter())])?;
     say!("The run has {}.", output::count(key_count, "key"));
     if !spec.ranges.is_empty() {
-        let (ranges, keys) = (output::count(spec.ranges.len(), "range"), Spec::KEYS_IN_A_RANGE);
-        say!(
-            "note: with the sizes that the tuner adds, each of its {ranges} takes about as long as {keys} keys"
-        );
+        let keys = output::count(spec.ranges.iter().map(RangeSpec::expected_keys).sum(), "key");
+        say!("note: with the sizes that the tuner adds, its ranges take about as long as {keys}");
     }
     if spec.signature.library.is_some() {
         say!("note: a library counts as one candidate, since it lists its own only on a GPU");

@@ -243,7 +243,7 @@ fn print_notes(summary: &Summary, implied_budget: Option<usize>) {
     if let Some(mean) = output::geometric_mean(gains).filter(|_| summary.entries.len() > 1) {
         say!("The gain over the default is {mean:.2}x in geometric mean.");
     }
-    summary.ranges.iter().for_each(|range| say!("{}", describe::range(range)));
+    summary.ranges.iter().for_each(|(range, gain)| say!("{}", describe::range(range, *gain)));
     summary.layout.iter().for_each(|layout| say!("{}", describe::layout(layout)));
     summary.prediction.iter().flat_map(describe::prediction).for_each(|line| say!("{line}"));
     if let Some(budget) = implied_budget

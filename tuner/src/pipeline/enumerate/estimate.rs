@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use pretune::Device;
 use pretune_schema::results::DeviceResults;
-use pretune_schema::spec::RangeSpec;
 use pretune_schema::{Key, Spec, Text};
 use pretune_search::Space;
 
@@ -106,16 +105,38 @@ fn seconds_per_launch(saved: Option<&DeviceResults>, task: &Task<'_>, costs: &Co
     saved.map_or(bytes as f64 / costs.bytes_per_second, |micros| micros / 1e6)
 }
 
+/// Returns about how many keys' worth of work the unfinished ranges have besides the `known` keys, and one such key.
+fn keys_to_be_chosen(run: &Run<'_, '_>, known: &[Key]) -> (usize, Option<Key>) {
+    let (spec, saved) = (run.workload.spec, || run.saved.iter().flat_map(|section| &section.ranges));
+    let (mut count, mut example) = (0, None);
+    for range in
+        spec.ranges.iter().filter(|range| saved().all(|it| it.keys != range.keys || it.covers.is_empty()))
+    {
+        let known = Vec::from_iter(
+            known.iter().filter(|key| range.keys.holds(key)).map(|key| range.keys.size_in(key)),
+        );
+        let others = range.keys.sample().into_iter().filter(|size| !known.contains(size));
+        if let Some(size) = spec.runnable_size(&range.keys, others) {
+            count += range.expected_keys().saturating_sub(known.len()).max(1);
+            example.get_or_insert(range.keys.at(size));
+        }
+    }
+    (count, example)
+}
+
 pub fn estimate_run<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result<Estimate> {
     let (options, signature) = (run.workload.options, &run.workload.spec.signature);
     let (layout, on_cpu) = (&signature.default_layout(), matches!(run.hardware.device, Device::Cpu(_)));
-    let (open, costs) = (
-        open_keys(run, &run.keys(run.saved.as_ref()), layout, &intact_kernels(run))?,
-        if on_cpu { &ON_A_CPU } else { &ON_A_GPU },
-    );
+    let (keys, costs) = (run.keys(run.saved.as_ref()), if on_cpu { &ON_A_CPU } else { &ON_A_GPU });
+    let mut open = open_keys(run, &keys, layout, &intact_kernels(run))?;
+    let (mut unchosen, example) = keys_to_be_chosen(run, &keys);
+    if let Some(example) = example.filter(|_| open.is_empty()) {
+        open.push(example);
+        unchosen -= 1;
+    }
     let mut estimate = Estimate {
         device: run.hardware.name.clone(),
-        open_keys: open.len(),
+        open_keys: open.len() + unchosen,
         overlaps: !on_cpu,
         compilers: options.compilers(),
         ..Estimate::default()
@@ -144,10 +165,6 @@ pub fn estimate_run<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result
         running += trials as f64 * trial + costs.final_round + FINAL_ROUND_LAUNCHES * launch;
         estimate.keys.push((task.problem.key, size, trials));
     }
-    let saved = || run.saved.iter().flat_map(|section| &section.ranges);
-    let is_new = |range: &&RangeSpec| saved().all(|it| it.keys != range.keys || it.covers.is_empty());
-    let unchosen = run.workload.spec.ranges.iter().filter(is_new).count() * (Spec::KEYS_IN_A_RANGE - 2);
-    estimate.open_keys += unchosen;
     let scale = (open.len() * signature.layout.count_combinations() + unchosen) as f64
         / estimate.keys.len().max(1) as f64;
     estimate.running_seconds = running * scale / runners.len() as f64;

@@ -8,8 +8,9 @@ mod timing;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use pretune_schema::results::{Cell, DeviceResults, SavedLayout};
-use pretune_schema::{Key, Spec};
+use pretune_schema::results::{Cell, DeviceResults, SavedLayout, SavedRange};
+use pretune_schema::spec::RangeSpec;
+use pretune_schema::{Diagnostic, Key, Spec};
 
 use self::survey::{Request, Survey};
 use self::timing::measure;
@@ -25,7 +26,33 @@ use crate::runner::Runner;
 
 /// Returns about how many searches the ranges need besides those of `keys` keys in them.
 pub fn searches_to_come(spec: &Spec, keys: usize) -> usize {
-    (spec.ranges.len() * Spec::KEYS_IN_A_RANGE * 3 / 4).saturating_sub(keys)
+    (spec.ranges.iter().map(RangeSpec::expected_keys).sum::<usize>() * 3 / 4).saturating_sub(keys)
+}
+
+/// Fails if the saved ranges run along another field than the spec's, and so would be lost.
+pub fn require_the_same_field(run: &Run<'_, '_>, saved: &DeviceResults) -> Result {
+    match saved.ranges.first().zip(run.workload.spec.ranges.first()) {
+        Some((old, new)) if old.keys.field != new.keys.field => {
+            let message = format!(
+                "has ranges of `{}`, and cannot have those of `{}` too",
+                old.keys.field, new.keys.field
+            );
+            let help = "give `-o` another file, or pass `--prune` to replace them";
+            Err(Diagnostic::new(run.store.path(), message, help).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Saves the sizes of the spec's ranges that have no interval yet as the default's. The predictor then never serves them,
+/// even if the run stops before they are sampled. Returns the saved section.
+pub fn reserve(run: &Run<'_, '_>, before: DeviceResults) -> Result<DeviceResults> {
+    let mut section = before.clone();
+    for RangeSpec { keys, .. } in &run.workload.spec.ranges {
+        section.ranges.retain(|it| it.keys.field == keys.field);
+        section.add_range(SavedRange::new(keys.clone(), &[], Vec::new(), Vec::new(), String::new()));
+    }
+    if section == before { Ok(before) } else { run.save_changes(&before, section) }
 }
 
 /// Starts a survey of each range whose saved intervals are not those of the section as it is now.

@@ -1,13 +1,14 @@
 //! The work on one range: its plans, and what is known of their times.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pretune::Device;
 use pretune::measure::Rejection;
 use pretune_predict::range::{Curve, Division};
-use pretune_schema::results::{Build, DeviceResults, Entry, SavedRange};
+use pretune_schema::results::{self, Build, Choice, DeviceResults, Entry, SavedRange};
 use pretune_schema::spec::RangeSpec;
-use pretune_schema::{Key, KeyRange, Spec};
+use pretune_schema::{Expr, Key, KeyRange, Spec, plan_id};
 
 use crate::digest::digest_of;
 use crate::pipeline::Run;
@@ -43,10 +44,23 @@ fn may_serve(run: &Run<'_, '_>, section: &DeviceResults, build: &Build) -> bool 
     run.workload.source_for_other_keys(&build.source, &build.params).is_some() && !section.is_unsound(build)
 }
 
-/// Whether a saved range may stay in the results. One that the spec lacks stays until it is pruned, as keys do.
+/// Returns the defaults that verification keeps from some sizes or from all, with their learned guards. Other plans must serve
+/// those sizes, however slow they are.
+fn faulty_defaults(section: &DeviceResults) -> BTreeMap<String, Vec<Expr>> {
+    let id = |it: &Choice<'_>| plan_id(&it.source.recipe.name, it.params);
+    let served = BTreeSet::from_iter(results::defaults(&[section]).iter().map(id));
+    let all = section.sources.iter().flat_map(|source| section.default_choices(source));
+    all.map(|it| (id(&it), section.learned_guards(&it.source.recipe.name, it.params)))
+        .filter(|(id, guards)| !guards.is_empty() || !served.contains(id))
+        .collect()
+}
+
+/// Whether a saved range may stay in the results. One that the spec lacks stays until it is pruned, as keys do, unless
+/// it was only reserved.
 pub fn may_stay(run: &Run<'_, '_>, section: &DeviceResults, range: &SavedRange) -> bool {
     let is_listed = run.workload.spec.ranges.iter().any(|it| it.keys == range.keys);
-    (is_listed || !run.workload.options.prune)
+    let has_findings = !range.covers.is_empty() || !range.intervals.is_empty();
+    (is_listed || (has_findings && !run.workload.options.prune))
         && range.plans.iter().all(|build| may_serve(run, section, build))
 }
 
@@ -65,12 +79,15 @@ impl<'a> Survey<'a> {
         for Entry { key, plans, default_us, .. } in &entries {
             let rivals =
                 plans.iter().filter(|it| Some(it.time_us) != *default_us && may_serve(run, section, it));
-            let kept = rivals.take(PLANS_PER_SEARCH).map(|plan| survey.column(&plan.build)).collect();
-            survey.curve.note_search(keys.size_in(key), kept);
+            let kept = Vec::from_iter(rivals.take(PLANS_PER_SEARCH).map(|plan| survey.column(&plan.build)));
+            let tests = BTreeMap::from_iter(
+                kept.iter().map(|&it| (it, section.size_test(&survey.builds[it - 1], keys))),
+            );
+            survey.curve.note_search(keys.size_in(key), kept, |column, size| tests[&column](size));
         }
         // The sizes beside one with no plan may have some.
         for failure in section.failures.iter().filter(|failure| keys.holds(&failure.key)) {
-            survey.curve.note_search(keys.size_in(&failure.key), Vec::new());
+            survey.curve.note_search(keys.size_in(&failure.key), Vec::new(), |_, _| false);
         }
         if section.library.as_ref().is_some_and(|library| library.host_bound) {
             let is_one_kernel = |build: &Arc<Build>| {
@@ -84,7 +101,9 @@ impl<'a> Survey<'a> {
         let searches = Vec::from_iter(entries.iter().map(|entry| (&entry.key, &entry.covers)));
         let guards =
             Vec::from_iter(survey.builds.iter().map(|it| section.learned_guards(&it.source, &it.params)));
-        survey.covers = digest_of(&(keys, Vec::from_iter(counts), searches, &survey.builds, guards));
+        let defaults = faulty_defaults(section);
+        survey.covers =
+            digest_of(&(keys, Vec::from_iter(counts), searches, &survey.builds, guards, defaults));
         survey
     }
 
@@ -96,7 +115,13 @@ impl<'a> Survey<'a> {
     }
 
     pub fn next_searches(&self, spec: &Spec) -> Vec<Key> {
-        let sizes = self.curve.next_searches(&|sizes| spec.runnable_size(self.keys, sizes));
+        let mut sizes = self.curve.next_searches(&|sizes| spec.runnable_size(self.keys, sizes));
+        let conditions = spec.size_conditions(self.keys);
+        if sizes.is_empty() && !conditions.is_empty() {
+            let mut runnable = self.keys.sample();
+            runnable.retain(|&size| spec.runnable_size(self.keys, size..=size).is_some());
+            sizes.extend(self.curve.search_for_untried(&conditions, &runnable));
+        }
         sizes.into_iter().map(|size| self.keys.at(size)).collect()
     }
 

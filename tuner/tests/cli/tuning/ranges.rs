@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::support::deploy::deploy;
-use crate::support::project::{Project, TUNE, VERIFY};
+use crate::support::project::{Project, TUNE, VERIFY, wait_until};
 
 /// `WAY` 0 is the default. 1 wins up to 11 and loses above, and 2 wins above 20. 3 wins on 1 and 40, and loses between.
 const KERNELS: &str = r#"
@@ -59,7 +59,7 @@ fn each_size_gets_its_best_plan_from_few_searches() {
     project
         .run("explain op.tuned.ron --key m=14,n=8")
         .succeeds()
-        .says("from m=12 to 20, no plan was measured to beat");
+        .says("from m=12 to 20, no plan that passed its checks was measured to beat");
     project.run("explain op.tuned.ron --key m=39,n=8").succeeds().says("twice WAY=2 answers from m=21 to 39");
     project.run("report op.tuned.ron").succeeds();
     assert!(project.read("op.html").contains("<title>2 to 11: WAY=1</title>"));
@@ -111,6 +111,58 @@ fn a_plan_that_goes_wrong_inside_a_range_serves_none_of_those_sizes() {
         assert!((1..).zip(ways.chars()).all(|(m, way)| way != '2' || m % 4 != remainder), "{ways}");
         assert!(ways.starts_with(&BEST[..20]), "{ways}");
     }
+}
+
+#[test]
+fn a_default_that_goes_wrong_inside_a_range_leaves_its_sizes_to_slower_plans() {
+    let project = project(SPEC, "if WAY == 0 && (13..=18).contains(&m) { out[0] += 1e9 }");
+    project.run(TUNE).succeeds();
+    let ways = ways(&project);
+    assert!(!ways.contains('-') && !ways[12..18].contains('0'), "{ways}");
+}
+
+#[test]
+fn a_candidate_that_takes_no_round_size_is_found_and_credited_only_with_its_own_sizes() {
+    let spec = SPEC
+        .replace("[0, 1, 2, 3]", "[0, 1]")
+        .replace("default:", r#"require: ["WAY == 0 or m % 7 == 0"], default:"#);
+    let project = project(&spec, "");
+    project.edit("k.rs", "m <= 11", "true");
+    project.run(TUNE).succeeds();
+    assert_eq!(ways(&project), "0000001".repeat(6)[..40]);
+
+    let mut section = project.results().devices.remove(0);
+    section.ranges[0].gains.iter_mut().for_each(|(m, gain)| *gain = if *m % 7 == 0 { 256.0 } else { 1.0 });
+    assert!((section.mean_gain(&section.ranges[0]).unwrap() - 2.0).abs() < 1e-9);
+}
+
+#[test]
+fn the_predictor_serves_no_size_of_a_range_whose_run_was_stopped() {
+    // Every launch stalls once the predictor is saved.
+    let stall = r#"while std::fs::read_to_string("op.tuned.ron").is_ok_and(|it| it.contains("probed:")) && std::fs::exists("hold").unwrap() {}"#;
+    let project = project(&SPEC.replace("[0, 1, 2, 3]", "[0, 1]"), stall);
+    project.edit("k.rs", "m <= 11", "true");
+    project.write("hold", "");
+    let mut tuner = project.spawn(&format!("{TUNE} --timeout 1000"));
+    wait_until(|| project.read("op.tuned.ron").contains("probed:"));
+    tuner.kill().and_then(|()| tuner.wait()).unwrap();
+    std::fs::remove_file(project.path("hold")).unwrap();
+
+    assert_eq!(ways(&project).matches('1').count(), project.show().len());
+    project.run("check op.tuned.ron").succeeds().says("m=1..40 n=8 is not finished");
+    assert!(!project.run(&format!("{TUNE} --dry-run")).succeeds().stderr.contains(" 0 trials"));
+    project.run(TUNE).succeeds();
+    assert_eq!(ways(&project), "1".repeat(40));
+}
+
+#[test]
+fn only_pruning_replaces_ranges_with_those_of_another_field() {
+    let project = project(&SPEC.replace("[1, 40]", "[1, 3]"), "");
+    project.run(&format!("{TUNE} --dry-run")).succeeds().says("3 keys");
+    project.tune("--predict exact");
+    project.edit("op.ron", r#"{"n": [8]}), ranges: {"m""#, r#"{"m": [9]}), ranges: {"n""#);
+    project.run(TUNE).fails_with("has ranges of `m`").says("--prune");
+    project.run(&format!("{TUNE} --prune")).succeeds().says("m=9 n=1..3 has");
 }
 
 #[test]
@@ -188,6 +240,10 @@ fn a_ranges_keys_and_weights_follow_from_its_conditions_and_counts() {
     assert_eq!(
         load(&[("ranges:", r#"frequency: "100", ranges:"#)]),
         ("m=1 n=8: 50, m=40 n=8: 50".into(), 1.0)
+    );
+    assert_eq!(
+        load(&[("ranges:", r#"frequency: "10 if m > 8 else 0", ranges:"#)]).0,
+        "m=1 n=8: 4, m=40 n=8: 4"
     );
     let with_layouts = [(r#"Grid({"n": [8]})"#, r#"File("seen.csv"), layout: {"PAGE": [1, 2]}"#)];
     assert_eq!(load(&with_layouts).0, "m=1 n=8: 0, m=2 n=8: 1000, m=40 n=8: 0");

@@ -55,7 +55,7 @@ fn chart(range: &SavedRange, with_source: bool) -> Markup {
 pub fn ranges(section: &DeviceResults) -> Markup {
     html! {
         @for range in section.ranges.iter().take(MOST_RANGES) {
-            @let about = describe::range(range) + " Each band is an interval, and grey is the default.";
+            @let about = describe::range(range, section.mean_gain(range)) + " Each band is an interval, and grey is the default.";
             (card("Gain over a range", &about, chart(range, section.sources.len() > 1)))
         }
         @if section.ranges.len() > MOST_RANGES { p.aside { "`pretune show` lists all " (section.ranges.len()) " ranges." } }
