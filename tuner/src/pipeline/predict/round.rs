@@ -180,6 +180,12 @@ impl<'r, 'a> PredictorUpdate<'r, 'a> {
     /// Fills `times` with what is known. The journal comes first, since its times were all measured the same
     /// way, and then the results.
     pub fn recall(&mut self) -> Result {
+        // The default may have been timed before it got a learned guard.
+        for row in 0..self.calls.len() {
+            if !self.admits(&self.calls[row], 0) {
+                self.times.fill(row, 0, Cell::Illegal);
+            }
+        }
         for row in self.listed.clone() {
             let searched = self.task(row)?;
             let default = searched.defaults.iter().find_map(|it| searched.tried.get(&it.id)?.1.time());

@@ -115,10 +115,16 @@ fn a_plan_that_goes_wrong_inside_a_range_serves_none_of_those_sizes() {
 
 #[test]
 fn a_default_that_goes_wrong_inside_a_range_leaves_its_sizes_to_slower_plans() {
-    let project = project(SPEC, "if WAY == 0 && (13..=18).contains(&m) { out[0] += 1e9 }");
+    let project = project(
+        &SPEC.replace("[0, 1, 2, 3]", "[0, 1]"),
+        "if WAY == 0 && (13..=18).contains(&m) { out[0] += 1e9 }",
+    );
+    project.edit("k.rs", "m <= 11", "false");
     project.run(TUNE).succeeds();
     let ways = ways(&project);
     assert!(!ways.contains('-') && !ways[12..18].contains('0'), "{ways}");
+    // The predictor does not count on that default either.
+    project.run("explain op.tuned.ron --key m=50,n=8").succeeds();
 }
 
 #[test]
