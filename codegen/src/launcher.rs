@@ -334,7 +334,7 @@ pub fn launcher(model: &TableModel<'_>) -> TokenStream {
                 /// passed. With less, `run` falls back to another plan.
                 pub fn workspace_bytes(&self, key: Key, #(#declared),*) -> Result<usize, Error> {
                     let mut call = self.call(key, #(#scalars),*)?;
-                    let needed = |call: &Call| self.0.best(call).map(|answer| answer.plan.workspace_bytes(call).unwrap_or(usize::MAX));
+                    let needed = |call: &Call| self.0.workspace_for(call);
                     #workspace
                 }
 

@@ -1461,14 +1461,7 @@ mod pretune_launcher {
         /// passed. With less, `run` falls back to another plan.
         pub fn workspace_bytes(&self, key: Key) -> Result<usize, Error> {
             let mut call = self.call(key)?;
-            let needed = |call: &Call| {
-                self
-                    .0
-                    .best(call)
-                    .map(|answer| {
-                        answer.plan.workspace_bytes(call).unwrap_or(usize::MAX)
-                    })
-            };
+            let needed = |call: &Call| self.0.workspace_for(call);
             needed(&call)
         }
 

@@ -215,6 +215,7 @@ fn bad_calls_are_errors_and_an_empty_one_launches_nothing() {
     );
     assert!(error(1 << 25, 1 << 25, 1 << 50).contains("no plan is legal"));
     assert_eq!(run(&table, transpose::Key { rows: 0, cols: 9 }, 0, 0), Ok(Origin::Default));
+    assert_eq!(table.workspace_bytes(transpose::Key { rows: 0, cols: 9 }), Ok(0));
     assert_eq!(LAST.get(), None);
 }
 

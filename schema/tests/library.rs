@@ -193,3 +193,13 @@ fn a_mistake_is_named_with_its_file_and_its_fix() {
         );
     }
 }
+
+#[test]
+fn a_mistake_in_a_products_types_or_groups_points_at_its_field() {
+    for field in ["b_of: F32", "out: F16", "scales: Rows", "groups: 0", "counts: Device"] {
+        let fields =
+            format!("sources: [Heuristic], policy: (allow: [Tf32]), ranges: {{\"m\": [1, 4]}},\n\n{field}");
+        let error = load_with(PRODUCT, &fields, "").unwrap_err().to_string();
+        assert!(error.contains("op.ron:3:"), "{error}");
+    }
+}

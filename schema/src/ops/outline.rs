@@ -145,11 +145,11 @@ pub fn tolerance(given: &ToleranceSpec, relative: f64, absolute: Option<f64>) ->
     }
 }
 
-pub fn require_type(op: &Text, field: &str, of: &TypeSpec, offered: &[Type]) -> Checked<Type> {
+pub fn require_type(at: &Text, field: &str, of: &TypeSpec, offered: &[Type]) -> Checked<Type> {
     match of {
         TypeSpec::Fixed(of) if offered.contains(of) => Ok(*of),
         _ => mistake(
-            op,
+            at,
             format!("`{field}` is not a type that this op offers"),
             format!("write one of {offered:?}"),
         ),

@@ -91,6 +91,14 @@ pub fn with_outline<O: Op, T>(table: &Table<O>, call: &O::Call, ask: impl FnOnce
     ask(&Vec::from_iter((0..counts.len()).map(|index| outline(index).unwrap_or(Argument::SUPPLIED))))
 }
 
+/// Whether no output of a call has elements.
+pub fn is_empty<O: Op>(table: &Table<O>, call: &O::Call) -> bool {
+    table.args.iter().all(|arg| match *arg {
+        Arg::Buffer(Buffer { access, len, .. }) if access.is_output() => len(call) == Some(0),
+        _ => true,
+    })
+}
+
 /// Fails as [`complete`] would for a call whose lengths or derived scalars overflow.
 pub fn require_in_range<O: Op>(table: &Table<O>, call: &O::Call) -> Result<(), Error> {
     let overflow = |arg: &Arg<O::Call>| match *arg {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Handle;
-use super::arguments::require_in_range;
+use super::arguments::{is_empty, require_in_range};
 use super::refusal::PlanRefusal;
 use crate::driver::Driver;
 use crate::fallback::Selected;
@@ -53,6 +53,18 @@ impl<O: Op, D: Driver<Code = O::Code>> Handle<O, D> {
         };
         let best = self.order.live(key, found).chain(self.order.untuned_offers(key)).find(is_legal);
         best.ok_or_else(|| self.refuse(key, refusal))
+    }
+
+    /// Returns the workspace of the plan that a call would get now. An empty call that has no plan launches nothing.
+    ///
+    /// # Errors
+    /// As for [`Handle::best`].
+    #[doc(hidden)]
+    pub fn workspace_for(&self, call: &O::Call) -> Result<usize, Error> {
+        match self.best(call) {
+            Err(_) if is_empty(self.table, call) => Ok(0),
+            best => Ok(best?.plan.workspace_bytes(call).unwrap_or(usize::MAX)),
+        }
     }
 
     /// Returns the best plan for a program that launches it by itself. Unlike [`Handle::best`], this counts a

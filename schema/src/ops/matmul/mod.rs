@@ -10,6 +10,7 @@ mod widened;
 
 use pretune::Type;
 use pretune::library::{self as runtime, Activation, Counts, MatmulSizes, Operation, Order, Scales};
+use ron::value::RawValue;
 use serde::Deserialize;
 
 use self::sources::{MatmulSource, Sources};
@@ -78,6 +79,21 @@ struct MatmulSyntax<'a> {
     /// The sizes of a chain's step, which has no key.
     #[serde(skip)]
     sizes: Map<Expr>,
+    #[serde(skip)]
+    places: Places<'a>,
+}
+
+/// The text of the fields whose values do not remember where they stand in the file, so that errors can point at them.
+#[derive(Default, Deserialize)]
+#[serde(rename = "Matmul", default)]
+struct Places<'a> {
+    #[serde(borrow)]
+    of: Option<&'a RawValue>,
+    b_of: Option<&'a RawValue>,
+    out: Option<&'a RawValue>,
+    scales: Option<&'a RawValue>,
+    groups: Option<&'a RawValue>,
+    counts: Option<&'a RawValue>,
 }
 
 fn usual_key() -> Vec<Text> {
@@ -86,7 +102,8 @@ fn usual_key() -> Vec<Text> {
 
 /// Parses a spec whose op is a `Matmul`, and expands that into an ordinary op.
 pub fn expand(document: &Document) -> Result<OpSyntax<'_>, Diagnostic> {
-    let (op, locate) = (document.parse::<MatmulSyntax<'_>>()?, |mistake| document.locate(mistake));
+    let (mut op, locate) = (document.parse::<MatmulSyntax<'_>>()?, |mistake| document.locate(mistake));
+    op.places = document.parse().unwrap_or_default();
     let matmul = op.operation().map_err(locate)?;
     let library =
         op.policy.apply_to(Operation::Matmul(matmul), USUAL_WORKSPACE_MIB, &op.name).map_err(locate)?;
@@ -151,11 +168,17 @@ impl<'a> MatmulSyntax<'a> {
             cold,
             archs,
             sizes,
+            places: Places::default(),
         }
     }
 
+    /// Returns where an error about a field should point.
+    fn at(&self, field: Option<&RawValue>) -> Text {
+        field.map_or_else(|| self.name.clone(), |value| Text::borrowed(value.trim().get_ron()))
+    }
+
     fn operation(&self) -> Checked<runtime::Matmul> {
-        let a = require_type(&self.name, "of", &self.of, &[&WIDE[..], &FP8].concat())?;
+        let a = require_type(&self.at(self.places.of), "of", &self.of, &[&WIDE[..], &FP8].concat())?;
         // cuBLASLt cannot multiply two E5M2 matrices. If `a` is wider than FP8, the output is of its type or F32.
         let (partners, outputs) = match a {
             Type::F8E4m3 => (FP8.to_vec(), WIDE.to_vec()),
@@ -163,16 +186,21 @@ impl<'a> MatmulSyntax<'a> {
             Type::F32 => (vec![a], vec![a]),
             _ => ([&[a], &FP8[..]].concat(), vec![a, Type::F32]),
         };
-        let chosen = |field, given: &Option<TypeSpec>, offered: &[Type]| {
-            given.as_ref().map_or(Ok(offered[0]), |of| require_type(&self.name, field, of, offered))
+        let chosen = |field, place, given: &Option<TypeSpec>, offered: &[Type]| {
+            given.as_ref().map_or(Ok(offered[0]), |of| require_type(&self.at(place), field, of, offered))
         };
-        let (b, out) = (chosen("b_of", &self.b_of, &partners)?, chosen("out", &self.out, &outputs)?);
+        let b = chosen("b_of", self.places.b_of, &self.b_of, &partners)?;
+        let out = chosen("out", self.places.out, &self.out, &outputs)?;
         if self.scales.is_some() && !FP8.contains(&b) {
             let help = "write `of: F8E4m3`, or `b_of: F8E4m3` if only the weights are FP8";
-            return mistake(&self.name, "only a product in FP8 has `scales`", help);
+            return mistake(&self.at(self.places.scales), "only a product in FP8 has `scales`", help);
         }
         if self.counts.is_some() && self.groups.is_none() {
-            return mistake(&self.name, "only a grouped product has `counts`", "give the number of `groups`");
+            return mistake(
+                &self.at(self.places.counts),
+                "only a grouped product has `counts`",
+                "give the number of `groups`",
+            );
         }
         Ok(runtime::Matmul {
             a,
@@ -222,7 +250,7 @@ impl<'a> MatmulSyntax<'a> {
 
     /// Validates `groups` and `batch_invariant`. Both work on the rows of `a`, so each row must be contiguous.
     fn require_plain_rows(&self, terms: &Terms) -> Checked {
-        let refuse = |message: &str, help: &str| mistake(&self.name, message, help);
+        let refuse = |message: &str, help: &str| mistake(&self.at(self.places.groups), message, help);
         if self.groups.is_some_and(|groups| !(1..=Split::MAX_PARTS).contains(&groups)) {
             return refuse(
                 "there are too few or too many `groups`",

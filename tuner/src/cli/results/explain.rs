@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pretune::{Explanation, Pins};
 use pretune_schema::results::{Catalogue, Choice, DeviceResults};
-use pretune_schema::{Key, Params, Results, shapes};
+use pretune_schema::{Key, Params, Results, Value, shapes};
 
 use crate::flags::{self, DeviceFlags};
 use crate::{CommandResult, output};
@@ -55,6 +55,13 @@ fn drawing(choice: Choice<'_>, section: &DeviceResults, key: &Key) -> Vec<String
     lines
 }
 
+/// Whether no output of a key has elements.
+fn is_empty(section: &DeviceResults, key: &Key) -> bool {
+    let signature = section.signature();
+    let call = section.scope(&signature, key);
+    signature.buffers().filter(|it| it.access.is_output()).all(|it| it.len.eval(&call) == Ok(Value::Int(0)))
+}
+
 fn line<'a>(catalogue: &'a Catalogue<'_>, key: &'a Key, explanation: &Explanation) -> ExplainLine<'a> {
     let answer = explanation.answer;
     let choice = answer.map(|offer| &catalogue.plans[offer.index]);
@@ -88,13 +95,16 @@ pub fn run(args: &ExplainArgs) -> CommandResult {
     let mut unserved = None;
     output::print(keys.iter().map(|key| {
         let explanation = catalogue.explain(&order, section, key);
-        unserved = unserved.or(explanation.answer.is_none().then_some(key));
+        let is_idle = explanation.answer.is_none() && is_empty(section, key);
+        unserved = unserved.or((explanation.answer.is_none() && !is_idle).then_some(key));
         if args.json {
             return serde_json::to_string(&line(&catalogue, key, &explanation)).unwrap_or_default();
         }
         let route =
             explanation.answer.iter().flat_map(|offer| drawing(catalogue.plans[offer.index], section, key));
-        let lines = Vec::from_iter(explanation.to_string().lines().map(String::from).chain(route));
+        let idle = is_idle.then(|| "Its outputs are empty, so `run` launches nothing and succeeds.".into());
+        let lines =
+            Vec::from_iter(explanation.to_string().lines().map(String::from).chain(route).chain(idle));
         format!("{key}\n{}", String::from_iter(lines.iter().map(|line| format!("  {line}\n"))))
     }))?;
     let Some(key) = unserved else { return Ok(()) };

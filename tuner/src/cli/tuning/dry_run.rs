@@ -20,12 +20,22 @@ const SHOWN: usize = 20;
 /// The most keys that are looked at. The figures for a longer list are estimated from a sample of this size.
 const SAMPLED_KEYS: usize = 2000;
 
-/// Makes a table of keys, each with its number of candidates and how many of those will be tried.
-fn table<'a>(keys: impl Iterator<Item = &'a (Key, Option<usize>, usize)>) -> String {
+/// Prints a table of keys, each with its number of candidates and how many of those will be tried.
+fn print_keys(keys: &[(Key, Option<usize>, usize)]) -> CommandResult {
     let row = |(key, size, trials): &(Key, Option<usize>, usize)| {
         [key.to_string(), size.map_or("over a million".into(), |size| size.to_string()), trials.to_string()]
     };
-    output::table(["key", "candidates", "to try"], &[1, 2], keys.take(SHOWN).map(row))
+    output::print([output::table(
+        ["key", "candidates", "to try"],
+        &[1, 2],
+        keys.iter().take(SHOWN).map(row),
+    )])?;
+    if let Some((key, ..)) = keys.iter().find(|(_, size, _)| *size == Some(0)) {
+        say!(
+            "warning: no candidate takes {key}, so it would get no plan; add a source, or loosen a `require`"
+        );
+    }
+    Ok(())
 }
 
 /// Counts the candidates on a machine that cannot tune the op, such as a login node, and so cannot estimate the time.
@@ -34,7 +44,7 @@ fn count_only(spec: &Spec, key_count: usize, device: &Device, options: &Options)
         let size = count_candidates(spec, key, device);
         (key.clone(), size, size.unwrap_or(usize::MAX).min(options.candidates()))
     };
-    output::print([table(Vec::from_iter(spec.keys.iter().take(SHOWN).map(count)).iter())])?;
+    print_keys(&Vec::from_iter(spec.keys.iter().take(SHOWN).map(count)))?;
     say!("The run has {}.", output::count(key_count, "key"));
     if !spec.ranges.is_empty() {
         let keys = output::count(spec.ranges.iter().map(RangeSpec::expected_keys).sum(), "key");
@@ -74,7 +84,8 @@ fn print_estimate(estimate: &Estimate, time: Duration, is_sampled: bool) -> Comm
         output::count(builds.values().sum(), "build"),
         HumanDuration(time)
     );
-    Ok(output::print([table(keys.iter()), total])?)
+    print_keys(keys)?;
+    Ok(output::print([total])?)
 }
 
 /// Returns a spec with a sample of the keys that the run would tune, and the number of all those keys.

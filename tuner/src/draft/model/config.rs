@@ -32,7 +32,8 @@ pub enum TypeOrigin {
 
 /// Parses the type of a model's weights, by pretune's name for it or PyTorch's.
 pub fn weights_type(word: &str) -> Option<Type> {
-    let named = type_named(word).or_else(|| type_named(&word.replace("float", "f")));
+    let named = type_named(word)
+        .or_else(|| type_named(&word.to_lowercase().replace("float", "f").replace("fp", "f")));
     named.filter(|of| [Type::Bf16, Type::F16, Type::F32].contains(of))
 }
 

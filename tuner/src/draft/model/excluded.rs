@@ -1,4 +1,4 @@
-//! Reads a quantised checkpoint's list of the modules that it leaves in 16 bits.
+//! Tells which modules a quantised checkpoint leaves in 16 bits: those that it excludes, and those that it does not target.
 
 use std::collections::BTreeSet;
 
@@ -21,20 +21,21 @@ pub enum Extent {
     Everywhere,
 }
 
+/// A list of modules, as a config writes it.
 #[derive(Default)]
-pub struct Excluded {
+struct ModuleList {
     /// Entries that name a module, or a part of its path.
     names: BTreeSet<String>,
     /// Entries with `*`, and compressed-tensors' regular expressions.
     patterns: Vec<Regex>,
+    /// Entries that are not understood, such as regular expressions that look ahead.
+    unread: Vec<String>,
 }
 
-impl Excluded {
-    /// Reads the description of a quantisation.
-    pub fn new(quantisation: &Value) -> Self {
+impl ModuleList {
+    fn new<'a>(lists: impl Iterator<Item = &'a Value>) -> Self {
         let mut it = Self::default();
-        let entries = FIELDS.iter().filter_map(|field| quantisation[field].as_array()).flatten();
-        for entry in entries.filter_map(Value::as_str) {
+        for entry in lists.filter_map(Value::as_array).flatten().filter_map(Value::as_str) {
             let pattern = match entry.strip_prefix("re:") {
                 Some(pattern) => format!("^(?:{pattern})"),
                 None if entry.contains('*') => format!("^{}$", escape(entry).replace(r"\*", ".*")),
@@ -43,8 +44,9 @@ impl Excluded {
                     continue;
                 }
             };
-            if it.patterns.len() < MAX_PATTERNS {
-                it.patterns.extend(Regex::new(&pattern));
+            match (it.patterns.len() < MAX_PATTERNS).then(|| Regex::new(&pattern)) {
+                Some(Ok(pattern)) => it.patterns.push(pattern),
+                _ => it.unread.push(entry.into()),
             }
         }
         it
@@ -57,10 +59,44 @@ impl Excluded {
             || self.patterns.iter().any(|it| it.is_match(name))
     }
 
+    /// Whether a list of targets may stand for every linear layer. An entry such as `Linear` names a class of modules.
+    fn may_have_all(&self) -> bool {
+        self.names.iter().any(|name| name.starts_with(char::is_uppercase))
+            || !self.unread.is_empty()
+            || (self.names.is_empty() && self.patterns.is_empty())
+    }
+}
+
+#[derive(Default)]
+pub struct Excluded {
+    listed: ModuleList,
+    /// The modules that compressed-tensors' `config_groups` apply to.
+    targets: ModuleList,
+}
+
+impl Excluded {
+    /// Reads the description of a quantisation.
+    pub fn new(quantisation: &Value) -> Self {
+        let groups = quantisation["config_groups"].as_object().into_iter().flat_map(|groups| groups.values());
+        Self {
+            listed: ModuleList::new(FIELDS.iter().map(|field| &quantisation[field])),
+            targets: ModuleList::new(groups.map(|group| &group["targets"])),
+        }
+    }
+
+    /// Returns the first entry that could not be followed.
+    pub fn unread(&self) -> Option<&str> {
+        self.listed.unread.iter().chain(&self.targets.unread).next().map(String::as_str)
+    }
+
     /// Returns where a layer is excluded. `modules` are the names that it may have within one of the model's `blocks`.
     pub fn extent(&self, modules: &[String], blocks: u64) -> Extent {
+        let targets_all = self.targets.may_have_all();
         let has_block = |block: &u64| {
-            modules.iter().any(|module| PREFIXES.iter().any(|it| self.has(&format!("{it}.{block}.{module}"))))
+            let names =
+                || modules.iter().flat_map(|module| PREFIXES.map(|it| format!("{it}.{block}.{module}")));
+            names().any(|name| self.listed.has(&name))
+                || !(targets_all || names().any(|name| self.targets.has(&name)))
         };
         let blocks = 0..blocks.min(MAX_BLOCKS);
         match blocks.clone().filter(has_block).count() {

@@ -16,6 +16,8 @@ pub struct Layer {
     /// The names that its module may have within a block of the model. It has none if no checkpoint quantises it, as holds for
     /// routers and the logits.
     pub modules: Vec<String>,
+    /// The projections that a server fuses into this layer, if the checkpoint keeps them apart.
+    pub parts: Vec<Layer>,
 }
 
 /// The experts of a layer, of which each token picks some.
@@ -40,7 +42,7 @@ pub struct Model<'a> {
 /// Makes a layer whose module is one of `own`, within one of `parents`.
 fn layer(name: &str, parents: &[&str], own: &[&str], outputs: u64, inputs: u64) -> Layer {
     let modules = parents.iter().flat_map(|parent| own.iter().map(move |own| format!("{parent}.{own}")));
-    Layer { name: name.into(), outputs, inputs, modules: modules.collect() }
+    Layer { name: name.into(), outputs, inputs, modules: modules.collect(), parts: Vec::new() }
 }
 
 fn of_attention(name: &str, modules: &[&str], outputs: u64, inputs: u64) -> Layer {
@@ -48,7 +50,7 @@ fn of_attention(name: &str, modules: &[&str], outputs: u64, inputs: u64) -> Laye
 }
 
 fn unquantised(name: &str, outputs: u64, inputs: u64) -> Layer {
-    Layer { name: name.into(), outputs, inputs, modules: Vec::new() }
+    Layer { name: name.into(), outputs, inputs, modules: Vec::new(), parts: Vec::new() }
 }
 
 impl<'a> Model<'a> {
@@ -61,8 +63,20 @@ impl<'a> Model<'a> {
         architectures.contains(&self.of_type.architecture)
     }
 
-    fn is_fused(&self) -> bool {
-        self.serving.fused || self.is(&[Architecture::Gpt2, Architecture::Phi3])
+    /// Whether checkpoints hold the projections of one input as one matrix.
+    fn has_fused_weights(&self) -> bool {
+        self.is(&[Architecture::Gpt2, Architecture::Phi3])
+    }
+
+    /// Returns projections of one input as they are served: as one layer with this name, or apart.
+    fn fuse(&self, name: &str, parts: Vec<Layer>) -> Vec<Layer> {
+        let outputs = parts.iter().map(|part| part.outputs).sum();
+        let whole = Layer { name: name.into(), outputs, ..parts[0].clone() };
+        match self.has_fused_weights() {
+            true => vec![whole],
+            false if self.serving.fused => vec![Layer { parts, ..whole }],
+            false => parts,
+        }
     }
 
     /// Returns a number that only some types of model read. The others ignore the field, even if their config has it.
@@ -118,19 +132,13 @@ impl<'a> Model<'a> {
             false => head * self.config.share(KEY_HEADS, key_heads, self.gpus)?,
         };
         let (keys, width) = (self.in_whole_blocks(KEY_HEADS, keys)?, self.width);
-        let mut layers = match self.is_fused() {
-            true => vec![of_attention(
-                "queries, keys and values",
-                &["q_proj", "qkv_proj"],
-                queries + 2 * keys,
-                width,
-            )],
-            false => vec![
-                of_attention("queries", &["q_proj"], queries, width),
-                of_attention("keys; values", &["k_proj"], keys, width),
-            ],
-        };
-        layers.push(of_attention("attention's output", &["o_proj", "dense"], width, queries));
+        let parts = [("queries", "q_proj", queries), ("keys", "k_proj", keys), ("values", "v_proj", keys)];
+        let parts = parts.map(|(name, module, outputs)| {
+            of_attention(name, &[if self.has_fused_weights() { "qkv_proj" } else { module }], outputs, width)
+        });
+        let mut layers = self.fuse("queries, keys and values", parts.into());
+        let output = if self.is(&[Architecture::Phi]) { "dense" } else { "o_proj" };
+        layers.push(of_attention("attention's output", &[output], width, queries));
         Ok(layers)
     }
 
@@ -140,55 +148,37 @@ impl<'a> Model<'a> {
         let (rank, rotated, unrotated, value) =
             (size(KEY_RANK)?, size(ROTATED)?, size(UNROTATED)?, size(VALUE_SIZE)?);
         let query_rank = self.config.optional(QUERY_RANK)?;
-        let mut layers = match query_rank {
-            Some(query_rank) if self.is_fused() => {
-                vec![of_attention(
-                    "compressed queries, keys and values",
-                    &["q_a_proj"],
-                    query_rank + rank + rotated,
-                    width,
-                )]
-            }
-            _ => {
-                let queries =
-                    query_rank.map(|it| of_attention("compressed queries", &["q_a_proj"], it, width));
-                queries
-                    .into_iter()
-                    .chain([of_attention(
-                        "compressed keys and values",
-                        &["kv_a_proj_with_mqa"],
-                        rank + rotated,
-                        width,
-                    )])
-                    .collect()
-            }
-        };
+        let keys = of_attention("compressed keys and values", &["kv_a_proj_with_mqa"], rank + rotated, width);
+        let mut layers =
+            match query_rank.map(|it| of_attention("compressed queries", &["q_a_proj"], it, width)) {
+                Some(queries) => self.fuse("compressed queries, keys and values", vec![queries, keys]),
+                None => vec![keys],
+            };
+        let expansion = if query_rank.is_some() { "q_b_proj" } else { "q_proj" };
         let queries = self.in_whole_blocks(HEADS, heads * (rotated + unrotated))?;
         layers.extend([
-            of_attention("queries", &["q_proj", "q_b_proj"], queries, query_rank.unwrap_or(width)),
+            of_attention("queries", &[expansion], queries, query_rank.unwrap_or(width)),
             of_attention("keys and values", &["kv_b_proj"], heads * (unrotated + value), rank),
             of_attention("attention's output", &["o_proj"], width, heads * value),
         ]);
         Ok(layers)
     }
 
-    /// Returns the two products of a feed-forward layer. `owner` comes before their names, and its module is one of `parents`.
-    fn feed_forward(&self, owner: &str, parents: &[&str], inner: u64) -> [Layer; 2] {
-        let (name, outputs) = match self.is_fused() {
-            _ if self.is(&[Architecture::Gpt2, Architecture::Bert, Architecture::Phi]) => ("up", inner),
-            true => ("gate and up", 2 * inner),
-            false => ("gate; up", inner),
+    /// Returns the products of a feed-forward layer. `owner` comes before their names, and its module is one of `parents`.
+    fn feed_forward(&self, owner: &str, parents: &[&str], inner: u64) -> Vec<Layer> {
+        let up = |name: &str, modules: &[&str]| {
+            layer(&format!("{owner}{name}"), parents, modules, inner, self.width)
         };
-        [
-            layer(
-                &format!("{owner}{name}"),
-                parents,
-                &["gate_proj", "gate_up_proj", "fc1", "w1"],
-                outputs,
-                self.width,
-            ),
-            layer(&format!("{owner}down"), parents, &["down_proj", "fc2", "w2"], self.width, inner),
-        ]
+        let down = |modules: &[&str]| layer(&format!("{owner}down"), parents, modules, self.width, inner);
+        if self.is(&[Architecture::Gpt2, Architecture::Bert, Architecture::Phi]) {
+            return vec![up("up", &["fc1"]), down(&["fc2"])];
+        }
+        // Mixtral's projections have numbers.
+        let parts = match self.has_fused_weights() {
+            true => vec![up("gate", &["gate_up_proj"]), up("up", &["gate_up_proj"])],
+            false => vec![up("gate", &["gate_proj", "w1"]), up("up", &["up_proj", "w3"])],
+        };
+        [self.fuse(&format!("{owner}gate and up"), parts), vec![down(&["down_proj", "w2"])]].concat()
     }
 
     /// Whether some layers of a model with experts have a plain feed-forward layer in their place.
@@ -205,7 +195,7 @@ impl<'a> Model<'a> {
         Ok(Some(Experts {
             count,
             top_k: self.config.size(TOP_K)?,
-            layers: self.feed_forward("", &["mlp.experts.0", "block_sparse_moe.experts.0"], inner).into(),
+            layers: self.feed_forward("", &["mlp.experts.0", "block_sparse_moe.experts.0"], inner),
         }))
     }
 

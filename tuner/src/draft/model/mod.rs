@@ -134,8 +134,36 @@ fn type_fields(of: Type, origin: &TypeOrigin, fp8: Option<Fp8>) -> String {
     }
 }
 
+/// Some layers of a model, by their precision. One that is in 16 bits in only some of the model's blocks is in both lists.
+#[derive(Default)]
+struct ByPrecision {
+    /// The layers in FP8, or all of them if there are none such.
+    main: Vec<Layer>,
+    /// How those are quantised.
+    fp8: Option<Fp8>,
+    unquantised: Vec<Layer>,
+}
+
+impl ByPrecision {
+    fn new(layers: Vec<Layer>, fp8: Option<Fp8>, in_16_bits: impl Fn(&Layer) -> Extent) -> Self {
+        // Projections of different precisions cannot be fused.
+        let unfused =
+            |layer: Layer| match layer.parts.iter().all(|part| in_16_bits(part) == in_16_bits(&layer)) {
+                true => vec![layer],
+                false => layer.parts,
+            };
+        let mut it = Self { fp8, ..Self::default() };
+        for layer in layers.into_iter().flat_map(unfused) {
+            let extent = in_16_bits(&layer);
+            it.unquantised.extend((extent != Extent::Nowhere).then(|| layer.clone()));
+            it.main.extend((extent != Extent::Everywhere).then_some(layer));
+        }
+        if it.main.is_empty() { Self { main: it.unquantised, ..Self::default() } } else { it }
+    }
+}
+
 /// Drafts the specs for the model whose config is at `path`: one for its dense layers, one for any experts, and for a
-/// checkpoint in FP8 one for the layers that are not quantised. `name` becomes the first op's name.
+/// checkpoint in FP8 one more for those of each that are not quantised. `name` becomes the first op's name.
 ///
 /// # Errors
 /// If the file is not the config of a known model, if its layers cannot be split evenly among the GPUs, or if the
@@ -181,45 +209,67 @@ pub fn from_model(path: &Path, name: &str, serving: &Serving) -> Result<Vec<Mode
         }
     };
 
-    let (mut dense, mut unquantised, mut dense_fp8) = (Vec::new(), Vec::new(), fp8);
-    for layer in model.dense_layers()? {
-        match in_16_bits(&layer) {
-            Extent::Nowhere => dense.push(layer),
-            Extent::Everywhere => unquantised.push(layer),
-            Extent::InSome => {
-                dense.push(layer.clone());
-                unquantised.push(layer);
-            }
-        }
-    }
-    // Some checkpoints quantise only their experts.
-    if dense.is_empty() {
-        (dense, unquantised, dense_fp8) = (unquantised, dense, None);
-    }
-    let comment = format!(
+    let dense = ByPrecision::new(model.dense_layers()?, fp8, in_16_bits);
+    let mut comment = format!(
         "// The linear layers of {subject}.\n\
          // Each is out[m, n] = a[m, k] · b[n, k]ᵀ, where m counts the tokens of a step.{}",
         assumptions(&model, serving)?
     );
-    let mut specs = vec![spec("", comment, dense_fp8, bias_note(&model), shapes(&dense, serving, 1))];
-    if let Some(Experts { count, top_k, layers }) = model.experts()? {
-        let mut comment = format!(
-            "// The experts of {subject}.\n\
-             // Each token picks {top_k} of them, so m is {top_k} times the tokens of a step. The rows are sorted by expert."
+    if let Some(entry) = excluded.unread().filter(|_| fp8.is_some()) {
+        _ = write!(
+            comment,
+            "\n// CHECK: `{}` is not understood, so some layers that are drafted in FP8 may not be.",
+            one_line(entry)
         );
-        let mut fp8 = fp8.filter(|_| layers.iter().any(|it| in_16_bits(it) != Extent::Everywhere));
-        if let Some(it) = fp8.as_mut().filter(|it| it.scales == Scales::Tensor) {
+    }
+    if dense.fp8.is_some_and(|it| it.scales == Scales::Tensor)
+        && dense.main.iter().any(|it| !it.parts.is_empty())
+    {
+        comment += "\n// Each projection of a fused layer has a scale of its own. Quantise them again to the largest, or write\n\
+                    // `scales: Rows` and repeat each scale for its rows of weights.";
+    }
+    let mut specs = vec![spec("", comment, dense.fp8, bias_note(&model), shapes(&dense.main, serving, 1))];
+    if let Some(Experts { count, top_k, layers }) = model.experts()? {
+        let rows = format!(
+            "// Each token picks {top_k} of them, so m is {top_k} times the tokens of a step. The rows are sorted by expert."
+        );
+        let (mut experts, mut comment) =
+            (ByPrecision::new(layers, fp8, in_16_bits), format!("// The experts of {subject}.\n{rows}"));
+        if let Some(it) = experts.fp8.as_mut().filter(|it| it.scales == Scales::Tensor) {
             it.scales = Scales::Rows;
-            comment += "\n// The checkpoint has one scale for each expert. Repeat it for each of that expert's rows of weights.";
+            comment += "\n// Each projection of each expert has one scale. Repeat it for that projection's rows of weights, and repeat\n\
+                        // any scale of the activations for each of their rows.";
         }
         // The bundled kernels for groups need tensor cores, which take no f32.
         let counts = if of == Type::F32 { "" } else { "    counts: Device,\n" };
         let fields = format!("    groups: {count},\n{counts}");
-        specs.push(spec("_experts", comment, fp8, fields, shapes(&layers, serving, top_k)));
+        specs.push(spec(
+            "_experts",
+            comment,
+            experts.fp8,
+            fields.clone(),
+            shapes(&experts.main, serving, top_k),
+        ));
+        if !experts.unquantised.is_empty() {
+            let comment = format!("// The experts that are not quantised in {subject}.\n{rows}");
+            specs.push(spec(
+                "_experts_unquantised",
+                comment,
+                None,
+                fields,
+                shapes(&experts.unquantised, serving, top_k),
+            ));
+        }
     }
-    if !unquantised.is_empty() {
+    if !dense.unquantised.is_empty() {
         let comment = format!("// The layers that are not quantised in {subject}.");
-        specs.push(spec("_unquantised", comment, None, String::new(), shapes(&unquantised, serving, 1)));
+        specs.push(spec(
+            "_unquantised",
+            comment,
+            None,
+            String::new(),
+            shapes(&dense.unquantised, serving, 1),
+        ));
     }
     Ok(specs)
 }

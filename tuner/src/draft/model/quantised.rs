@@ -72,6 +72,10 @@ fn fp8(method: &str, it: &Value) -> Option<Fp8> {
     let both = |scales| Some(Fp8 { scales, has_activations: true });
     match method {
         "fp8" if it["fmt"].as_str().is_some_and(|format| format != "e4m3") => None,
+        // Servers scale dynamic activations token by token, and repeat the weights' scale to match.
+        "fp8" if it["weight_block_size"].is_null() && it["activation_scheme"] == "dynamic" => {
+            both(Scales::Rows)
+        }
         "fp8" if it["weight_block_size"].is_null() => both(Scales::Tensor),
         "fp8" => both(in_blocks(&it["weight_block_size"])?),
         "fbgemm_fp8" | "fp8_per_channel_per_token" => both(Scales::Rows),
@@ -100,10 +104,11 @@ pub fn evidence(path: &Path, config: &Value) -> Option<Evidence> {
         let source = FILES.into_iter().find(|file| path.with_file_name(file).symlink_metadata().is_ok())?;
         let text = read_input(&path.with_file_name(source)).unwrap_or_default();
         let mut whole: Value = serde_json::from_str(&text).unwrap_or_default();
-        Some(Evidence {
-            source,
-            description: whole.get_mut("quantization").map(Value::take).unwrap_or_default(),
-        })
+        let description = whole.get_mut("quantization").map(Value::take).unwrap_or_default();
+        // ModelOpt too may quantise nothing but attention's cache.
+        let has_no_layers =
+            description["kv_cache_quant_algo"].is_string() && description["quant_algo"].is_null();
+        (!has_no_layers).then_some(Evidence { source, description })
     };
     in_config(config).or_else(beside)
 }

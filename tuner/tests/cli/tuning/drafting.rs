@@ -246,6 +246,7 @@ fn a_checkpoint_in_fp8_gets_its_scales_and_a_spec_for_the_layers_that_are_not_qu
             "Blocks",
         ),
         (r#"{"quant_method": "fp8", "activation_scheme": "static"}"#.into(), both, "Tensor", "Rows"),
+        (r#"{"quant_method": "fp8", "activation_scheme": "dynamic"}"#.into(), both, "Rows", "Rows"),
         (r#"{"quant_method": "fbgemm_fp8"}"#.into(), both, "Rows", "Rows"),
         (compressed(r#""channel""#, r#""token""#), both, "Rows", "Rows"),
         (compressed(r#""block", "block_structure": [128, 128]"#, ""), weights, "Blocks", "Blocks"),
@@ -283,7 +284,7 @@ fn the_layers_that_a_checkpoint_lists_as_not_quantised_are_drafted_in_16_bits() 
             let found = [
                 ("of: F8", "FP8"),
                 ("// queries", "in"),
-                ("// attention's output", "out"),
+                ("attention's output", "out"),
                 ("// logits", "logits"),
             ];
             Vec::from_iter(found.iter().filter(|it| text.contains(it.0)).map(|it| it.1)).join(" ")
@@ -293,6 +294,60 @@ fn the_layers_that_a_checkpoint_lists_as_not_quantised_are_drafted_in_16_bits() 
     assert_eq!(init(r#""o_proj", "model.layers.1.self_attn.q_proj""#), ["FP8 in", "in out logits", "FP8"]);
     assert_eq!(init(r#""re:.*self_attn""#), ["in out logits", "", "FP8"]);
     assert_eq!(init(r#""*.experts.*""#), ["FP8 in out", "logits", ""]);
+}
+
+#[test]
+fn each_projection_is_drafted_in_its_own_precision() {
+    let init = |model: &str, list: &str, targets: &str, flags: &str| {
+        let fp8 = r#"{"type": "float", "num_bits": 8, "strategy": "tensor"}"#;
+        let config = format!(
+            r#"{{"model_type": "{model}", "num_hidden_layers": 2, "quantization_config": {{"quant_method": "compressed-tensors",
+                "ignore": [{list}], "config_groups": {{"group_0": {{"targets": ["{targets}"], "weights": {fp8}}}}}}}}}"#
+        );
+        let project = Project::new(&[("config.json", &config)]);
+        project.run(&format!("init config.json --tokens 1 -o m.ron {flags}")).succeeds();
+        project
+    };
+    let in_16_bits = |project: Project| {
+        let drafts = ["m", "m_unquantised", "m_experts", "m_experts_unquantised"]
+            .map(|it| project.read(&format!("{it}.ron")));
+        let lines = drafts.iter().filter(|draft| !draft.contains("F8E4m3")).flat_map(|draft| draft.lines());
+        Vec::from_iter(lines.filter_map(|line| line.strip_prefix("        // "))).join(" | ")
+    };
+    for (model, list, targets, flags, expected) in [
+        ("gemma3", r#""re:.*fc1$", "re:.*fc2$""#, "Linear", "", "logits"),
+        ("phi", r#""re:.*fc1$""#, "Linear", "", "up | logits"),
+        ("mistral", r#""re:.*v_proj", "up_proj""#, "Linear", "--unfused", "values | up | logits"),
+        (
+            "deepseek_v3",
+            r#""kv_a_proj_with_mqa""#,
+            "Linear",
+            "",
+            "compressed keys and values | router | logits",
+        ),
+        ("qwen3_moe", r#""re:.*down_proj$""#, "Linear", "", "router | logits | down"),
+        (
+            "mixtral",
+            r#""re:.*layers.0.block_sparse_moe""#,
+            "Linear",
+            "",
+            "router | logits | gate and up | down",
+        ),
+        (
+            "mixtral",
+            "",
+            "re:.*experts.*",
+            "",
+            "queries, keys and values | attention's output | router | logits",
+        ),
+    ] {
+        assert_eq!(in_16_bits(init(model, list, targets, flags)), expected, "{model} {list} {targets}");
+    }
+    let unread = init("llama", r#""re:^(?!.*mlp)\n""#, "Linear", "");
+    assert_has(
+        &unread.read("m.ron"),
+        &["CHECK: `re:^(?!.*mlp)", "Each projection of a fused layer has a scale"],
+    );
 }
 
 #[test]
@@ -338,6 +393,10 @@ fn any_other_quantised_checkpoint_needs_its_type_named() {
         let dense = draft(&[("config.json", &config)], "");
         assert!(!dense.contains("CHECK"), "{dense}");
     }
+    let only_the_cache = r#"{"quantization": {"quant_algo": null, "kv_cache_quant_algo": "FP8"}}"#;
+    let files = [("config.json", r#"{"model_type": "llama"}"#), ("hf_quant_config.json", only_the_cache)];
+    assert_has(&draft(&files, ""), &["of: Bf16"]);
+    assert_has(&draft(&files, "--dtype FP16"), &["of: F16,\n"]);
 }
 
 #[test]
