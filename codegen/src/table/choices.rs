@@ -125,7 +125,10 @@ pub fn items(Catalogue { choices, entries, .. }: &Catalogue<'_>) -> String {
     let bare = format!(
         "make::choices({op:?}, const {{ &[{key}] }}, DEVICES, entries, Some(index), REGIONS, defaults, confined)"
     );
-    let whole = with_intervals(bare, choices, &mut predictors);
+    let mut whole = with_intervals(bare, choices, &mut predictors);
+    if !choices.stand_ins.is_empty() {
+        whole = format!("make::with_stand_ins({whole}, &{:?})", choices.stand_ins);
+    }
     format!(
         "#[rustfmt::skip]
 const CHOICES: Choices = {{

@@ -198,6 +198,7 @@ fn plan_docs(Catalogue { plans, entries, choices, .. }: &Catalogue<'_>) -> Vec<S
     for row in choices.intervals.iter().flat_map(|intervals| intervals.rows.iter()) {
         Rank::all(&row[1 + choices.key.len()..]).for_each(|rank| predicts[rank.index] = true);
     }
+    choices.stand_ins.iter().for_each(|&index| predicts[index] = true);
     let doc = |(index, wins): (usize, &Vec<Option<f64>>)| {
         let keys = if wins.len() == 1 { "1 key".into() } else { format!("{} keys", wins.len()) };
         let also = if predicts[index] { " It also serves predictions." } else { "" };

@@ -41,6 +41,8 @@ pub struct Curve {
     kept: BTreeMap<usize, Vec<usize>>,
     /// The columns whose guards admit only evenly spaced sizes.
     strides: BTreeMap<usize, Stride>,
+    /// Each size at which another default takes over, with a number for that default.
+    defaults: BTreeMap<usize, u64>,
     /// The columns that may serve no size.
     withdrawn: BTreeSet<usize>,
     /// Turns a column's time into its cost, by which plans are ranked.
@@ -62,13 +64,14 @@ fn most_urgent<T>(proposals: impl Iterator<Item = (f64, T)>, least: f64, most: u
 impl Curve {
     /// Makes a curve with no measurements. `counts` says how often some of the sizes occur.
     pub fn new(first: usize, last: usize, counts: &BTreeMap<usize, f64>, noise: f64) -> Self {
-        let (cells, kept, strides, withdrawn) = Default::default();
+        let (cells, kept, strides, defaults, withdrawn) = Default::default();
         Self {
             weights: Weights::new(first, last, counts),
             noise,
             cells,
             kept,
             strides,
+            defaults,
             withdrawn,
             cost: Arc::new(|_, time| time),
         }
@@ -77,6 +80,11 @@ impl Curve {
     /// Ranks plans by a cost other than their time. Whether a plan beats the default still depends on the times alone.
     pub fn set_cost(&mut self, cost: impl Fn(usize, f64) -> f64 + Send + Sync + 'static) {
         self.cost = Arc::new(cost);
+    }
+
+    /// Notes that the default depends on the size. Each of some ascending sizes comes with a number for its default.
+    pub fn note_defaults(&mut self, defaults: Vec<(usize, u64)>) {
+        self.defaults = defaults.chunk_by(|a, b| a.1 == b.1).map(|run| run[0]).collect();
     }
 
     /// Notes that a size was searched, and which columns that search kept, the best first. `takes` says whether a column's

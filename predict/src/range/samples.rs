@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use pretune_schema::results::Cell;
+
 use super::{Curve, Runnable, gaps, most_urgent};
 
 /// A gap is bisected if that may make the whole range this much faster.
@@ -15,6 +17,8 @@ const MOST_SIZES: usize = 192;
 /// A sample times the plans that reach this share of the best speed at a neighbouring search, up to this many.
 const RIVAL_SHARE: f64 = 0.75;
 const MOST_RIVALS: usize = 10;
+/// It also times this many winners from each side that the neighbouring searches could not try.
+const EXCLUDED_WINNERS: usize = 3;
 /// A gap wider than this should have odd sizes at both ends, so that their times compare.
 const WIDE: usize = 8;
 
@@ -36,6 +40,14 @@ impl Curve {
         let runners_up = neighbours.iter().flat_map(|(at, kept)| {
             kept.iter().copied().filter(|&column| self.share(**at, column) > self.share(**at, 0))
         });
+        // Both neighbours may be of a kind that some plans do not take, as with a kernel that is specialised on alignment.
+        let is_excluded =
+            |column: &usize| neighbours.iter().all(|(at, _)| self.cell(**at, *column) == Cell::Illegal);
+        let excluded_winner = |(_, kept): (_, &Vec<usize>)| kept.first().copied().filter(is_excluded);
+        let below = self.kept.range(..size).rev().filter_map(excluded_winner).take(EXCLUDED_WINNERS);
+        let winners = winners
+            .chain(below)
+            .chain(self.kept.range(size..).filter_map(excluded_winner).take(EXCLUDED_WINNERS));
         let with_strides = self.best_of_each_stride();
         BTreeSet::from_iter(
             rivals.into_iter().chain(winners).chain(runners_up).chain(with_strides).chain([0]),
@@ -56,7 +68,10 @@ impl Curve {
                 runnable(&mut (low + 1..high).rev()).filter(|_| !is_odd(&high)),
             ];
             let odd_ends = Vec::from_iter(inner.into_iter().flatten().filter(|size| is_wide && is_odd(size)));
-            let doubtful = self.doubtful_round_size(low, high).and_then(|size| runnable(&mut (size..=size)));
+            let doubtful = self
+                .size_with_another_default(low, high)
+                .or_else(|| self.doubtful_round_size(low, high))
+                .and_then(|size| runnable(&mut (size..=size)));
             let lacks_evidence = !ranking.is_empty() && (doubtful.is_some() || !odd_ends.is_empty());
             let urgency = if lacks_evidence || risk > TOLERATED_RISK { LEAST_GAIN } else { 0.0 };
             let priority = urgency + (UNSEEN_LOSS + loss + risk) * self.weights.between(low, high);

@@ -130,7 +130,11 @@ pub const fn choices(
     defaults: &'static [usize],
     confined: &'static [usize],
 ) -> Choices {
-    Choices { op, key, devices, entries, index, intervals: &[], regions, defaults, confined }
+    Choices { op, key, devices, entries, index, intervals: &[], regions, defaults, stand_ins: &[], confined }
+}
+
+pub const fn with_stand_ins(choices: Choices, stand_ins: &'static [usize]) -> Choices {
+    Choices { stand_ins, ..choices }
 }
 
 pub const fn with_intervals(choices: Choices, intervals: &'static [Intervals]) -> Choices {

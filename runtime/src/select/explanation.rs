@@ -46,25 +46,29 @@ impl<S: Storage> FallbackOrder<'_, S> {
         admit: impl Fn(usize) -> Result<(), String>,
     ) -> Explanation {
         let offers = Vec::from_iter(self.all_offers(key, found));
+        let (offers, stand_ins) = offers.split_at(offers.len() - self.stand_ins.len());
         let mut remarks = Vec::new();
+        // Adds a remark on an offer, and returns whether it answers.
+        let consider = |remarks: &mut Vec<Remark>, offer: Selected, answers: &dyn Fn() -> String| {
+            let verdict = match self.objection(key, offer.index, found) {
+                // A plan has a build for each architecture, and remarks on the other builds would only be noise.
+                Some(Objection::OtherDevice) => return false,
+                Some(Objection::Denied { line }) => Err(format!("is denied by line {line} of the pins")),
+                Some(Objection::Wrong) => Err("was wrong on this key in live tuning".into()),
+                Some(Objection::Unsound) => Err("is unsound, and was not verified on this key".into()),
+                None => admit(offer.index).map_err(|guard| format!("requires that {guard}")),
+            };
+            let (is_legal, text) = (verdict.is_ok(), verdict.err().unwrap_or_else(answers));
+            let remark =
+                Remark { origin: offer.origin, text: format!("{} {text}", self.plans[offer.index].id) };
+            remarks.extend(Some(remark).filter(|remark| !remarks.contains(remark)));
+            is_legal
+        };
         for origin in [Origin::Pinned, Origin::Exact, Origin::Live, Origin::Predicted, Origin::Default] {
             let before = remarks.len();
             for &offer in offers.iter().filter(|offer| offer.origin == origin) {
-                let verdict = match self.objection(key, offer.index, found) {
-                    // A plan has a build for each architecture, and remarks on the other builds would only be
-                    // noise.
-                    Some(Objection::OtherDevice) => continue,
-                    Some(Objection::Denied { line }) => Err(format!("is denied by line {line} of the pins")),
-                    Some(Objection::Wrong) => Err("was wrong on this key in live tuning".into()),
-                    Some(Objection::Unsound) => Err("is unsound, and was not verified on this key".into()),
-                    None => admit(offer.index).map_err(|guard| format!("requires that {guard}")),
-                };
-                let answer = verdict.is_ok().then_some(offer);
-                let text = verdict.err().unwrap_or_else(|| self.describe_answer(offer, key));
-                let remark = Remark { origin, text: format!("{} {text}", self.plans[offer.index].id) };
-                remarks.extend(Some(remark).filter(|remark| !remarks.contains(remark)));
-                if answer.is_some() {
-                    return Explanation { remarks, answer };
+                if consider(&mut remarks, offer, &|| self.describe_answer(offer, key)) {
+                    return Explanation { remarks, answer: Some(offer) };
                 }
             }
             if remarks.len() == before {
@@ -73,7 +77,11 @@ impl<S: Storage> FallbackOrder<'_, S> {
                 remarks.push(Remark { origin, text: unbuilt.unwrap_or_else(|| self.why_empty(origin, key)) });
             }
         }
-        Explanation { remarks, answer: None }
+        let answer = stand_ins
+            .iter()
+            .copied()
+            .find(|&offer| consider(&mut remarks, offer, &|| "stands in for the default".into()));
+        Explanation { remarks, answer }
     }
 
     /// Names the sizes of the interval that a key lies in, as in `from m=65 to 128`.

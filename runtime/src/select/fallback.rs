@@ -82,6 +82,7 @@ pub struct FallbackOrder<'a, S: Storage = Static> {
     pub(super) own: Option<DirectIndex>,
     /// The index of the device whose predictor is used: this device, or else its closest tuned relative.
     pub(super) predictor: Option<usize>,
+    pub(super) stand_ins: &'a [usize],
     pins: Vec<PinRule>,
     denials: Vec<PinRule>,
 }
@@ -106,7 +107,15 @@ impl<'a, S: Storage> FallbackOrder<'a, S> {
         let predictor = own.filter(predicts).or(closest.map(|(.., index)| index));
         let own = own.map(|own| DirectIndex::new(choices, own));
         let plans = plans.into_iter().collect();
-        Self { choices, plans, own, predictor, pins: Vec::new(), denials: Vec::new() }
+        Self {
+            choices,
+            plans,
+            own,
+            predictor,
+            stand_ins: &choices.stand_ins,
+            pins: Vec::new(),
+            denials: Vec::new(),
+        }
     }
 
     /// Applies the pins and denials for this op, replacing any earlier ones. Returns how many there are.
@@ -121,7 +130,7 @@ impl<'a, S: Storage> FallbackOrder<'a, S> {
 
     /// Drops the entries, the predictor and the operator's rules, so that only the default is offered.
     pub(crate) fn ignore_tuning(&mut self) {
-        (self.own, self.predictor, self.pins, self.denials) = Default::default();
+        (self.own, self.predictor, self.stand_ins, self.pins, self.denials) = Default::default();
     }
 
     /// Returns, for hashing, everything that can make two fallback orders over the same choices answer
@@ -211,7 +220,7 @@ impl<'a, S: Storage> FallbackOrder<'a, S> {
     }
 
     /// Returns the offers for a miss: a close relative's entry, the ranking of the key's interval or else of the
-    /// predictor, and then the defaults.
+    /// predictor, the defaults, and last any stand-in for those.
     ///
     /// Inside a range only measurements count, so the predictor has no say there.
     #[inline]
@@ -233,6 +242,7 @@ impl<'a, S: Storage> FallbackOrder<'a, S> {
             .chain(ranked(measured, Origin::Predicted))
             .chain(ranked(predicted, Origin::Predicted).map(founded))
             .chain(self.choices.defaults.iter().map(default))
+            .chain(self.stand_ins.iter().map(|&index| Selected::unrated(index, Origin::Predicted)))
     }
 
     #[inline]
@@ -278,7 +288,7 @@ impl<'a, S: Storage> FallbackOrder<'a, S> {
     pub(crate) fn general_plans(&self) -> Vec<bool> {
         let mut is_general = vec![false; self.plans.len()];
         let mut mark = |index: usize| is_general.get_mut(index).into_iter().for_each(|it| *it = true);
-        self.choices.defaults.iter().for_each(|&index| mark(index));
+        self.choices.defaults.iter().chain(self.stand_ins).for_each(|&index| mark(index));
         let regions = self.predictor.and_then(|predictor| self.choices.regions.get(predictor));
         regions.into_iter().flat_map(|it| it.iter()).for_each(|region| region.for_each_index(&mut mark));
         is_general

@@ -150,6 +150,8 @@ impl<'a> Catalogue<'a> {
                 RegionBuilder { signature: &signature, section, prediction, columns }.regions()
             }));
         }
+        let stand_ins = sections.iter().filter_map(|section| section.choice(section.stand_in()?));
+        let stand_ins = stand_ins.map(|choice| indexer.of_choice(choice, restrictions())).collect();
         let device_and_key = ..=signature.key.len();
         rows.sort_by(|(a, _), (b, _)| a[device_and_key].cmp(&b[device_and_key]));
         rows.dedup_by(|(a, _), (b, _)| a[device_and_key] == b[device_and_key]);
@@ -180,6 +182,7 @@ impl<'a> Catalogue<'a> {
                 intervals,
                 regions,
                 defaults: default_indices,
+                stand_ins,
                 confined,
             },
             ids,

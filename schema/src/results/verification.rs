@@ -26,6 +26,9 @@ pub struct Restriction {
     pub require: Vec<Expr>,
     /// A call that does not meet them, and what happened on it.
     pub case: String,
+    /// That call's key, if a probe or a sample found the failure.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<Key>,
 }
 
 /// A plan with a failure that is not explained, or that may be only rounding. It serves only the keys on which it
@@ -55,6 +58,9 @@ pub struct Probed {
     /// stands for all builds of that default.
     #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::lines")]
     pub unverified: Vec<Build>,
+    /// A saved plan that was probed like a default. It serves the calls that the defaults' guards exclude.
+    #[serde(default, skip_serializing_if = "is_default", serialize_with = "layout::line")]
+    pub stand_in: Option<Build>,
 }
 
 impl Unsound {
@@ -67,7 +73,7 @@ impl Unsound {
 impl Restriction {
     /// Restricts a plan to the calls that meet some conditions.
     pub fn new(source: Text, params: Params, require: Vec<Expr>, case: String) -> Self {
-        Self { source, params, require, case }
+        Self { source, params, require, case, key: None }
     }
 
     /// Bans a plan from every call.
@@ -180,6 +186,17 @@ impl DeviceResults {
     /// Returns the guards that the restrictions on a plan add to those of the spec.
     pub fn learned_guards(&self, source: &str, params: &Params) -> Vec<Expr> {
         self.restrictions_on(source, params).flat_map(|it| it.require.iter().cloned()).collect()
+    }
+
+    /// Whether a plan is among the builds of its source's defaults.
+    pub fn is_a_default(&self, source: &str, params: &Params) -> bool {
+        self.source(source).is_some_and(|it| it.defaults.iter().any(|default| default.params == *params))
+    }
+
+    /// Returns the [stand-in](Probed::stand_in), for as long as the results keep that plan and know of no fault in it.
+    pub fn stand_in(&self) -> Option<&Build> {
+        let build = self.probed.as_ref()?.stand_in.as_ref()?;
+        (self.builds().any(|it| **it == *build) && !self.is_unsound(build)).then_some(build)
     }
 
     /// Whether a restriction bans a plan from every key.
@@ -297,8 +314,8 @@ impl DeviceResults {
     }
 
     /// Records that the plans were probed in their current state.
-    pub fn set_probed(&mut self, unverified: Vec<Build>) {
-        self.probed = Some(Probed { covers: self.digest_for_probing(), unverified });
+    pub fn set_probed(&mut self, unverified: Vec<Build>, stand_in: Option<Build>) {
+        self.probed = Some(Probed { covers: self.digest_for_probing(), unverified, stand_in });
     }
 
     /// Whether the plans were probed, and have not changed since.

@@ -1,6 +1,8 @@
 //! A spec's `ranges`, under which each listed shape stands for many keys.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use pretune::measure::mix;
 
 use super::{Reference, Spec};
 use crate::common::document::{Checked, mistake};
@@ -10,6 +12,8 @@ use crate::{DataSource, Expr, FillSpec, Key, KeyRange, Map, Signature, Text, Val
 const MAX_RANGES: usize = 1024;
 /// A size that the op can run is sought this far from the one that is wanted.
 const MAX_DETOUR: usize = 4096;
+/// The conditions of `default_if` are evaluated on this many first sizes of a range, and on a sample of the rest.
+const EXAMINED_SIZES: usize = 16_384;
 /// Fewer listed calls than this say nothing of which sizes are typical.
 const FEW_CALLS: f64 = 16.0;
 /// The number of calls that a `frequency` over a whole range counts for.
@@ -253,6 +257,23 @@ impl Spec {
             }
         }
         tests
+    }
+
+    /// Returns ascending sizes of a range, each with a number that is the same where the same conditions of `default_if`
+    /// hold. There are none if no such condition names the range's field.
+    pub fn default_cases(&self, range: &KeyRange) -> Vec<(usize, u64)> {
+        let conditions = self.sources.iter().flat_map(|it| it.recipe.defaults()).filter_map(|(when, _)| when);
+        let conditions =
+            Vec::from_iter(conditions.filter(|it| it.root().names().contains(&range.field.as_str())));
+        if conditions.is_empty() {
+            return Vec::new();
+        }
+        let case = |size: usize| {
+            let key = range.at(size);
+            (size, conditions.iter().fold(0, |case, it| mix(case, it.holds(&key).into())))
+        };
+        let sizes = (range.first()..=range.last).take(EXAMINED_SIZES).chain(range.sample());
+        BTreeSet::from_iter(sizes).into_iter().map(case).collect()
     }
 
     /// Whether a key lies in one of the ranges.

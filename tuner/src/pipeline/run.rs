@@ -37,6 +37,9 @@ pub fn tune<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result<Summary
     if let Some(searched) = unfinished.take_if(|_| !is_a_shard || run.workload.spec.ranges.is_empty()) {
         searched.finish(run, keys)?;
     }
+    if !is_a_shard {
+        ranges::reserve(run, &op)?;
+    }
     if ending.postponed.is_empty() {
         let has_searched_ranges = ranges::search_more_sizes(run, runners, &layout)?;
         // The remaining phases need all keys. A shard has only some of them, so it fits no predictor.
@@ -44,7 +47,7 @@ pub fn tune<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result<Summary
             let Some(saved) = run.load()?.filter(|saved| is_same_op(saved, &op)) else { break };
             let mut section = recheck::recheck_saved(run, runners, saved)?;
             if !is_a_shard {
-                section = predict::update(run, runners, ranges::reserve(run, section)?)?;
+                section = predict::update(run, runners, section)?;
                 ending.has_predicted = true;
             }
             let divided = ranges::divide(run, runners, &section, has_searched_ranges)?;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use pretune_schema::Key;
 use pretune_schema::results::DeviceResults;
+use pretune_schema::spec::RangeSpec;
 
 use super::Observer;
 use super::search::hints::Hints;
@@ -77,6 +78,13 @@ impl<'a> Run<'_, 'a> {
             );
         }
         keys
+    }
+
+    /// Returns the spec's ranges that the results had not finished at the start.
+    pub fn unfinished_ranges(&self) -> impl Iterator<Item = &RangeSpec> {
+        let saved = || self.saved.iter().flat_map(|section| &section.ranges);
+        let ranges = self.workload.spec.ranges.iter();
+        ranges.filter(move |range| saved().all(|it| it.keys != range.keys || it.covers.is_empty()))
     }
 
     /// Reads this device's results as they are now.

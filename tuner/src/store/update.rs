@@ -84,7 +84,10 @@ pub fn keep_verification(old: &DeviceResults, new: &mut DeviceResults) {
     let restrictions = Vec::from_iter(old.restrictions.iter().filter(holds).cloned());
     let unsound = Vec::from_iter(old.unsound.iter().filter(|it| is_as_it_was(&it.source)).cloned());
     let mut probed = old.probed.clone();
-    probed.iter_mut().for_each(|it| it.unverified.retain(|build| unedited(&build.source).is_some()));
+    if let Some(probed) = &mut probed {
+        probed.unverified.retain(|build| unedited(&build.source).is_some());
+        probed.stand_in.take_if(|build| !is_as_it_was(&build.source));
+    }
 
     let learned_since = std::mem::take(&mut new.restrictions);
     restrictions.into_iter().chain(learned_since).for_each(|it| new.restrict(it));

@@ -39,6 +39,8 @@ pub struct Choices<S: Storage = Static> {
     pub regions: S::List<S::List<Region<S>>>,
     /// The indices of the plans that run without tuning, in order of preference.
     pub defaults: S::List<usize>,
+    /// The indices of the plans that were verified for the calls which no default takes.
+    pub stand_ins: S::List<usize>,
     /// The indices of the plans that failed on some key that their guards admit. Such a plan serves only the
     /// keys on which it was verified.
     pub confined: S::List<usize>,

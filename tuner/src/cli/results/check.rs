@@ -64,8 +64,10 @@ fn weaknesses(results: &Results, path: &Path) -> Vec<Diagnostic> {
             0 => "its plans have not been probed on other sizes since they last changed".into(),
             weak => format!("the plans of {} had weaker checks than the tuner has now", count(weak, "key")),
         };
-        let help =
-            format!("{}, which checks the saved plans without searching again", section.retune_advice(path));
+        let help = format!(
+            "{}, which checks the saved plans without searching their keys again",
+            section.retune_advice(path)
+        );
         Some(Diagnostic::new(path, format!("on {}, {lack}", section.name), help))
     };
     let unfinished = |section: &DeviceResults| {

@@ -107,11 +107,8 @@ fn seconds_per_launch(saved: Option<&DeviceResults>, task: &Task<'_>, costs: &Co
 
 /// Returns about how many keys' worth of work the unfinished ranges have besides the `known` keys, and one such key.
 fn keys_to_be_chosen(run: &Run<'_, '_>, known: &[Key]) -> (usize, Option<Key>) {
-    let (spec, saved) = (run.workload.spec, || run.saved.iter().flat_map(|section| &section.ranges));
-    let (mut count, mut example) = (0, None);
-    for range in
-        spec.ranges.iter().filter(|range| saved().all(|it| it.keys != range.keys || it.covers.is_empty()))
-    {
+    let (spec, mut count, mut example) = (run.workload.spec, 0, None);
+    for range in run.unfinished_ranges() {
         let known = Vec::from_iter(
             known.iter().filter(|key| range.keys.holds(key)).map(|key| range.keys.size_in(key)),
         );

@@ -51,7 +51,10 @@ pub fn open_keys(
             open.push((entry.filter(|it| it.covers.starts_with(&task.context)).map(|it| it.tried), index));
         }
     }
-    (run.observer)(Event::Planned { hardware: &run.hardware, keys: open.len(), trials });
+    // With no key left, a range may still need searches and samples.
+    if !open.is_empty() || run.unfinished_ranges().next().is_none() {
+        (run.observer)(Event::Planned { hardware: &run.hardware, keys: open.len(), trials });
+    }
     // Under a time limit, keys with no plan or the fewest trials go first, so that each run helps those that
     // need it most.
     open.sort_by_key(|&(tried, index)| (tried.filter(|_| options.time_limit.is_some()), index));

@@ -6,7 +6,8 @@ mod trials;
 
 use std::time::Instant;
 
-use pretune_schema::results::{DeviceResults, Restriction};
+use pretune_schema::Value;
+use pretune_schema::results::DeviceResults;
 
 use self::round::PredictorUpdate;
 pub use self::trials::time_plans;
@@ -48,8 +49,7 @@ pub fn update<'a>(
         builder.time_more_keys(runners, &unfitted, &builds, end)?;
         let mut findings = builder.verify(runners, &builds)?;
         for restriction in findings.restrictions.iter_mut().filter(|_| round > MOST_GUARD_ROUNDS) {
-            let Restriction { source, params, case, .. } = restriction.clone();
-            *restriction = Restriction::ban(source, params, case);
+            restriction.require = vec![Value::Bool(false).into()];
         }
         if findings.record(&mut builder.section) {
             before = enforce(run, runners, &before, builder.section)?;
@@ -57,7 +57,7 @@ pub fn update<'a>(
         }
         builder.limits = findings.limits;
         builder.fit(unfitted, &builds);
-        builder.section.set_probed(findings.unverified);
+        builder.section.set_probed(findings.unverified, findings.stand_in);
         return run.save_changes(&before, builder.section);
     }
     Ok(before)

@@ -21,8 +21,10 @@ use super::verify::untuned::probing::{ProbeOutcome, Prober};
 use super::verify::untuned::{Predicted, verify_sizes};
 use super::workers::on_each;
 use super::{Event, Run};
+use crate::Error;
 use crate::error::Result;
 use crate::runner::Runner;
+use crate::store::is_same_op;
 
 /// Returns about how many searches the ranges need besides those of `keys` keys in them.
 pub fn searches_to_come(spec: &Spec, keys: usize) -> usize {
@@ -45,14 +47,17 @@ pub fn require_the_same_field(run: &Run<'_, '_>, saved: &DeviceResults) -> Resul
 }
 
 /// Saves the sizes of the spec's ranges that have no interval yet as the default's. The predictor then never serves them,
-/// even if the run stops before they are sampled. Returns the saved section.
-pub fn reserve(run: &Run<'_, '_>, before: DeviceResults) -> Result<DeviceResults> {
+/// even if the run stops before they are sampled. Nothing is saved before the `op` has a first key.
+pub fn reserve(run: &Run<'_, '_>, op: &DeviceResults) -> Result {
+    let ranges = &run.workload.spec.ranges;
+    let Some(first) = ranges.first() else { return Ok(()) };
+    let Some(before) = run.load()?.filter(|saved| is_same_op(saved, op)) else { return Ok(()) };
     let mut section = before.clone();
-    for RangeSpec { keys, .. } in &run.workload.spec.ranges {
-        section.ranges.retain(|it| it.keys.field == keys.field);
+    section.ranges.retain(|it| it.keys.field == first.keys.field);
+    for RangeSpec { keys, .. } in ranges {
         section.add_range(SavedRange::new(keys.clone(), &[], Vec::new(), Vec::new(), String::new()));
     }
-    if section == before { Ok(before) } else { run.save_changes(&before, section) }
+    if section == before { Ok(()) } else { run.save_changes(&before, section).map(drop) }
 }
 
 /// Starts a survey of each range whose saved intervals are not those of the section as it is now.
@@ -98,8 +103,16 @@ pub fn search_more_sizes<'a>(
         let mut keys = Vec::from_iter(surveys.iter().flat_map(|it| (0..).zip(it.next_searches(spec))));
         keys.sort_by_key(|(turn, _)| *turn);
         let keys = keys.into_iter().flat_map(|(_, key)| with_rivals(spec, key));
-        let keys =
-            Vec::from_iter(keys.filter(|key| section.entry(key).is_none() && tried.insert(key.clone())));
+        let keys = keys.filter(|key| section.entry(key).is_none() && tried.insert(key.clone()));
+        // The user did not list these sizes, so a data program may have no data for them.
+        let has_data = |key: &Key| {
+            let problem = run.workload.problem(key, &section.chosen_layout(), None);
+            !matches!(
+                problem.and_then(|(problem, ..)| run.workload.data.files(&problem)),
+                Err(Error::Setup(_))
+            )
+        };
+        let keys = Vec::from_iter(keys.filter(has_data));
         if keys.is_empty() {
             break;
         }

@@ -75,6 +75,7 @@ impl<'a> Survey<'a> {
         let (curve, (builds, failures, covers)) =
             (Curve::new(keys.first(), keys.last, counts, noise), Default::default());
         let mut survey = Self { keys, builds, curve, failures, covers };
+        survey.curve.note_defaults(run.workload.spec.default_cases(keys));
         let entries = Vec::from_iter(section.entries.iter().filter(|entry| keys.holds(&entry.key)));
         for Entry { key, plans, default_us, .. } in &entries {
             let rivals =

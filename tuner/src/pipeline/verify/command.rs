@@ -259,6 +259,7 @@ impl<'a> Verifier<'a> {
         let (prober, served) = (Prober::new(section, self.domain), results::defaults(&[section]));
         let predicted =
             section.prediction.iter().flat_map(|it| &it.plans).filter(|it| !section.is_unsound(it));
+        let predicted = predicted.map(|build| &**build).chain(section.stand_in());
         let mut plans =
             Vec::from_iter(predicted.filter_map(|build| Some(prober.plan(section.choice(build)?))));
         for build in defaults_to_verify(section) {

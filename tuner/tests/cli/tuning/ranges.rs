@@ -128,6 +128,37 @@ fn a_default_that_goes_wrong_inside_a_range_leaves_its_sizes_to_slower_plans() {
 }
 
 #[test]
+fn builds_and_defaults_that_depend_on_the_size_each_serve_their_own_sizes() {
+    for (fields, expected) in [
+        (r#"specialise: {"ROWS": "m"}"#, None),
+        (r#"specialise: {"WHOLE": "m % 4 == 0"}"#, Some("1111111111".repeat(4))),
+        (r#"default_if: {"m % 10 == 7": {"WAY": 3}}"#, Some("1111113111".repeat(4))),
+    ] {
+        let spec = SPEC.replace("[0, 1, 2, 3]", if fields.contains("WAY") { "[0, 1, 3]" } else { "[0, 1]" });
+        let spec = spec.replace("default:", &format!("{fields}, default:"));
+        let project =
+            project(&spec.replace("[1, 40]", if expected.is_some() { "[1, 40]" } else { "[11, 24]" }), "");
+        project.edit("k.rs", "m <= 11, m > 20, m == 1 || m == 40", "true, true, m % 10 == 7");
+        project.run(&format!("{TUNE} --predict exact")).succeeds();
+        let ways = ways(&project);
+        assert!(expected.map_or(!ways[10..24].contains('-'), |it| it == ways), "{fields}: {ways}");
+    }
+}
+
+#[test]
+fn a_chosen_size_that_the_data_program_refuses_is_skipped() {
+    let program = r#"data: Program(command: ["sh", "make.sh", "{m}", "{folder}"]), ranges:"#;
+    let project =
+        project(&SPEC.replace("ranges:", program).replace("access: Read", "access: Read, fill: Data"), "");
+    project.write(
+        "make.sh",
+        "[ $1 -le 4 -o $1 -ge 36 ] && yes 'abc?def>' | tr -d '\\n' | head -c $((32 * $1)) > $2/x.bin",
+    );
+    project.run(&format!("{TUNE} --predict exact")).succeeds();
+    assert!(ways(&project).starts_with(&BEST[..4]), "{}", ways(&project));
+}
+
+#[test]
 fn a_candidate_that_takes_no_round_size_is_found_and_credited_only_with_its_own_sizes() {
     let spec = SPEC
         .replace("[0, 1, 2, 3]", "[0, 1]")
@@ -157,7 +188,7 @@ fn the_predictor_serves_no_size_of_a_range_whose_run_was_stopped() {
     assert_eq!(ways(&project).matches('1').count(), project.show().len());
     project.run("check op.tuned.ron").succeeds().says("m=1..40 n=8 is not finished");
     assert!(!project.run(&format!("{TUNE} --dry-run")).succeeds().stderr.contains(" 0 trials"));
-    project.run(TUNE).succeeds();
+    assert!(!project.run(TUNE).succeeds().stderr.contains("Nothing is left"));
     assert_eq!(ways(&project), "1".repeat(40));
 }
 

@@ -45,6 +45,6 @@ fn a_default_that_overflows_on_untuned_sizes_gets_a_guard() {
     let project = project("[64]", FLOATS, DOUBLE, DOUBLE);
     project.edit("k.rs", "else {", "else { std::hint::black_box(x.len() - 16);");
     project.run(TUNE).succeeds().says("in a debug build");
-    assert_eq!(served(&project, ["3", "100"]), ["none", "default"]);
+    assert_eq!(served(&project, ["3", "100"]), ["fast", "default"]);
     project.run(VERIFY).succeeds();
 }

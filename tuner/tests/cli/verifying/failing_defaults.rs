@@ -59,3 +59,43 @@ fn a_default_that_pads_a_maximum_with_zeros_is_kept_from_sizes_with_a_tail() {
     project.run(TUNE).succeeds();
     assert_eq!(served(&project, ["1001", "1000"]), ["none", "default"]);
 }
+
+/// Makes an op whose default is fast but has a fault, and whose other plan is slow.
+fn with_a_fast_default(shapes: &str, fault: &str, fault_of_the_other: &str) -> Project {
+    let spoiled = |when| format!("{DOUBLE}; let n = x.len(); if {when} {{ out[0] += 1e9 }}");
+    let project = project(
+        shapes,
+        FLOATS,
+        &spoiled(fault_of_the_other),
+        &(spoiled(fault) + "; while started.elapsed().as_micros() < 60 {}"),
+    );
+    project.write("plain.rs", format!("pub fn plain({FLOATS}) {{ {DOUBLE} }}"));
+    project.edit("op.ron", r#"default: {"FAST": 0}"#, r#"default: {"FAST": 1}"#);
+    project
+}
+
+#[test]
+fn a_slow_plan_stands_in_for_a_default_that_has_a_guard() {
+    // `served` calls the slow plan the default.
+    for (shapes, flags) in [("[64]", ""), ("[64, 128, 512]", ""), ("[64, 128]", "--predict exact")] {
+        let project = with_a_fast_default(shapes, "n % 4 != 0", "false");
+        project.tune(flags);
+        assert_eq!(served(&project, ["100", "101", "100001"]), ["fast", "default", "default"]);
+        project.run(VERIFY).succeeds();
+    }
+    let project = with_a_fast_default("[64]", "false", "false");
+    project.edit("op.ron", "default:", r#"require: ["FAST == 0 or alignment(x) >= 16"], default:"#);
+    project.tune("");
+    let main = "#[repr(align(16))] struct Aligned([f32; 8]);
+        let (table, x, mut out) = (op::Table::for_host().unwrap(), Aligned([1.0; 8]), [0.0; 7]);
+        assert_eq!(table.run(op::Key { n: 7 }, &mut out, &x.0[1..]), Ok(pretune::Origin::Predicted));
+        assert_eq!(out, [2.0; 7]);";
+    deploy(&project, "op", main);
+}
+
+#[test]
+fn no_plan_stands_in_where_it_shares_the_fault_of_the_default() {
+    let project = with_a_fast_default("[64, 128]", "n % 4 != 0", "n % 4 != 0");
+    project.tune("");
+    assert_eq!(served(&project, ["100", "101"]), ["fast", "none"]);
+}

@@ -88,7 +88,13 @@ impl Prober<'_> {
             let given = givens.iter().find(|given| self.admits(plan, &key, given))?;
             self.fits(&key).then(|| (key, given.clone()))
         };
-        let Some((key, given)) = of_all_kinds.iter().cloned().chain(once()).chain(twice).find_map(serves)
+        let in_ranges = self
+            .section
+            .ranges
+            .iter()
+            .flat_map(|it| it.keys.spread().into_iter().map(|size| it.keys.at(size)));
+        let Some((key, given)) =
+            of_all_kinds.iter().cloned().chain(once()).chain(in_ranges).chain(twice).find_map(serves)
         else {
             // The default's condition may name an alignment. That only decides when it is chosen, so any call
             // can verify it.

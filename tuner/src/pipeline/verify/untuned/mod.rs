@@ -5,6 +5,7 @@
 //! | [`probing`] | the plans that serve untuned keys | how each does on the sizes from [`probe_keys`] |
 //! | [`defaults`] | the builds that no tuned key ran | a call that verifies each, or none |
 //! | [`intervals`] | a range | the probes of its plans |
+//! | [`stand_in`] | defaults that all have guards | a plan to probe for the calls that they exclude |
 //! | [`learn`] | a plan that failed somewhere | the [`conditions`] that explain it, or none |
 
 mod conditions;
@@ -13,6 +14,7 @@ pub mod intervals;
 mod learn;
 mod probe_keys;
 pub mod probing;
+mod stand_in;
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
@@ -64,6 +66,8 @@ pub struct SizeFindings {
     explained: BTreeSet<String>,
     /// The builds of defaults that no call could verify.
     pub unverified: Vec<Build>,
+    /// The plan for the calls that no default takes, if one passed its probes.
+    pub stand_in: Option<Build>,
 }
 
 impl SizeFindings {
@@ -74,6 +78,10 @@ impl SizeFindings {
         let is_explained = |plan: &Unsound| self.explained.contains(&plan_id(&plan.source, &plan.params));
         section.unsound.retain(|plan| !is_explained(plan));
         self.unsound.iter().for_each(|plan| section.mark_unsound(plan.clone()));
+        // A default with a new guard may need a stand-in.
+        if section.restrictions[known..].iter().any(|it| section.is_a_default(&it.source, &it.params)) {
+            section.probed.iter_mut().for_each(|probed| probed.covers.clear());
+        }
         section.restrictions.len() > known
     }
 }
@@ -115,12 +123,16 @@ fn restriction(plan: Choice<'_>, conditions: Option<Vec<Condition>>, case: Strin
 }
 
 impl ProbedPlan<'_> {
-    fn first_failure(&self) -> Option<String> {
-        let failure = |(key, outcome): (&Key, &ProbeOutcome)| match outcome {
-            ProbeOutcome::Failed(why) => Some(format!("on {key}: {why}")),
+    fn first_failure(&self) -> Option<(&Key, &Rejection)> {
+        self.outcomes.iter().find_map(|(key, outcome)| match outcome {
+            ProbeOutcome::Failed(why) => Some((key, why)),
             _ => None,
-        };
-        self.outcomes.iter().find_map(failure)
+        })
+    }
+
+    /// Whether the plan was right on some probe and wrong on none.
+    fn has_passed(&self) -> bool {
+        self.first_failure().is_none() && self.outcomes.values().any(|it| it.is_right() == Some(true))
     }
 }
 
@@ -150,6 +162,7 @@ pub fn verify_sizes<'a>(
         let (plans, limits) =
             section.prediction.as_ref().map(|it| (&it.plans[..], &it.limits[..])).unwrap_or_default();
         (findings.unverified, findings.limits) = (probed.unverified.clone(), limits.to_vec());
+        findings.stand_in = probed.stand_in.clone();
         predicted.retain(|Predicted { build, .. }| {
             !plans.contains(build) && !limits.iter().any(|it| it.is_for(&build.source, &build.params))
         });
@@ -160,7 +173,9 @@ pub fn verify_sizes<'a>(
     (run.observer)(Event::Probing { plans: plans.len() });
     let defaults =
         if is_probed { Vec::new() } else { verify_defaults(run, runners, &prober, &mut findings)? };
-    for plan in defaults.into_iter().chain(suspects(&prober, failures, !is_probed)) {
+    let stand_in = if is_probed { None } else { stand_in::choose(run, section) };
+    let as_a_default = stand_in.and_then(|build| section.choice(build)).map(|choice| prober.plan(choice));
+    for plan in defaults.into_iter().chain(as_a_default).chain(suspects(&prober, failures, !is_probed)) {
         let is_listed = |it: &ProbedPlan<'_>| {
             is_plan(it.choice, &plan.choice.source.recipe.name, plan.choice.params)
                 && (it.choice.when.is_none() || it.choice.when == plan.choice.when)
@@ -176,10 +191,30 @@ pub fn verify_sizes<'a>(
         prober.run(&mut executor.bench_for(section), probe)
     };
     prober.probe_all(&mut Vec::from_iter(&mut plans), |probes| on_each(run, runners, probes, run_probe))?;
+    if let Some(build) = stand_in
+        && let Some(plan) = plans.iter_mut().find(|it| is_plan(it.choice, &build.source, &build.params))
+    {
+        let keys =
+            stand_in::failing_keys(section).into_iter().filter(|key| prober.admits(plan, key, &plan.given));
+        let probe = |key: &Key| Probe {
+            key: key.clone(),
+            given: Params::default(),
+            plans: vec![plan.choice],
+            is_thorough: true,
+        };
+        let probes = Vec::from_iter(keys.map(probe));
+        let outcomes = on_each(run, runners, &probes, run_probe)?.concat();
+        let is_right_there = outcomes.iter().all(|outcome| outcome.is_right() == Some(true));
+        plan.outcomes.extend(probes.into_iter().map(|probe| probe.key).zip(outcomes));
+        findings.stand_in = (is_right_there && plan.has_passed()).then(|| Build::clone(build));
+    }
 
     let failed = Vec::from_iter(plans.iter().filter_map(|plan| Some((plan, plan.first_failure()?))));
-    findings.restrictions.extend(on_each(run, runners, &failed, |executor, (plan, case)| {
-        Ok(restriction(plan.choice, explain(executor, &prober, plan)?, case.clone()))
+    findings.restrictions.extend(on_each(run, runners, &failed, |executor, &(plan, (key, why))| {
+        let mut learned =
+            restriction(plan.choice, explain(executor, &prober, plan)?, format!("on {key}: {why}"));
+        learned.key = Some(key.clone());
+        Ok(learned)
     })?);
     let explained = failed.iter().map(|(plan, _)| plan.choice);
     findings.explained.extend(explained.map(|it| plan_id(&it.source.recipe.name, it.params)));
@@ -265,7 +300,7 @@ fn note_failures(
         let Some(of_the_source) = section.source(source) else { continue };
         if rejection.is_in_doubt() || !of_the_source.recipe.may_be_predicted() {
             // A default is not marked unsound, since its entry records whether the failure counts against it.
-            let is_default = of_the_source.defaults.iter().any(|default| default.params == *params);
+            let is_default = section.is_a_default(source, params);
             let (source, params, case) = (source.clone(), params.clone(), format!("on {key}: {rejection}"));
             let is_of_interest = saved.contains(&(&source, &params)) && !is_default;
             unsound.extend(is_of_interest.then_some(Unsound { source, params, case, key: None }));
