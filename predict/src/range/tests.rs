@@ -143,7 +143,12 @@ fn a_default_with_a_fast_path_keeps_the_round_sizes() {
             let plans =
                 [Plan { start_us: 5.0, row_us: row_us / 2.0, unaligned: 3.0, alignment, ..flat }, flat];
             let (_, worst) = judge(&plans, &served(&plans, &tune(&plans, last, &[]), last));
-            assert!(worst >= 1.0, "multiples of {alignment} up to {last}");
+            // A range with no such multiple has no size on which the default wins.
+            assert_eq!(
+                worst,
+                if alignment <= last { 1.0 } else { 1.5 },
+                "multiples of {alignment} up to {last}"
+            );
         }
     }
 }
