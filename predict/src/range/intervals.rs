@@ -176,11 +176,7 @@ impl Curve {
         /// This stands for the cost where a table would have no plan.
         const NO_PLAN: f64 = 1e12;
         let log_cost = |size: usize, as_for: usize| {
-            let interval = intervals
-                .get(intervals.partition_point(|it| it.last < as_for))
-                .filter(|it| it.first <= as_for);
-            let column = self
-                .first_legal(size, &Vec::from_iter(interval.iter().flat_map(|it| &it.plans).map(|it| it.0)));
+            let column = self.first_legal(size, &Vec::from_iter(SavedInterval::plans_at(intervals, as_for)));
             self.cell(size, column).time().map_or(NO_PLAN, |time| (self.cost)(column, time)).ln()
         };
         let at_sizes =

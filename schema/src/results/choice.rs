@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use pretune::Code;
 use pretune::cuda::Target;
 
-use super::{Build, DeviceResults, KernelFormat, KernelNames, SavedKernel, SavedSource};
+use super::{Build, DeviceResults, KernelFormat, KernelNames, Restriction, SavedKernel, SavedSource};
 use crate::{Expr, GuardExpr, LoweredPlan, Params, PlanLaunch, Scope, Signature};
 
 /// A saved plan or default, together with its device's section and its source.
@@ -60,6 +60,12 @@ impl<'a> Choice<'a> {
     pub fn guards(&self) -> impl Iterator<Item = GuardExpr> {
         let when = self.when.and_then(|when| GuardExpr::new(when.root().specialise(&()), true));
         when.into_iter().chain(self.source.recipe.guards(self.params))
+    }
+
+    /// Returns the guards that come from the spec, and then those that the tuner learned on this device.
+    pub fn all_guards(&self) -> impl Iterator<Item = GuardExpr> {
+        let restrictions = self.section.restrictions_on(&self.source.recipe.name, self.params);
+        self.guards().chain(restrictions.flat_map(Restriction::guards))
     }
 
     /// Returns whether a device can run all of the plan's kernels.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pretune::choices::{Intervals, Owned, Rank};
 use serde::{Deserialize, Serialize};
 
-use super::{Build, Choice, DeviceResults, Restriction, layout};
+use super::{Build, Choice, DeviceResults, layout};
 use crate::common::document::is_default;
 use crate::{Key, KeyRange, Signature, digest};
 
@@ -42,6 +42,14 @@ pub struct SavedInterval {
     pub plans: Vec<(usize, u8)>,
 }
 
+impl SavedInterval {
+    /// Returns the indices of the plans that some ascending intervals offer a size, in order.
+    pub fn plans_at(intervals: &[Self], size: usize) -> impl Iterator<Item = usize> {
+        let interval = intervals.get(intervals.partition_point(|it| it.last < size));
+        interval.filter(|it| it.first <= size).into_iter().flat_map(|it| &it.plans).map(|it| it.0)
+    }
+}
+
 impl SavedRange {
     /// Makes a range that holds only those of `builds` which its intervals refer to.
     pub fn new(
@@ -74,10 +82,9 @@ impl SavedRange {
         all
     }
 
-    /// Returns the indices of the plans that a size is offered, in order.
-    fn plans_at(&self, size: usize) -> impl Iterator<Item = usize> {
-        let interval = self.intervals.get(self.intervals.partition_point(|it| it.last < size));
-        interval.filter(|it| it.first <= size).into_iter().flat_map(|it| &it.plans).map(|it| it.0)
+    /// Whether the range has had all of its searches and samples.
+    pub fn is_finished(&self) -> bool {
+        !self.covers.is_empty()
     }
 
     /// Returns what this range has from one size to another.
@@ -90,7 +97,7 @@ impl SavedRange {
         };
         let gains = self.gains.iter().copied().filter(|it| (first..=last).contains(&it.0)).collect();
         // The part is as finished as the whole, but must not pass for it.
-        let covers = if self.covers.is_empty() { String::new() } else { digest([&self.covers]) };
+        let covers = if self.is_finished() { digest([&self.covers]) } else { String::new() };
         Self::new(self.keys.part(first, last), &self.plans, inside.map(clipped).collect(), gains, covers)
     }
 
@@ -141,10 +148,8 @@ impl DeviceResults {
 
     /// Returns a test of whether a plan's guards admit a size of a range.
     pub fn size_test<'a>(&'a self, build: &Build, keys: &'a KeyRange) -> impl Fn(usize) -> bool + use<'a> {
-        let choice = self.choice(build);
-        let of_the_spec = choice.iter().flat_map(Choice::guards);
-        let learned = self.restrictions_on(&build.source, &build.params).flat_map(Restriction::guards);
-        let (guards, signature) = (Vec::from_iter(of_the_spec.chain(learned)), self.signature());
+        let guards = Vec::from_iter(self.choice(build).iter().flat_map(Choice::all_guards));
+        let signature = self.signature();
         move |size| {
             guards.is_empty() || {
                 let call = self.scope(&signature, &keys.at(size));
@@ -157,7 +162,7 @@ impl DeviceResults {
     /// that gets the same plan.
     pub fn mean_gain(&self, range: &SavedRange) -> Option<f64> {
         let takes = Vec::from_iter(range.plans.iter().map(|build| self.size_test(build, &range.keys)));
-        let plan_for = |size| range.plans_at(size).find(|&plan| takes[plan](size));
+        let plan_for = |size| SavedInterval::plans_at(&range.intervals, size).find(|&plan| takes[plan](size));
         let timed = Vec::from_iter(range.gains.iter().map(|&(size, gain)| (size, plan_for(size), gain)));
         let log_gain = |&size: &usize| {
             let plan = plan_for(size);
@@ -170,7 +175,7 @@ impl DeviceResults {
 
     /// Whether a key has an entry, or lies in a range whose tuning was finished.
     pub fn has_tuned(&self, key: &Key) -> bool {
-        self.entry(key).is_some() || self.ranges.iter().any(|it| it.keys.holds(key) && !it.covers.is_empty())
+        self.entry(key).is_some() || self.ranges.iter().any(|it| it.keys.holds(key) && it.is_finished())
     }
 }
 

@@ -29,7 +29,7 @@ pub fn layout(layout: &SavedLayout) -> String {
 /// Describes how a range was divided, and its mean gain.
 pub fn range(range: &SavedRange, gain: Option<f64>) -> String {
     let (keys, intervals) = (&range.keys, count(range.all_intervals().len(), "interval"));
-    let state = if range.covers.is_empty() { " so far" } else { "" };
+    let state = if range.is_finished() { "" } else { " so far" };
     let Some(gain) = gain else { return format!("{keys} has {intervals}{state}.") };
     let sizes = count(range.gains.len(), "size");
     format!("{keys} has {intervals}, from times at {sizes}{state}. The gain is {gain:.2}x in geometric mean.")

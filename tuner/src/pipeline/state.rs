@@ -84,7 +84,7 @@ impl<'a> Run<'_, 'a> {
     pub fn unfinished_ranges(&self) -> impl Iterator<Item = &RangeSpec> {
         let saved = || self.saved.iter().flat_map(|section| &section.ranges);
         let ranges = self.workload.spec.ranges.iter();
-        ranges.filter(move |range| saved().all(|it| it.keys != range.keys || it.covers.is_empty()))
+        ranges.filter(move |range| saved().all(|it| it.keys != range.keys || !it.is_finished()))
     }
 
     /// Reads this device's results as they are now.

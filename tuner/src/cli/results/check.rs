@@ -71,7 +71,7 @@ fn weaknesses(results: &Results, path: &Path) -> Vec<Diagnostic> {
         Some(Diagnostic::new(path, format!("on {}, {lack}", section.name), help))
     };
     let unfinished = |section: &DeviceResults| {
-        let range = section.ranges.iter().find(|range| range.covers.is_empty())?;
+        let range = section.ranges.iter().find(|range| !range.is_finished())?;
         let message = format!(
             "on {}, {} is not finished, so the default may serve sizes that could gain",
             section.name, range.keys

@@ -45,8 +45,8 @@ fn layer(name: &str, parents: &[&str], own: &[&str], outputs: u64, inputs: u64) 
     Layer { name: name.into(), outputs, inputs, modules: modules.collect(), parts: Vec::new() }
 }
 
-fn of_attention(name: &str, modules: &[&str], outputs: u64, inputs: u64) -> Layer {
-    layer(name, &["self_attn"], modules, outputs, inputs)
+fn of_attention(name: &str, module: &str, outputs: u64, inputs: u64) -> Layer {
+    layer(name, &["self_attn"], &[module], outputs, inputs)
 }
 
 fn unquantised(name: &str, outputs: u64, inputs: u64) -> Layer {
@@ -134,11 +134,11 @@ impl<'a> Model<'a> {
         let (keys, width) = (self.in_whole_blocks(KEY_HEADS, keys)?, self.width);
         let parts = [("queries", "q_proj", queries), ("keys", "k_proj", keys), ("values", "v_proj", keys)];
         let parts = parts.map(|(name, module, outputs)| {
-            of_attention(name, &[if self.has_fused_weights() { "qkv_proj" } else { module }], outputs, width)
+            of_attention(name, if self.has_fused_weights() { "qkv_proj" } else { module }, outputs, width)
         });
         let mut layers = self.fuse("queries, keys and values", parts.into());
         let output = if self.is(&[Architecture::Phi]) { "dense" } else { "o_proj" };
-        layers.push(of_attention("attention's output", &[output], width, queries));
+        layers.push(of_attention("attention's output", output, width, queries));
         Ok(layers)
     }
 
@@ -148,18 +148,18 @@ impl<'a> Model<'a> {
         let (rank, rotated, unrotated, value) =
             (size(KEY_RANK)?, size(ROTATED)?, size(UNROTATED)?, size(VALUE_SIZE)?);
         let query_rank = self.config.optional(QUERY_RANK)?;
-        let keys = of_attention("compressed keys and values", &["kv_a_proj_with_mqa"], rank + rotated, width);
-        let mut layers =
-            match query_rank.map(|it| of_attention("compressed queries", &["q_a_proj"], it, width)) {
-                Some(queries) => self.fuse("compressed queries, keys and values", vec![queries, keys]),
-                None => vec![keys],
-            };
+        let keys = of_attention("compressed keys and values", "kv_a_proj_with_mqa", rank + rotated, width);
+        let mut layers = match query_rank.map(|it| of_attention("compressed queries", "q_a_proj", it, width))
+        {
+            Some(queries) => self.fuse("compressed queries, keys and values", vec![queries, keys]),
+            None => vec![keys],
+        };
         let expansion = if query_rank.is_some() { "q_b_proj" } else { "q_proj" };
         let queries = self.in_whole_blocks(HEADS, heads * (rotated + unrotated))?;
         layers.extend([
-            of_attention("queries", &[expansion], queries, query_rank.unwrap_or(width)),
-            of_attention("keys and values", &["kv_b_proj"], heads * (unrotated + value), rank),
-            of_attention("attention's output", &["o_proj"], width, heads * value),
+            of_attention("queries", expansion, queries, query_rank.unwrap_or(width)),
+            of_attention("keys and values", "kv_b_proj", heads * (unrotated + value), rank),
+            of_attention("attention's output", "o_proj", width, heads * value),
         ]);
         Ok(layers)
     }

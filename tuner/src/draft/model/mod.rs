@@ -201,7 +201,8 @@ pub fn from_model(path: &Path, name: &str, serving: &Serving) -> Result<Vec<Mode
         if gpus.get() > 1 { format!(", on one of {gpus} GPUs") } else { String::new() },
         one_line(&path.file_name().unwrap_or_default().to_string_lossy()),
     );
-    let spec = |suffix, comment: String, fp8, fields: String, shapes: String| {
+    let spec = |suffix, comment: String, fp8, fields: &str, layers: &[Layer], repeats| {
+        let shapes = shapes(layers, serving, repeats);
         let (name, types) = (format!("{name}{suffix}"), type_fields(of, &origin, fp8));
         ModelSpec {
             suffix,
@@ -228,7 +229,7 @@ pub fn from_model(path: &Path, name: &str, serving: &Serving) -> Result<Vec<Mode
         comment += "\n// Each projection of a fused layer has a scale of its own. Quantise them again to the largest, or write\n\
                     // `scales: Rows` and repeat each scale for its rows of weights.";
     }
-    let mut specs = vec![spec("", comment, dense.fp8, bias_note(&model), shapes(&dense.main, serving, 1))];
+    let mut specs = vec![spec("", comment, dense.fp8, &bias_note(&model), &dense.main, 1)];
     if let Some(Experts { count, top_k, layers }) = model.experts()? {
         let rows = format!(
             "// Each token picks {top_k} of them, so m is {top_k} times the tokens of a step. The rows are sorted by expert."
@@ -243,33 +244,15 @@ pub fn from_model(path: &Path, name: &str, serving: &Serving) -> Result<Vec<Mode
         // The bundled kernels for groups need tensor cores, which take no f32.
         let counts = if of == Type::F32 { "" } else { "    counts: Device,\n" };
         let fields = format!("    groups: {count},\n{counts}");
-        specs.push(spec(
-            "_experts",
-            comment,
-            experts.fp8,
-            fields.clone(),
-            shapes(&experts.main, serving, top_k),
-        ));
+        specs.push(spec("_experts", comment, experts.fp8, &fields, &experts.main, top_k));
         if !experts.unquantised.is_empty() {
             let comment = format!("// The experts that are not quantised in {subject}.\n{rows}");
-            specs.push(spec(
-                "_experts_unquantised",
-                comment,
-                None,
-                fields,
-                shapes(&experts.unquantised, serving, top_k),
-            ));
+            specs.push(spec("_experts_unquantised", comment, None, &fields, &experts.unquantised, top_k));
         }
     }
     if !dense.unquantised.is_empty() {
         let comment = format!("// The layers that are not quantised in {subject}.");
-        specs.push(spec(
-            "_unquantised",
-            comment,
-            None,
-            String::new(),
-            shapes(&dense.unquantised, serving, 1),
-        ));
+        specs.push(spec("_unquantised", comment, None, "", &dense.unquantised, 1));
     }
     Ok(specs)
 }

@@ -6,8 +6,7 @@ mod trials;
 
 use std::time::Instant;
 
-use pretune_schema::Value;
-use pretune_schema::results::DeviceResults;
+use pretune_schema::results::{DeviceResults, Restriction};
 
 use self::round::PredictorUpdate;
 pub use self::trials::time_plans;
@@ -49,7 +48,9 @@ pub fn update<'a>(
         builder.time_more_keys(runners, &unfitted, &builds, end)?;
         let mut findings = builder.verify(runners, &builds)?;
         for restriction in findings.restrictions.iter_mut().filter(|_| round > MOST_GUARD_ROUNDS) {
-            restriction.require = vec![Value::Bool(false).into()];
+            let Restriction { source, params, case, key, .. } = restriction.clone();
+            *restriction = Restriction::ban(source, params, case);
+            restriction.key = key;
         }
         if findings.record(&mut builder.section) {
             before = enforce(run, runners, &before, builder.section)?;

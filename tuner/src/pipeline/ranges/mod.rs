@@ -5,6 +5,7 @@
 mod survey;
 mod timing;
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
@@ -62,9 +63,12 @@ pub fn reserve(run: &Run<'_, '_>, op: &DeviceResults) -> Result {
 
 /// Starts a survey of each range whose saved intervals are not those of the section as it is now.
 fn open_surveys<'a>(run: &Run<'_, 'a>, section: &DeviceResults) -> Vec<Survey<'a>> {
-    let surveys = run.workload.spec.ranges.iter().map(|range| Survey::new(run, section, range));
+    let (spec, faulty_defaults) = (run.workload.spec, LazyCell::new(|| survey::faulty_defaults(section)));
+    let surveys = spec.ranges.iter().map(|range| Survey::new(run, section, range, &faulty_defaults));
     let is_saved = |it: &Survey<'_>| section.ranges.iter().any(|saved| saved.covers == it.covers);
-    surveys.filter(|survey| run.workload.options.refresh || !is_saved(survey)).collect()
+    let mut open = Vec::from_iter(surveys.filter(|survey| run.workload.options.refresh || !is_saved(survey)));
+    open.iter_mut().for_each(|survey| survey.curve.note_defaults(spec.default_cases(survey.keys)));
+    open
 }
 
 /// Lists the times that the searched sizes need.
@@ -164,7 +168,7 @@ pub fn divide<'a>(
             section.set_range(range);
         } else {
             // Intervals that were finished earlier are better than a part of new ones.
-            section.ranges.retain(|it| !it.covers.is_empty() || !it.keys.clashes_with(&range.keys));
+            section.ranges.retain(|it| it.is_finished() || !it.keys.clashes_with(&range.keys));
             section.add_range(range);
         }
     }

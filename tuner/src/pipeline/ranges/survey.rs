@@ -46,7 +46,7 @@ fn may_serve(run: &Run<'_, '_>, section: &DeviceResults, build: &Build) -> bool 
 
 /// Returns the defaults that verification keeps from some sizes or from all, with their learned guards. Other plans must serve
 /// those sizes, however slow they are.
-fn faulty_defaults(section: &DeviceResults) -> BTreeMap<String, Vec<Expr>> {
+pub fn faulty_defaults(section: &DeviceResults) -> BTreeMap<String, Vec<Expr>> {
     let id = |it: &Choice<'_>| plan_id(&it.source.recipe.name, it.params);
     let served = BTreeSet::from_iter(results::defaults(&[section]).iter().map(id));
     let all = section.sources.iter().flat_map(|source| section.default_choices(source));
@@ -59,7 +59,7 @@ fn faulty_defaults(section: &DeviceResults) -> BTreeMap<String, Vec<Expr>> {
 /// it was only reserved.
 pub fn may_stay(run: &Run<'_, '_>, section: &DeviceResults, range: &SavedRange) -> bool {
     let is_listed = run.workload.spec.ranges.iter().any(|it| it.keys == range.keys);
-    let has_findings = !range.covers.is_empty() || !range.intervals.is_empty();
+    let has_findings = range.is_finished() || !range.intervals.is_empty();
     (is_listed || (has_findings && !run.workload.options.prune))
         && range.plans.iter().all(|build| may_serve(run, section, build))
 }
@@ -70,12 +70,12 @@ impl<'a> Survey<'a> {
         run: &Run<'_, 'a>,
         section: &DeviceResults,
         RangeSpec { keys, counts, .. }: &'a RangeSpec,
+        faulty_defaults: &BTreeMap<String, Vec<Expr>>,
     ) -> Self {
         let noise = if matches!(section.device, Device::Cpu(_)) { CPU_NOISE } else { GPU_NOISE };
         let (curve, (builds, failures, covers)) =
             (Curve::new(keys.first(), keys.last, counts, noise), Default::default());
         let mut survey = Self { keys, builds, curve, failures, covers };
-        survey.curve.note_defaults(run.workload.spec.default_cases(keys));
         let entries = Vec::from_iter(section.entries.iter().filter(|entry| keys.holds(&entry.key)));
         for Entry { key, plans, default_us, .. } in &entries {
             let rivals =
@@ -102,9 +102,8 @@ impl<'a> Survey<'a> {
         let searches = Vec::from_iter(entries.iter().map(|entry| (&entry.key, &entry.covers)));
         let guards =
             Vec::from_iter(survey.builds.iter().map(|it| section.learned_guards(&it.source, &it.params)));
-        let defaults = faulty_defaults(section);
         survey.covers =
-            digest_of(&(keys, Vec::from_iter(counts), searches, &survey.builds, guards, defaults));
+            digest_of(&(keys, Vec::from_iter(counts), searches, &survey.builds, guards, faulty_defaults));
         survey
     }
 
@@ -117,11 +116,12 @@ impl<'a> Survey<'a> {
 
     pub fn next_searches(&self, spec: &Spec) -> Vec<Key> {
         let mut sizes = self.curve.next_searches(&|sizes| spec.runnable_size(self.keys, sizes));
-        let conditions = spec.size_conditions(self.keys);
-        if sizes.is_empty() && !conditions.is_empty() {
+        if sizes.is_empty()
+            && let conditions @ [_, ..] = &spec.size_conditions(self.keys)[..]
+        {
             let mut runnable = self.keys.sample();
             runnable.retain(|&size| spec.runnable_size(self.keys, size..=size).is_some());
-            sizes.extend(self.curve.search_for_untried(&conditions, &runnable));
+            sizes.extend(self.curve.search_for_untried(conditions, &runnable));
         }
         sizes.into_iter().map(|size| self.keys.at(size)).collect()
     }

@@ -280,7 +280,7 @@ fn the_layers_that_a_checkpoint_lists_as_not_quantised_are_drafted_in_16_bits() 
         let project = Project::new(&[("config.json", &config)]);
         project.run("init config.json -o m.ron").succeeds();
         ["m.ron", "m_unquantised.ron", "m_experts.ron"].map(|name| {
-            let text = std::fs::read_to_string(project.path(name)).unwrap_or_default();
+            let text = project.read(name);
             let found = [
                 ("of: F8", "FP8"),
                 ("// queries", "in"),

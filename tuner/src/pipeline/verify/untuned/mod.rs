@@ -130,9 +130,8 @@ impl ProbedPlan<'_> {
         })
     }
 
-    /// Whether the plan was right on some probe and wrong on none.
-    fn has_passed(&self) -> bool {
-        self.first_failure().is_none() && self.outcomes.values().any(|it| it.is_right() == Some(true))
+    fn was_right_somewhere(&self) -> bool {
+        self.outcomes.values().any(|outcome| outcome.is_right() == Some(true))
     }
 }
 
@@ -194,19 +193,8 @@ pub fn verify_sizes<'a>(
     if let Some(build) = stand_in
         && let Some(plan) = plans.iter_mut().find(|it| is_plan(it.choice, &build.source, &build.params))
     {
-        let keys =
-            stand_in::failing_keys(section).into_iter().filter(|key| prober.admits(plan, key, &plan.given));
-        let probe = |key: &Key| Probe {
-            key: key.clone(),
-            given: Params::default(),
-            plans: vec![plan.choice],
-            is_thorough: true,
-        };
-        let probes = Vec::from_iter(keys.map(probe));
-        let outcomes = on_each(run, runners, &probes, run_probe)?.concat();
-        let is_right_there = outcomes.iter().all(|outcome| outcome.is_right() == Some(true));
-        plan.outcomes.extend(probes.into_iter().map(|probe| probe.key).zip(outcomes));
-        findings.stand_in = (is_right_there && plan.has_passed()).then(|| Build::clone(build));
+        let has_passed = stand_in::passes(&prober, plan, |probes| on_each(run, runners, probes, run_probe))?;
+        findings.stand_in = has_passed.then(|| Build::clone(build));
     }
 
     let failed = Vec::from_iter(plans.iter().filter_map(|plan| Some((plan, plan.first_failure()?))));
@@ -372,7 +360,7 @@ fn explain(
 /// Returns a limit that keeps the predictor from choosing a plan for keys like those on which it was slow or
 /// could not be probed.
 fn limit(prober: &Prober<'_>, plan: &ProbedPlan<'_>, fast_on: &[Key]) -> Option<Restriction> {
-    if plan.outcomes.values().all(|outcome| outcome.is_right() != Some(true)) {
+    if !plan.was_right_somewhere() {
         return Some(restriction(plan.choice, None, "it could not be probed on any untuned key".into()));
     }
     let is_in_range = |key: &Key| prober.families(plan).iter().any(|family| family.is_in_range(key));

@@ -1,19 +1,18 @@
-//! Chooses the stand-in: a saved plan that serves the calls which no default may, however slow it is.
+//! Chooses and probes the stand-in: a saved plan that serves the calls which no default may, however slow it is.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use pretune_schema::results::{self, Build, Choice, DeviceResults};
-use pretune_schema::{Key, plan_id};
+use pretune_schema::{Key, Params, plan_id};
 
-use super::probing::has_fixed_data;
+use super::probing::{Probe, ProbeOutcome, ProbedPlan, Prober, has_fixed_data};
+use crate::error::Result;
 use crate::pipeline::Run;
 
 /// Returns the text of a plan's guards, the learned ones included.
 fn guards(plan: Choice<'_>) -> BTreeSet<String> {
-    let learned =
-        plan.section.restrictions_on(&plan.source.recipe.name, plan.params).flat_map(|it| it.guards());
-    plan.guards().chain(learned).map(|guard| guard.node.to_string()).collect()
+    plan.all_guards().map(|guard| guard.node.to_string()).collect()
 }
 
 /// Returns the plan with the fewest guards among those that take calls which no default takes. It has yet to be probed.
@@ -40,8 +39,29 @@ pub fn choose<'s>(run: &Run<'_, '_>, section: &'s DeviceResults) -> Option<&'s A
 }
 
 /// Returns the keys on which a default was seen to fail. The stand-in may share its code, and so its fault.
-pub fn failing_keys(section: &DeviceResults) -> BTreeSet<&Key> {
+fn failing_keys(section: &DeviceResults) -> BTreeSet<&Key> {
     let of_defaults = section.restrictions.iter().filter(|it| section.is_a_default(&it.source, &it.params));
     let signature = section.signature();
     of_defaults.filter_map(|it| it.key.as_ref()).filter(|key| signature.fits(key)).collect()
+}
+
+/// Adds probes on the [`failing_keys`] to a plan's usual ones, and returns whether it may stand in. `execute` is as for
+/// [`Prober::probe_all`].
+pub fn passes<'s>(
+    prober: &Prober<'s>,
+    plan: &mut ProbedPlan<'s>,
+    execute: impl FnOnce(&[Probe<'s>]) -> Result<Vec<Vec<ProbeOutcome>>>,
+) -> Result<bool> {
+    let keys = failing_keys(prober.section).into_iter().filter(|key| prober.admits(plan, key, &plan.given));
+    let probe = |key: &Key| Probe {
+        key: key.clone(),
+        given: Params::default(),
+        plans: vec![plan.choice],
+        is_thorough: true,
+    };
+    let probes = Vec::from_iter(keys.map(probe));
+    let outcomes = execute(&probes)?.concat();
+    let is_right_there = outcomes.iter().all(|outcome| outcome.is_right() == Some(true));
+    plan.outcomes.extend(probes.into_iter().map(|probe| probe.key).zip(outcomes));
+    Ok(is_right_there && plan.first_failure().is_none() && plan.was_right_somewhere())
 }
