@@ -1,6 +1,7 @@
 //! Flags of the commands that search, or run kernels.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use pretune::measure::cold::PoolLimits;
@@ -34,6 +35,23 @@ impl SearchFlags {
             StrategyFlag::Exhaustive => Strategy::Exhaustive,
             StrategyFlag::Random => Strategy::Random,
         };
+    }
+}
+
+/// The flags of every command that compiles candidates.
+#[derive(clap::Args)]
+pub struct CacheFlags {
+    /// Where compiled candidates are kept [default: .pretune/cache beside the results, if there are any]
+    #[arg(long, value_name = "FOLDER", env = "PRETUNE_CACHE")]
+    cache: Option<PathBuf>,
+    /// The size limit of that cache
+    #[arg(long, value_name = "MIB", default_value_t = 2048)]
+    cache_size: u32,
+}
+
+impl CacheFlags {
+    pub fn apply_to(&self, options: &mut Options) {
+        (options.cache_folder, options.cache_bytes) = (self.cache.clone(), u64::from(self.cache_size) << 20);
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use pretune_schema::Spec;
 use pretune_tuner::{Offer, Tuner};
 
-use crate::run_flags::{RunFlags, SearchFlags};
+use crate::run_flags::{CacheFlags, RunFlags, SearchFlags};
 use crate::{CommandResult, flags, output};
 
 #[derive(clap::Args)]
@@ -25,6 +25,8 @@ pub struct ListArgs {
     #[command(flatten)]
     searching: SearchFlags,
     #[command(flatten)]
+    caching: CacheFlags,
+    #[command(flatten)]
     running: RunFlags,
 }
 
@@ -42,6 +44,7 @@ pub fn run(args: &ListArgs) -> CommandResult {
     let key = flags::key(&args.key, &spec.signature, spec.keys.iter())?;
     let mut options = args.running.options()?;
     args.searching.apply_to(&mut options);
+    args.caching.apply_to(&mut options);
     options.gpus = vec![args.gpu];
     let tuner = Tuner::new(&spec).options(options);
     let lines: Vec<_> = if args.time {

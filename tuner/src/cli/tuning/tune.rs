@@ -15,7 +15,7 @@ use super::folder::FolderRun;
 use super::progress::Progress;
 use crate::flags::PredictionFlags;
 use crate::output::{self, say};
-use crate::run_flags::{RunFlags, SearchFlags, seconds};
+use crate::run_flags::{CacheFlags, RunFlags, SearchFlags, seconds};
 use crate::{CommandResult, describe};
 
 /// The most warnings, and the most failures, that are printed in full.
@@ -61,12 +61,8 @@ pub struct TuneArgs {
     /// How many workers share the keys of an op for the CPU; they can disturb each other's times
     #[arg(long, value_name = "N", default_value = "1")]
     cpu_workers: NonZeroUsize,
-    /// Where compiled candidates are kept [default: .pretune/cache, beside the results]
-    #[arg(long, value_name = "FOLDER", env = "PRETUNE_CACHE")]
-    cache: Option<PathBuf>,
-    /// The size limit of that cache
-    #[arg(long, value_name = "MIB", default_value_t = 2048)]
-    cache_size: u32,
+    #[command(flatten)]
+    caching: CacheFlags,
     /// Time everything again, starting from the saved winners
     #[arg(long)]
     refresh: bool,
@@ -159,7 +155,7 @@ fn options(args: &TuneArgs) -> std::io::Result<Options> {
     (options.time_per_key, options.time_limit, options.in_order) =
         (args.time_per_key, args.time_limit, args.in_order);
     (options.jobs, options.gpus, options.cpu_workers) = (args.jobs, args.gpu.0.clone(), args.cpu_workers);
-    (options.cache_folder, options.cache_bytes) = (args.cache.clone(), u64::from(args.cache_size) << 20);
+    args.caching.apply_to(&mut options);
     (options.refresh, options.prune, options.shard) = (args.refresh, args.prune, args.shard);
     options.method = Method {
         sampling: match args.sampling {
