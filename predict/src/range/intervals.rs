@@ -33,7 +33,7 @@ impl Curve {
     pub(super) fn is_safe_at(&self, size: usize, column: usize) -> bool {
         match self.cell(size, column) {
             Cell::Time(time) => {
-                self.default_time(size).is_some_and(|default| time * (1.0 + self.noise) <= default)
+                self.default_time(size).is_some_and(|default| time * (1.0 + self.margin) <= default)
             }
             cell => cell == Cell::Illegal,
         }

@@ -35,6 +35,8 @@ pub struct Curve {
     weights: Weights,
     /// Two times that differ by less than this fraction count as equal.
     noise: f64,
+    /// A plan must beat the default by this fraction.
+    margin: f64,
     /// The cells of each size that was measured.
     cells: BTreeMap<usize, BTreeMap<usize, Cell>>,
     /// The columns that each search kept, by its size.
@@ -68,6 +70,7 @@ impl Curve {
         Self {
             weights: Weights::new(first, last, counts),
             noise,
+            margin: noise,
             cells,
             kept,
             strides,
@@ -80,6 +83,11 @@ impl Curve {
     /// Ranks plans by a cost other than their time. Whether a plan beats the default still depends on the times alone.
     pub fn set_cost(&mut self, cost: impl Fn(usize, f64) -> f64 + Send + Sync + 'static) {
         self.cost = Arc::new(cost);
+    }
+
+    /// Requires plans to beat the default by a fraction more than the noise.
+    pub fn widen_margin(&mut self, by: f64) {
+        self.margin = self.noise + by;
     }
 
     /// Notes that the default depends on the size. Each of some ascending sizes comes with a number for its default.
@@ -118,9 +126,14 @@ impl Curve {
     }
 
     /// Returns the least cost at a size among the columns that pass a test. It is infinite if none has a time.
+    ///
+    /// A plan that is not clearly faster than the default will not serve, so its lead does not count.
     fn least_cost(&self, size: usize, test: impl Fn(usize) -> bool) -> f64 {
         let cells = self.cells.get(&size).into_iter().flatten().filter(|(column, _)| test(**column));
+        let counts =
+            |column| column == 0 || self.cell(size, 0) == Cell::Unknown || self.is_safe_at(size, column);
         cells
+            .filter(|(column, _)| counts(**column))
             .filter_map(|(&column, cell)| Some((self.cost)(column, cell.time()?)))
             .fold(f64::INFINITY, f64::min)
     }

@@ -32,7 +32,10 @@ impl Plan {
 
 /// Tunes sizes from 1 to `last`. The first plan is the default, and a search keeps the best three of the others.
 fn tune(plans: &[Plan], last: usize, counts: &[(usize, f64)]) -> Curve {
-    let mut curve = Curve::new(1, last, &counts.iter().copied().collect(), 0.01);
+    measured(Curve::new(1, last, &counts.iter().copied().collect(), 0.01), plans, last)
+}
+
+fn measured(mut curve: Curve, plans: &[Plan], last: usize) -> Curve {
     let measure = |curve: &mut Curve, size, columns: Vec<usize>| {
         columns.into_iter().for_each(|column| curve.note(size, column, plans[column].cell(size)));
     };
@@ -176,4 +179,18 @@ fn a_size_that_often_occurs_is_searched() {
     let plans = random_plans(&mut fastrand::Rng::with_seed(0), &[16, 64]);
     let searched = tune(&plans, 4096, &[(37, 900.0), (3001, 500.0), (12, 1.0)]).kept;
     assert_eq!([37, 3001, 12].map(|size| searched.contains_key(&size)), [true, true, false]);
+}
+
+#[test]
+fn a_wider_margin_leaves_a_small_gain_to_the_default_and_takes_no_more_samples() {
+    let flat = |start_us| Plan { start_us, row_us: 0.0, ..Plan::PLAIN };
+    let outcome = |rival_us, by| {
+        let (plans, mut curve) = ([flat(100.0), flat(rival_us)], Curve::new(1, 256, &BTreeMap::new(), 0.01));
+        curve.widen_margin(by);
+        let curve = measured(curve, &plans, 256);
+        (served(&plans, &curve, 256), curve.cells.len())
+    };
+    assert_eq!(outcome(97.0, 0.0).0, [97.0; 256]);
+    assert_eq!(outcome(95.0, 0.03).0, [95.0; 256]);
+    assert_eq!(outcome(97.0, 0.03), outcome(100.0, 0.03));
 }

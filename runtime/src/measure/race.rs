@@ -12,7 +12,7 @@ use super::{Disturbance, Load, Method, Rejection, Sampling, Timing};
 const MARGIN: f64 = 0.99;
 /// A challenger must take no more than this share of the time of a library's first pick. A smaller gain often
 /// turns into a loss on other buffers, or on another card of the same model.
-const CLEARLY_FASTER: f64 = 0.97;
+pub const CLEARLY_FASTER: f64 = 0.97;
 /// A candidate this many times slower than the best so far is not sampled further.
 const HOPELESS: f64 = 1.5;
 /// After three samples, a candidate this many times slower than the best so far is not sampled further.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pretune::Device;
-use pretune::measure::Rejection;
+use pretune::measure::{Rejection, race};
 use pretune_predict::range::{Curve, Division};
 use pretune_schema::results::{self, Build, Choice, DeviceResults, Entry, SavedRange};
 use pretune_schema::spec::RangeSpec;
@@ -98,6 +98,8 @@ impl<'a> Survey<'a> {
             survey
                 .curve
                 .set_cost(move |column, time| if is_cheap[column] { time } else { time + host_cost(time) });
+        } else if section.sources.iter().any(|it| it.recipe.names_kernels()) {
+            survey.curve.widen_margin(1.0 - race::CLEARLY_FASTER);
         }
         let searches = Vec::from_iter(entries.iter().map(|entry| (&entry.key, &entry.covers)));
         let guards =
