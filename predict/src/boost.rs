@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-const BINS: usize = 128;
+const BINS: usize = u128::BITS as usize;
 const DEPTH: usize = 8;
 /// The learning rate: the fraction of each tree's estimate that is added to the sum.
 const LEARNING_RATE: f32 = 0.1;
@@ -72,16 +72,20 @@ impl RegressionTreeBuilder<'_> {
         let targets = Vec::from_iter(examples.iter().map(|&example| self.residuals[example]));
         let (total, count) = (targets.iter().sum::<f32>(), targets.len() as f32);
         let (mut best, mut most) = (None, total * total / (count + PRIOR));
+        let mut histogram = [(0.0, 0.0); BINS];
         for (feature, bins) in self.bins.iter().enumerate().filter(|_| self.random.f32() < SUBSAMPLE) {
-            let mut histogram = [(0.0, 0.0); BINS];
+            // Most nodes have far fewer examples than there are bins, so only the occupied bins are visited and cleared.
+            let mut occupied = 0_u128;
             for (&example, target) in examples.iter().zip(&targets) {
-                let (sum, count) = &mut histogram[usize::from(bins[example]) % BINS];
-                (*sum, *count) = (*sum + target, *count + 1.0);
+                let bin = usize::from(bins[example]) % BINS;
+                histogram[bin] = (histogram[bin].0 + target, histogram[bin].1 + 1.0);
+                occupied |= 1 << bin;
             }
             let (mut sum, mut below, mut last) = (0.0, 0.0, 0);
-            for (bin, (its_sum, its_count)) in
-                histogram.into_iter().enumerate().filter(|(_, (_, count))| *count > 0.0)
-            {
+            while occupied != 0 {
+                let bin = occupied.trailing_zeros() as usize;
+                let (its_sum, its_count) = std::mem::take(&mut histogram[bin]);
+                occupied &= occupied - 1;
                 let merit = sum * sum / (below + PRIOR) + (total - sum).powi(2) / (count - below + PRIOR);
                 if merit > most && below > 0.0 {
                     (best, most) = (Some((feature, last..bin as u8)), merit);
