@@ -1,4 +1,4 @@
-"""Calls the tables of `examples/fp8` through their C functions."""
+"""Calls the tables of a shared library through their C functions."""
 
 import ctypes
 import os
@@ -7,7 +7,7 @@ import tempfile
 import torch
 from turns import Launch
 
-WORKSPACE_BYTES = 64 << 20
+WORKSPACE_BYTES = 512 << 20
 
 
 class Key(ctypes.Structure):
@@ -30,13 +30,18 @@ class Table:
             last_error.restype = ctypes.c_char_p
             raise RuntimeError(last_error().decode())
 
-    def launcher(self, key: Key, *buffers: torch.Tensor) -> Launch:
-        def launch() -> None:
+    def launcher(self, key: ctypes.Structure, *arguments: object) -> Launch:
+        """An argument is a tensor, `None` for a buffer that is left out, or a scalar of `ctypes`."""
+        passed: list[object] = []
+        for it in (*arguments, self.workspace):
+            if isinstance(it, torch.Tensor):
+                passed += [ctypes.c_void_p(it.data_ptr()), ctypes.c_size_t(it.numel())]
+            else:
+                passed += [None, ctypes.c_size_t(0)] if it is None else [it]
+
+        # The default argument keeps the tensors alive.
+        def launch(_: object = arguments) -> None:
             stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
-            pairs = [
-                (ctypes.c_void_p(it.data_ptr()), ctypes.c_size_t(it.numel()))
-                for it in (*buffers, self.workspace)
-            ]
-            self.call("run", self.handle, stream, key, *sum(pairs, ()), None)
+            self.call("run", self.handle, stream, key, *passed, None)
 
         return launch

@@ -10,7 +10,7 @@ from functools import partial
 
 import torch
 from deployed import Key, Table
-from turns import in_turns
+from turns import Launch, in_turns
 
 OPS = {"block": "matmul_fp8_block", "row": "matmul_fp8_row", "tensor": "matmul_fp8_tensor"}
 ROWS = [1, 8, 32, 256, 2048]
@@ -42,23 +42,27 @@ def compare(scales: str, ours: Table, first_pick: Table, m: int, n: int, k: int)
     padded = -(-m // 4) * 4 if scales == "block" else m
     a, weights = (torch.randn(rows, k).to(torch.float8_e4m3fn) for rows in (padded, n))
     a_scale, b_scale = (torch.rand(shape) + 0.05 for shape in scale_shapes(scales, padded, n, k))
-    own_scale = a_scale[:, :m].contiguous()
+    own_scale = a_scale if m == padded else a_scale[:, :m].contiguous()
     pool = [(weights.clone(), b_scale.clone()) for _ in range(POOL_BYTES // (n * k))]
     pool *= -(-LEAST_LAUNCHES // len(pool))
-    outs = [torch.empty(padded, n, dtype=torch.bfloat16) for _ in range(3)]
-    in_torch = partial(torch._scaled_mm, out_dtype=torch.bfloat16, out=outs[1])
-    times = in_turns(
-        [
-            [ours.launcher(Key(m, n, k), outs[0], a, b, own_scale, scale) for b, scale in pool],
-            [partial(in_torch, a, b.T, a_scale.T, scale.T) for b, scale in pool],
-            [first_pick.launcher(Key(padded, n, k), outs[2], a, b, a_scale, scale) for b, scale in pool],
-        ]
-    )
-    for other in outs[1:]:
-        error = (outs[0][:m].float() - other[:m].float()).norm() / other[:m].float().norm()
+    # Where a buffer lies can change a time by a few percent, so all sides share them.
+    out = torch.empty(padded, n, dtype=torch.bfloat16)
+    in_torch = partial(torch._scaled_mm, out_dtype=torch.bfloat16, out=out)
+    sides: list[list[Launch]] = [
+        [ours.launcher(Key(m, n, k), out, a, b, own_scale, scale) for b, scale in pool],
+        [partial(in_torch, a, b.T, a_scale.T, scale.T) for b, scale in pool],
+        [first_pick.launcher(Key(padded, n, k), out, a, b, a_scale, scale) for b, scale in pool],
+    ]
+    outputs = []
+    for side in sides:
+        out.zero_()
+        side[0]()
+        outputs.append(out[:m].float())
+    for other in outputs[1:]:
+        error = (outputs[0] - other).norm() / other.norm()
         if not error < 0.01:
             raise SystemExit(f"the outputs of {m} × {n} × {k} differ by {error}")
-    return times
+    return in_turns(sides)
 
 
 def main() -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-ROUNDS = 9
 Launch = Callable[[], object]
 
 
@@ -23,11 +22,11 @@ def capture(launches: Sequence[Launch]) -> torch.cuda.CUDAGraph:
     return graph
 
 
-def in_turns(sides: Sequence[Sequence[Launch]]) -> list[float]:
+def in_turns(sides: Sequence[Sequence[Launch]], rounds: int = 9) -> list[float]:
     """Returns the median microseconds of one launch for each side. A side's launches must read more than the L2 holds."""
     graphs = [capture(side) for side in sides]
     times: list[list[float]] = [[] for _ in sides]
-    for lap in range(ROUNDS):
+    for lap in range(rounds):
         for side in ((lap + turn) % len(sides) for turn in range(len(sides))):
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
             # The untimed replay keeps the GPU busy while the host queues the other.

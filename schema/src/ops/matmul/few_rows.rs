@@ -1,4 +1,5 @@
-//! Declares the sources for the bundled kernels that multiply very few rows. Their code is in `few_rows.cu`.
+//! Declares the sources for the bundled kernels that multiply very few rows. Their code is in `few_rows.cu` and
+//! `few_rows_swapped.cu`.
 
 use pretune::Type;
 use pretune::library::{Counts, Matmul, Order};
@@ -117,8 +118,47 @@ pub fn kernels(matmul: Matmul, groups: Option<usize>, library: &LibraryOp, terms
         (!matmul.grouped, plain),
         (matmul.a != Type::F32, on_tensor_cores),
         (!matmul.grouped && !matmul.is_scaled(), untransposed),
+        (matmul.a != Type::F32 && (matmul.grouped || matmul.is_scaled()), swapped(matmul, groups, terms)),
     ]
     .into_iter()
     .filter_map(|(suits, kernel)| kernel.filter(|_| suits))
     .collect()
+}
+
+/// Returns the kernel that loads whole cache lines, for up to 32 rows or about as many in each group.
+fn swapped(matmul: Matmul, groups: Option<usize>, terms: &Terms) -> Option<Kernel> {
+    const WIDTH: &str = "16 * TILES * TEAMS";
+    let params: [TunedParameter<'_>; 5] = [
+        ("ROW_TILES", 2, &[1, 2, 4]),
+        ("TILES", 2, &[1, 2]),
+        ("WARPS", 2, &[2, 4, 8, 16]),
+        ("TEAMS", 1, &[1, 2]),
+        ("UNROLL", 1, &[1, 2]),
+    ];
+    let (rows, [down, deep]) = match matmul.grouped {
+        true => {
+            ("m <= 8 * ROW_TILES * batch and ROW_TILES <= 2", bundled::row_blocks(matmul, "8 * ROW_TILES"))
+        }
+        false => ("ROW_TILES // 2 * 8 < m <= ROW_TILES * 8", ["1".into(), "batch".into()]),
+    };
+    let own = [
+        "device.arch >= 80".into(),
+        rows.into(),
+        format!("n % ({WIDTH}) == 0 and k % ({} * UNROLL) == 0", 128 / matmul.b.size()),
+        // These keep a block within its registers and its shared memory.
+        "WARPS * TEAMS * max(ROW_TILES // 2, UNROLL) <= 16 and WARPS * TEAMS * TILES * ROW_TILES <= 64"
+            .into(),
+    ];
+    Some(Kernel {
+        built_in: Some(concat!(
+            include_str!("elements.cuh"),
+            include_str!("product.cuh"),
+            include_str!("few_rows_swapped.cu")
+        )),
+        args: Some(bundled::arguments(matmul)),
+        require: terms.conditions(bundled::along_k(matmul, terms)?.into_iter().chain(own)),
+        block: vec![terms.expr("32 * WARPS * TEAMS")],
+        grid: [format!("n // ({WIDTH})"), down, deep].map(|size| terms.expr(&size)).into(),
+        ..bundled::kernel("few_rows_swapped.cu", "few_rows_swapped", &params, matmul, groups)
+    })
 }

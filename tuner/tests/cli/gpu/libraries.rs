@@ -84,6 +84,34 @@ fn gpu_every_kind_of_scale_and_of_routing_is_right() {
 }
 
 #[test]
+#[ignore = "needs a GPU with FP8, NVRTC and cuBLASLt 12.9"]
+fn gpu_every_kind_of_product_that_loads_whole_cache_lines_is_right() {
+    let ops = [
+        ("of: F8E5m2, scales: Rows, bias: true, activation: Gelu", "3"),
+        (
+            r#"of: F8E4m3, scales: PaddedBlocks, accumulate: true, fixed: {"lda": "k + 16", "ldb": "k + 32"}"#,
+            "27",
+        ),
+        (r#"of: F8E4m3, out: F32, fixed: {"batch": 3}"#, "16"),
+        ("of: Bf16, b_of: F8E4m3, scales: Blocks", "11"),
+        ("of: F16, groups: 40, counts: Device, bias: true", "200"),
+        ("of: F8E4m3, scales: Blocks, groups: 3, bias: true", "23"),
+    ];
+    for (fields, m) in ops {
+        let spec =
+            format!(r#"Matmul(name: "op", sources: [FewRows], {fields}, shapes: List([[{m}, 320, 1280]]))"#);
+        let project = project(&spec);
+        let listed = |flags| {
+            let ran = project.run(&format!("list op.ron --search exhaustive {flags}")).succeeds();
+            ran.stdout.matches("few_rows_swapped").count()
+        };
+        // Only the correct candidates get a time.
+        let (all, correct) = (listed(""), listed("--time"));
+        assert!(all >= 12 && correct == all, "{correct} of {all} are right with {fields}");
+    }
+}
+
+#[test]
 #[ignore = "needs a GPU, NVRTC and cuBLAS"]
 fn gpu_every_plan_for_an_unaligned_product_is_right() {
     let usual = "shapes: List([[3, 9, 64], [70, 5007, 1040]])";
@@ -215,17 +243,19 @@ fn nvrtc_compiles_the_bundled_kernels_for_every_kind_of_product() {
             );
             let (text, options) =
                 (&(defines + text), &Vec::from_iter(kernel.options.iter().map(ToString::to_string)));
-            let target = Target::Cubin(if ["few_rows_mma", "many_rows"].contains(&kernel.entry.as_str()) {
-                80
-            } else {
-                75
-            });
+            let target = Target::Cubin(
+                if ["few_rows_mma", "few_rows_swapped", "many_rows"].contains(&kernel.entry.as_str()) {
+                    80
+                } else {
+                    75
+                },
+            );
             let unit =
                 Unit { name: "few_rows.cu", text, options, symbols: &[kernel.entry.to_string()], target };
             compiled += nvrtc.compile(&unit).unwrap().symbols.len();
         }
     }
-    assert_eq!(compiled, 24);
+    assert_eq!(compiled, 28);
 }
 
 /// Makes a project with real results of an FP8 product, and a copy of them for a newer cuBLASLt with a different
