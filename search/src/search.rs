@@ -14,6 +14,10 @@ use crate::space::{Point, Space};
 const MAX_LISTED: usize = 100_000;
 /// The number of points in the first sample of a large space.
 const SAMPLED: usize = 16_384;
+/// A search cannot stall before it has this many outcomes.
+const MIN_OUTCOMES_TO_STALL: usize = 200;
+/// A time counts as progress if it is under this fraction of the last one that did.
+const PROGRESS: f64 = 0.99;
 
 /// How candidates are chosen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,6 +65,8 @@ pub struct Search {
     allowance: usize,
     /// The least time so far.
     best: Option<f64>,
+    /// The last time that counted as progress, and the number of outcomes up to it.
+    progress: Option<(f64, usize)>,
 }
 
 impl Search {
@@ -93,8 +99,18 @@ impl Search {
             };
             searches.push(SpaceSearch::new(space, points, is_whole));
         }
-        let (is_timed, suggested, best) = Default::default();
-        Ok(Self { searches, strategy, budget, is_timed, random, suggested, allowance: usize::MAX, best })
+        let (is_timed, suggested, best, progress) = Default::default();
+        Ok(Self {
+            searches,
+            strategy,
+            budget,
+            is_timed,
+            random,
+            suggested,
+            allowance: usize::MAX,
+            best,
+            progress,
+        })
     }
 
     /// Tells the search that a time limit may end it early. It then tries the promising candidates first,
@@ -168,6 +184,20 @@ impl Search {
         search.pending.retain(|pending| *pending != point);
         search.proposed.insert(point.clone());
         search.outcomes.push((point, time));
+        if let Some(time) = time.filter(|&time| self.progress.is_none_or(|(last, _)| time < PROGRESS * last))
+        {
+            self.progress = Some((time, self.outcomes()));
+        }
+    }
+
+    fn outcomes(&self) -> usize {
+        self.searches.iter().map(|search| search.outcomes.len()).sum()
+    }
+
+    /// Returns whether a guided search is unlikely to gain more, since the last two thirds of its many outcomes gained under 1%.
+    pub fn has_stalled(&self) -> bool {
+        let needed = |(_, outcomes): (f64, usize)| MIN_OUTCOMES_TO_STALL.max(3 * outcomes);
+        self.learns() && self.progress.is_some_and(|progress| self.outcomes() >= needed(progress))
     }
 
     /// Returns the total number of candidates, if all the spaces could be listed.

@@ -203,3 +203,18 @@ fn takes_any_values_and_any_times() {
     let erratic = |pick: &Pick| times[format!("{pick:?}").len() % times.len()];
     assert_eq!(run(search(), erratic).len(), 60);
 }
+
+#[test]
+fn a_search_stalls_once_two_thirds_of_its_many_outcomes_have_gained_under_one_percent() {
+    let stalls_after = |time: fn(i64) -> Option<f64>| {
+        let mut search = guided(cube(1, 1000), 0, 900);
+        (1..=900).find(|&size| {
+            search.tell(&pick(&[size]), time(size));
+            search.has_stalled()
+        })
+    };
+    assert_eq!(stalls_after(|size| Some(if size < 100 { 1.0 } else { 0.995 })), Some(200));
+    assert_eq!(stalls_after(|size| Some(if size < 100 { 1.0 } else { 0.98 })), Some(300));
+    assert_eq!(stalls_after(|size| Some(1.0 - size as f64 / 1000.0)), None);
+    assert_eq!(stalls_after(|_| None), None);
+}

@@ -72,7 +72,7 @@ impl<'a> Run<'_, 'a> {
         for range in &spec.ranges {
             let known = spec.keys.iter().chain(section.into_iter().flat_map(DeviceResults::known_keys));
             keys.extend(
-                BTreeSet::from_iter(known.filter(|key| spec.signature.fits(key) && range.keys.holds(key)))
+                BTreeSet::from_iter(known.filter(|key| range.keys.holds(key) && spec.signature.fits(key)))
                     .into_iter()
                     .cloned(),
             );

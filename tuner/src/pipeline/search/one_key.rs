@@ -36,6 +36,8 @@ impl<'a> QueuedCandidate<'a> {
 }
 
 /// Tries candidates until the budget or the time is spent. Defaults and saved plans are tried in any case.
+///
+/// A search with a time limit and no budget gives up the second half of its time once it has stalled.
 pub fn search_key<'a>(
     executor: &mut Executor<'_, 'a>,
     task: &mut Task<'a>,
@@ -45,9 +47,10 @@ pub fn search_key<'a>(
     let started = Instant::now();
     list_library_kernels(executor, task)?;
     // Listing can take seconds, as for `f32` products, and must not leave the search with no time.
-    let deadline = deadline.map(|it| it.max(Instant::now() + it.saturating_duration_since(started) / 2));
+    let mut deadline = deadline.map(|it| it.max(Instant::now() + it.saturating_duration_since(started) / 2));
     let mut search = start_search(executor.run, task)?;
     let options = executor.run.workload.options;
+    let halfway = deadline.filter(|_| options.budget.is_none()).map(|it| started + (it - started) / 2);
     let mut queue = VecDeque::new();
     for candidate in required_candidates(options, task) {
         let pick = task.pick(&candidate);
@@ -60,6 +63,9 @@ pub fn search_key<'a>(
     let (mut best_us, mut is_cut_short) = (task.times().map(|(_, time)| time).reduce(f64::min), false);
 
     loop {
+        if halfway.is_some_and(|it| Instant::now() >= it) && search.has_stalled() {
+            deadline = halfway;
+        }
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             is_cut_short |= search.left() > 0
                 || queue.iter().any(|it| it.outcome.is_none() && !required.contains(&it.candidate.id));
