@@ -229,11 +229,14 @@ pub fn final_round(
 
 /// Whether more laps are not worth their time.
 fn is_settled(heat: &RoundSamples, spent_us: f64) -> bool {
-    let precise = || heat.samples.iter().all(|times| Timing::of(times.iter().copied()).spread() < 0.005);
+    let is_within =
+        |width| heat.samples.iter().all(|times| Timing::of(times.iter().copied()).spread() < width);
     match heat.samples.first().map_or(usize::MAX, Vec::len) {
         0..8 => false,
         8..16 => spent_us > 2e6,
-        16..100 => spent_us > 0.5e6 || precise(),
+        16..32 => spent_us > 0.5e6 || is_within(0.005),
+        // Halving an interval takes four times the laps, and one as wide as the margin still tells a winner.
+        32..100 => spent_us > 0.5e6 || is_within(1.0 - MARGIN),
         _ => true,
     }
 }

@@ -146,3 +146,9 @@ fn a_failure_names_its_lane() {
     let mut track = Simulated { broken_lane: Some(1), ..simulated(&[1.0, 1.0, 1.0]) };
     assert_eq!(final_round(&mut track, 3, Method::default()).unwrap_err().lane, 1);
 }
+
+#[test]
+fn a_round_takes_more_laps_the_noisier_its_samples_are() {
+    let laps = |noise| heat(Simulated { noise, ..simulated(&[10.0, 10.0]) }).samples[0].len();
+    assert_eq!([0.001, 0.015, 0.2].map(laps), [16, 32, 100]);
+}
