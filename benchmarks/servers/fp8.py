@@ -42,7 +42,7 @@ def compare(scales: str, ours: Table, first_pick: Table, m: int, n: int, k: int)
     padded = -(-m // 4) * 4 if scales == "block" else m
     a, weights = (torch.randn(rows, k).to(torch.float8_e4m3fn) for rows in (padded, n))
     a_scale, b_scale = (torch.rand(shape) + 0.05 for shape in scale_shapes(scales, padded, n, k))
-    own_scale = a_scale if m == padded else a_scale[:, :m].contiguous()
+    own_scale = a_scale[:, :m].contiguous()
     pool = [(weights.clone(), b_scale.clone()) for _ in range(POOL_BYTES // (n * k))]
     pool *= -(-LEAST_LAUNCHES // len(pool))
     # Where a buffer lies can change a time by a few percent, so all sides share them.

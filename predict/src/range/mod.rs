@@ -129,11 +129,11 @@ impl Curve {
     ///
     /// A plan that is not clearly faster than the default will not serve, so its lead does not count.
     fn least_cost(&self, size: usize, test: impl Fn(usize) -> bool) -> f64 {
-        let cells = self.cells.get(&size).into_iter().flatten().filter(|(column, _)| test(**column));
+        let cells = self.cells.get(&size).into_iter().flatten();
         let counts =
             |column| column == 0 || self.cell(size, 0) == Cell::Unknown || self.is_safe_at(size, column);
         cells
-            .filter(|(column, _)| counts(**column))
+            .filter(|(column, _)| test(**column) && counts(**column))
             .filter_map(|(&column, cell)| Some((self.cost)(column, cell.time()?)))
             .fold(f64::INFINITY, f64::min)
     }

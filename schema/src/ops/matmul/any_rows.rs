@@ -20,15 +20,9 @@ pub fn kernels(matmul: Matmul, groups: Option<usize>, library: &LibraryOp, terms
     let kernel = |entry, params: &[TunedParameter<'_>], threads: &str, [height, width]: [&str; 2]| {
         let [down, deep] = bundled::row_blocks(matmul, height);
         Kernel {
-            built_in: Some(concat!(
-                include_str!("elements.cuh"),
-                include_str!("product.cuh"),
-                include_str!("any_rows.cu")
-            )),
-            args: Some(bundled::arguments(matmul)),
             block: vec![terms.expr(threads)],
             grid: [format!("ceil_div(n, {width})"), down, deep].map(|size| terms.expr(&size)).into(),
-            ..bundled::kernel("any_rows.cu", entry, params, matmul, groups)
+            ..bundled::whole_product(bundled::code!("any_rows.cu"), entry, params, matmul, groups)
         }
     };
     let tiled = bundled::along_k(matmul, terms).filter(|_| matmul.a != Type::F32).map(|layout| {

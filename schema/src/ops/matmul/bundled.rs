@@ -44,8 +44,34 @@ pub fn kernel(
     }
 }
 
+/// The name of a bundled file of kernels, and its text after the headers that all of them share.
+pub type Code = (&'static str, &'static str);
+
+/// Makes the [`Code`] of a file in this folder.
+macro_rules! code {
+    ($file:literal) => {
+        ($file, concat!(include_str!("elements.cuh"), include_str!("product.cuh"), include_str!($file)))
+    };
+}
+pub(super) use code;
+
+/// Declares a [`kernel`] that computes a whole product.
+pub fn whole_product(
+    (file, text): Code,
+    entry: &str,
+    params: &[TunedParameter<'_>],
+    matmul: Matmul,
+    groups: Option<usize>,
+) -> Kernel {
+    Kernel {
+        built_in: Some(text),
+        args: Some(arguments(matmul)),
+        ..kernel(file, entry, params, matmul, groups)
+    }
+}
+
 /// Returns the arguments of a kernel that computes a whole product, as `PARAMETERS` in `product.cuh` lists them.
-pub fn arguments(matmul: Matmul) -> Vec<Text> {
+fn arguments(matmul: Matmul) -> Vec<Text> {
     let optional = [
         (matmul.bias, "bias"),
         (matmul.has_a_scale(), "a_scale"),

@@ -31,17 +31,11 @@ pub fn kernels(matmul: Matmul, groups: Option<usize>, library: &LibraryOp, terms
                   block: [&str; 2],
                   grid: [&str; 3]| {
         Some(Kernel {
-            built_in: Some(concat!(
-                include_str!("elements.cuh"),
-                include_str!("product.cuh"),
-                include_str!("few_rows.cu")
-            )),
-            args: Some(bundled::arguments(matmul)),
             require: terms
                 .conditions(layout.as_ref()?.iter().map(String::as_str).chain(require.iter().copied())),
             block: block.map(|size| terms.expr(size)).into(),
             grid: grid.map(|size| terms.expr(size)).into(),
-            ..bundled::kernel("few_rows.cu", entry, params, matmul, groups)
+            ..bundled::whole_product(bundled::code!("few_rows.cu"), entry, params, matmul, groups)
         })
     };
     let mut params: Vec<TunedParameter> = vec![
@@ -125,7 +119,7 @@ pub fn kernels(matmul: Matmul, groups: Option<usize>, library: &LibraryOp, terms
     .collect()
 }
 
-/// Returns the kernel that loads whole cache lines, for up to 32 rows or about as many in each group.
+/// Returns the kernel that loads whole cache lines, for up to 32 rows, or 16 a group on average.
 fn swapped(matmul: Matmul, groups: Option<usize>, terms: &Terms) -> Option<Kernel> {
     const WIDTH: &str = "16 * TILES * TEAMS";
     let params: [TunedParameter<'_>; 5] = [
@@ -150,15 +144,15 @@ fn swapped(matmul: Matmul, groups: Option<usize>, terms: &Terms) -> Option<Kerne
             .into(),
     ];
     Some(Kernel {
-        built_in: Some(concat!(
-            include_str!("elements.cuh"),
-            include_str!("product.cuh"),
-            include_str!("few_rows_swapped.cu")
-        )),
-        args: Some(bundled::arguments(matmul)),
         require: terms.conditions(bundled::along_k(matmul, terms)?.into_iter().chain(own)),
         block: vec![terms.expr("32 * WARPS * TEAMS")],
         grid: [format!("n // ({WIDTH})"), down, deep].map(|size| terms.expr(&size)).into(),
-        ..bundled::kernel("few_rows_swapped.cu", "few_rows_swapped", &params, matmul, groups)
+        ..bundled::whole_product(
+            bundled::code!("few_rows_swapped.cu"),
+            "few_rows_swapped",
+            &params,
+            matmul,
+            groups,
+        )
     })
 }
