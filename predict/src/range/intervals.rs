@@ -40,17 +40,10 @@ impl Curve {
     }
 
     /// Returns the nearest measured sizes at or below `low`, and at or above `high`, that a column's guards admit.
-    fn witnesses(&self, low: usize, high: usize, column: usize) -> Option<[usize; 2]> {
+    pub(super) fn witnesses(&self, low: usize, high: usize, column: usize) -> Option<[usize; 2]> {
         let is_legal = |size: &usize| self.cell(*size, column) != Cell::Illegal;
         let below = self.cells.range(..=low).rev().map(|it| *it.0).find(is_legal)?;
         Some([below, self.upper_witness(low, high, column)?])
-    }
-
-    /// Returns a size in a gap whose default is that of neither end, so that their times say nothing of it.
-    pub(super) fn size_with_another_default(&self, low: usize, high: usize) -> Option<usize> {
-        let default_at = |size| self.defaults.range(..=size).next_back().map(|it| it.1);
-        let mut changes = self.defaults.range(low + 1..high);
-        changes.find(|it| ![low, high].map(default_at).contains(&Some(it.1))).map(|it| *it.0)
     }
 
     /// Returns by how much a column could lose to the default inside a gap, if a larger size that is as round never takes
@@ -82,7 +75,7 @@ impl Curve {
         };
         high - low == 1
             || (self.witnesses(low, high, column).is_some_and(beats_default)
-                && self.size_with_another_default(low, high).is_none()
+                && self.unmeasured_default(low, high, column).is_none()
                 && self.risk(low, high, column) <= MAX_RISK
                 && self.wins_when_very_round(low, high, column) != Some(false))
     }

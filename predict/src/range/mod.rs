@@ -13,6 +13,7 @@ mod intervals;
 mod samples;
 mod searches;
 mod strides;
+mod switches;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -24,6 +25,7 @@ use pretune_schema::results::Cell;
 
 pub use self::intervals::Division;
 use self::strides::Stride;
+use self::switches::Switches;
 use self::weights::Weights;
 
 /// Returns the first of some sizes that the op can run.
@@ -43,8 +45,10 @@ pub struct Curve {
     kept: BTreeMap<usize, Vec<usize>>,
     /// The columns whose guards admit only evenly spaced sizes.
     strides: BTreeMap<usize, Stride>,
-    /// Each size at which another default takes over, with a number for that default.
-    defaults: BTreeMap<usize, u64>,
+    /// Where another of the spec's defaults takes over.
+    defaults: Switches,
+    /// Where a library that is the default picks another kernel.
+    picks: Switches,
     /// The columns that may serve no size.
     withdrawn: BTreeSet<usize>,
     /// Turns a column's time into its cost, by which plans are ranked.
@@ -66,7 +70,7 @@ fn most_urgent<T>(proposals: impl Iterator<Item = (f64, T)>, least: f64, most: u
 impl Curve {
     /// Makes a curve with no measurements. `counts` says how often some of the sizes occur.
     pub fn new(first: usize, last: usize, counts: &BTreeMap<usize, f64>, noise: f64) -> Self {
-        let (cells, kept, strides, defaults, withdrawn) = Default::default();
+        let (cells, kept, strides, defaults, picks, withdrawn) = Default::default();
         Self {
             weights: Weights::new(first, last, counts),
             noise,
@@ -75,6 +79,7 @@ impl Curve {
             kept,
             strides,
             defaults,
+            picks,
             withdrawn,
             cost: Arc::new(|_, time| time),
         }
@@ -88,11 +93,6 @@ impl Curve {
     /// Requires plans to beat the default by a fraction more than the noise.
     pub fn widen_margin(&mut self, by: f64) {
         self.margin = self.noise + by;
-    }
-
-    /// Notes that the default depends on the size. Each of some ascending sizes comes with a number for its default.
-    pub fn note_defaults(&mut self, defaults: Vec<(usize, u64)>) {
-        self.defaults = defaults.chunk_by(|a, b| a.1 == b.1).map(|run| run[0]).collect();
     }
 
     /// Notes that a size was searched, and which columns that search kept, the best first. `takes` says whether a column's

@@ -69,7 +69,7 @@ impl Curve {
             ];
             let odd_ends = Vec::from_iter(inner.into_iter().flatten().filter(|size| is_wide && is_odd(size)));
             let doubtful = self
-                .size_with_another_default(low, high)
+                .switch_to_sample(low, high)
                 .or_else(|| self.doubtful_round_size(low, high))
                 .and_then(|size| runnable(&mut (size..=size)));
             let lacks_evidence = !ranking.is_empty() && (doubtful.is_some() || !odd_ends.is_empty());

@@ -194,3 +194,26 @@ fn a_wider_margin_leaves_a_small_gain_to_the_default_and_takes_no_more_samples()
     assert_eq!(outcome(95.0, 0.03).0, [95.0; 256]);
     assert_eq!(outcome(97.0, 0.03), outcome(100.0, 0.03));
 }
+
+#[test]
+fn a_librarys_odd_pick_is_found_unless_a_plan_leads_widely() {
+    // The library picks another kernel for every 8 sizes, and the one for 145 to 152 is faster than the rest.
+    let picks = Vec::from_iter((1..=256_usize).map(|size| (size, size.div_ceil(8) as u64)));
+    let outcome = |plan_us: f64, picks: &[(usize, u64)]| {
+        let mut curve = Curve::new(1, 256, &BTreeMap::new(), 0.01);
+        curve.note_picks(picks);
+        let mut sizes = vec![1, 256];
+        sizes.iter().for_each(|&size| curve.note_search(size, vec![1], |_, _| true));
+        while !sizes.is_empty() {
+            for size in sizes {
+                curve.note(size, 0, Cell::Time(if (145..=152).contains(&size) { 80.0 } else { 100.0 }));
+                curve.note(size, 1, Cell::Time(plan_us));
+            }
+            sizes = curve.next_samples(&|sizes| sizes.next());
+        }
+        let intervals = curve.intervals().intervals;
+        (Vec::from_iter(intervals.iter().map(|it| (it.first, it.last))), curve.cells.len())
+    };
+    assert_eq!(outcome(90.0, &picks).0, [(1, 144), (153, 256)]);
+    assert_eq!(outcome(50.0, &picks), outcome(50.0, &[]));
+}

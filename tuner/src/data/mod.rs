@@ -1,14 +1,12 @@
-//! Finds the files that hold a key's inputs and expected outputs, and runs the user's program that writes them.
+//! Finds the files that hold a key's inputs and expected outputs. [`program`] runs the user's program that writes them.
 
 mod npy;
+mod program;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use pretune::Type;
 use pretune_schema::results::SavedReference;
@@ -17,12 +15,10 @@ use pretune_schema::{
 };
 use tempfile::TempDir;
 
+use self::program::{DataProgram, Words};
 use crate::error::{At, Result};
 use crate::problem::Problem;
-use crate::{Error, child};
-
-/// Data sets that a program wrote are kept for reuse, up to this total size.
-const KEPT_BYTES: u64 = 4 << 30;
+use crate::{Error, Options};
 
 /// Finds the data of an op's keys.
 pub struct DataSets {
@@ -31,18 +27,8 @@ pub struct DataSets {
     data: Option<DataSource>,
     /// Where the expected outputs come from. It is `None` if a reference kernel computes them.
     outputs: Option<SavedReference>,
-    /// The folder in which data programs write.
-    work: PathBuf,
-    stop: Arc<AtomicBool>,
     digests: Mutex<HashMap<PathBuf, Text>>,
-    /// The data sets that programs have written, oldest first.
-    written: Mutex<VecDeque<WrittenSet>>,
-}
-
-struct WrittenSet {
-    command: Vec<String>,
-    folder: Arc<TempDir>,
-    bytes: u64,
+    program: DataProgram,
 }
 
 /// One problem's files, by the names of their buffers.
@@ -61,10 +47,17 @@ impl DataSets {
         data: Option<DataSource>,
         outputs: Option<SavedReference>,
         work: PathBuf,
-        stop: &Arc<AtomicBool>,
+        options: &Options,
     ) -> Self {
-        let (digests, written) = Default::default();
-        Self { home, data, outputs, work, stop: stop.clone(), digests, written }
+        let program = DataProgram::new(home.clone(), work, options);
+        Self { home, data, outputs, digests: Mutex::default(), program }
+    }
+
+    /// Notes which problems will probably need their files next, so that a data program can write several sets at once.
+    pub fn expect(&self, problems: impl Iterator<Item = Problem>) {
+        if let Some(DataSource::Program { command, .. }) = &self.data {
+            self.program.expect(problems.map(|problem| words_for(command, &problem)).collect());
+        }
     }
 
     /// Returns the user's files that a problem's data depends on, with their digests. It runs no program.
@@ -73,7 +66,7 @@ impl DataSets {
         let folder = match &self.data {
             Some(DataSource::Folder(folder)) => Some(PathBuf::from(fill_in(folder, &scope))),
             Some(DataSource::Program { command, files }) => {
-                let words = Vec::from_iter(command.iter().map(|word| fill_in(word, &scope)));
+                let words = words_for(command, problem);
                 // A word of the command may name a file, by itself or as in `--flag=file`.
                 let named =
                     words.iter().flat_map(|word| [Some(&**word), word.split_once('=').map(|it| it.1)]);
@@ -110,7 +103,7 @@ impl DataSets {
         let (folder, written) = match &self.data {
             Some(DataSource::Folder(folder)) => (Some(fill_in(folder, &scope).into()), None),
             Some(DataSource::Program { command, .. }) => {
-                let written = self.write(command.iter().map(|word| fill_in(word, &scope)).collect())?;
+                let written = self.program.folder(words_for(command, problem))?;
                 (Some(written.path().to_owned()), Some(written))
             }
             _ => (None, None),
@@ -177,46 +170,11 @@ impl DataSets {
             }
         })
     }
+}
 
-    /// Returns the folder that a data program wrote, and runs the program unless that folder is still kept.
-    fn write(&self, command: Vec<String>) -> Result<Arc<TempDir>> {
-        let mut written = self.written.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = written.iter().find(|known| known.command == command) {
-            return Ok(known.folder.clone());
-        }
-        while written.iter().map(|set| set.bytes).sum::<u64>() > KEPT_BYTES {
-            written.pop_front();
-        }
-        let folder =
-            fs::create_dir_all(&self.work).and_then(|()| tempfile::tempdir_in(&self.work)).at(&self.work)?;
-        self.run(&command, folder.path())?;
-        let sizes = fs::read_dir(&folder).at(folder.path())?.flatten().flat_map(|entry| entry.metadata());
-        let (bytes, folder) = (sizes.map(|metadata| metadata.len()).sum(), Arc::new(folder));
-        written.push_back(WrittenSet { command, folder: folder.clone(), bytes });
-        Ok(folder)
-    }
-
-    fn run(&self, words: &[String], folder: &Path) -> Result {
-        let home = std::path::absolute(self.home.join(".")).at(&self.home)?;
-        let mut command =
-            Command::new(if words[0].contains('/') { home.join(&words[0]) } else { words[0].clone().into() });
-        command
-            .args(words[1..].iter().map(|word| word.replace(DataSource::FOLDER, &folder.to_string_lossy())))
-            .current_dir(home);
-        let failed = |how: String| Error::Setup(format!("the data program `{}` {how}", words.join(" ")));
-        match child::finish(&mut command, Duration::MAX, &self.stop) {
-            Ok((Some(status), _)) if status.success() => Ok(()),
-            Ok((status, log)) => {
-                let lines = Vec::from_iter(log.lines());
-                let last_lines = lines[lines.len().saturating_sub(12)..].join("\n");
-                Err(failed(format!("ended with {}\n{last_lines}", status.unwrap_or_default())))
-            }
-            Err(Error::Io { source, .. }) => Err(failed(format!(
-                "cannot be started: {source}\n  help: each word of `command` is a string of its own"
-            ))),
-            Err(other) => Err(other),
-        }
-    }
+fn words_for(command: &[Text], problem: &Problem) -> Words {
+    let scope = problem.scope();
+    command.iter().map(|word| fill_in(word, &scope)).collect()
 }
 
 /// Whether a file holds only the elements, with no header.

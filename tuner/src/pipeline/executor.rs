@@ -70,7 +70,7 @@ impl<'r, 'a> Executor<'r, 'a> {
     /// Starts a candidate's build, unless its launch or the op's policy already rules it out.
     pub fn start_build(&self, problem: &Problem, candidate: &Candidate<'a>) -> StartedBuild {
         permitted_launches(problem, candidate, &[])?;
-        let is_the_anchor = || self.anchor_candidate(problem).is_some_and(|anchor| anchor.id == candidate.id);
+        let is_the_anchor = || self.first_pick(problem).is_some_and(|anchor| anchor.id == candidate.id);
         if problem.signature.is_batch_invariant() && anchor::data_sets(problem).is_none() && !is_the_anchor()
         {
             return Err(Rejection::new(
@@ -100,9 +100,9 @@ impl<'r, 'a> Executor<'r, 'a> {
             .map(|artifact| program(candidate, &artifact)))
     }
 
-    /// Returns the library's own pick, whose output all candidates of a batch-invariant op must match bit for
-    /// bit.
-    fn anchor_candidate(&self, problem: &Problem) -> Option<Candidate<'a>> {
+    /// Returns the candidate that leaves the choice to the library. All candidates of a batch-invariant op must match its output
+    /// bit for bit.
+    pub fn first_pick(&self, problem: &Problem) -> Option<Candidate<'a>> {
         let &library = self.run.workload.sources.iter().find(|it| it.recipe().names_kernels())?;
         Candidate::default_for(library, &problem.scope())
     }
@@ -111,7 +111,7 @@ impl<'r, 'a> Executor<'r, 'a> {
         if !problem.signature.is_batch_invariant() {
             return Ok(None);
         }
-        let built = self.anchor_candidate(problem).map(|it| self.program(problem, &it)).transpose()?;
+        let built = self.first_pick(problem).map(|it| self.program(problem, &it)).transpose()?;
         let anchor = built.and_then(Result::ok);
         anchor.map(Some).ok_or_else(|| {
             Error::Setup(format!("batch-invariance rests on cuBLASLt, which cannot run {} here", problem.key))

@@ -43,6 +43,8 @@ pub enum Event<'a> {
     TimingMore { keys: usize },
     /// The plans of this many ranges are being timed between the sizes that were searched.
     Sampling { ranges: usize },
+    /// The plans of a range were roughly timed on one of its keys.
+    Sampled { key: &'a Key },
 }
 
 /// How a run ended on one kind of device.

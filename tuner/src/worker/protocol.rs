@@ -9,7 +9,7 @@ use pretune::library::{Generator, Notes, Suggestion};
 use pretune::measure::race::RoundSamples;
 use pretune::measure::{Disturbance, Rejection};
 use pretune_schema::spec::Compiler;
-use pretune_schema::{Map, Params, library};
+use pretune_schema::{Key, Map, Params, library};
 use serde::{Deserialize, Serialize};
 
 use crate::data::Files;
@@ -41,6 +41,9 @@ pub enum Request {
     Pick(Program),
     /// Like `Pick`, but allows sums in reduced precision, as the libraries do by default.
     PickFreely(Program),
+    /// Like `Pick`, for each of some keys that are no larger than the present one. The answer has a kernel for each key, whose
+    /// settings are empty if the library has none.
+    PickEach(Program, Vec<Key>),
     /// Asks a generator of a library for its kernels. The answer is [`Reply::Suggested`].
     Generate(Program, Generator),
     /// Checks a candidate and estimates its time. The answer is [`Reply::Screened`].

@@ -8,21 +8,21 @@ use std::time::{Duration, Instant};
 
 use pretune::DriverError;
 use pretune::driver::Argument;
-use pretune::library::{Note, Suggestion};
+use pretune::library::Note;
 use pretune::measure::race::{self, LaneFailure};
 use pretune::measure::{
     Backend, Bench, Checker, Contents, Contestant, DataKind, Operand, Reason, Rejection, Sensitivity, cold,
 };
 use pretune_cuda::LoadedRoutine;
-use pretune_schema::Signature;
+use pretune_schema::{Key, Signature};
 
 use super::device::{WorkerDevice, load_on_host, unloadable};
 use super::link::Link;
 use super::reference::LoadedReference;
-use super::{FinalRoundReport, KeySetup, Reply, Request};
+use super::{FinalRoundReport, KeySetup, Reply, Request, Suggested};
 use crate::data;
 use crate::digest::digest_of;
-use crate::problem::{Program, buffers};
+use crate::problem::{Problem, Program, buffers};
 
 /// During many launches of one plan, the worker reports this often that it is still running.
 const HEARTBEAT: Duration = Duration::from_millis(50);
@@ -66,14 +66,17 @@ pub fn run(link: &Link, device: &impl WorkerDevice, setup: &KeySetup) -> Request
     };
     link.send(&Reply::Ready);
     let signature = &setup.problem.signature;
-    let pick = |routine: &LoadedRoutine, args: &[Argument<'_>]| routine.pick(args).map(Vec::from_iter);
+    let pick = |routine: &LoadedRoutine, args: &[Argument<'_>]| Ok(routine.pick(args)?.map(Into::into));
     loop {
         let (Ok(reply) | Err(reply)) = match link.next() {
             Request::Pick(program) => session.ask(&program, signature, pick),
             Request::PickFreely(program) => session.ask(&program, &allowing_narrow_sums(signature), pick),
-            Request::Generate(program, generator) => {
-                session.ask(&program, signature, |it, args| it.generate(generator, args))
-            }
+            Request::Generate(program, generator) => session.ask(&program, signature, |it, args| {
+                Ok(it.generate(generator, args)?.into_iter().map(Into::into))
+            }),
+            Request::PickEach(program, keys) => session.ask(&program, signature, |it, _| {
+                Ok(Vec::from_iter(keys.into_iter().map(|key| session.pick_for(it, key).unwrap_or_default())))
+            }),
             Request::Screen { program, best_us } => session.screen(&program, best_us),
             Request::Race(programs) => session.race(&programs),
             Request::Draw(data) => session.draw(data.map(DataKind::numbered)),
@@ -221,11 +224,11 @@ impl<'a, R: WorkerDevice> Session<'a, R> {
     }
 
     /// Asks a library for kernels that suit this key.
-    fn ask(
+    fn ask<K: IntoIterator<Item = Suggested>>(
         &self,
         program: &Program,
         signature: &Signature,
-        question: impl FnOnce(&LoadedRoutine, &[Argument<'_>]) -> Result<Vec<Suggestion>, DriverError>,
+        question: impl FnOnce(&LoadedRoutine, &[Argument<'_>]) -> Result<K, DriverError>,
     ) -> Result<Reply, Reply> {
         let launch = program.recipe.launches(signature, &program.params).pop();
         let routine =
@@ -233,7 +236,17 @@ impl<'a, R: WorkerDevice> Session<'a, R> {
         let kernels = routine.and_then(|routine| question(&routine, &self.bench.outline()));
         let kernels =
             kernels.map_err(|error| Reply::Rejected { lane: 0, rejection: error.into(), spoiled: false })?;
-        Ok(Reply::Suggested(kernels.into_iter().map(Into::into).collect()))
+        Ok(Reply::Suggested(kernels.into_iter().collect()))
+    }
+
+    /// Asks a library for its pick on another key. The present key's buffers stand in, since only their addresses are read.
+    fn pick_for(&self, routine: &LoadedRoutine, key: Key) -> Option<Suggested> {
+        let operands = Problem { key, ..self.setup.problem.clone() }.operands().ok()?;
+        let args = self.bench.outline().into_iter().zip(&operands).map(|(present, operand)| match *operand {
+            Operand::Scalar { of, bits } => Argument::from_bits(of, bits),
+            _ => present,
+        });
+        Some(routine.pick(&Vec::from_iter(args)).ok()??.into())
     }
 
     fn screen(&mut self, program: &Program, best_us: Option<f64>) -> Result<Reply, Reply> {

@@ -19,6 +19,8 @@ struct ProgressCounts {
     keys_planned: usize,
     trials_done: usize,
     trials_planned: usize,
+    /// How many times a range's plans were timed on one of its sizes.
+    samples: usize,
     began: Option<Instant>,
     /// When the first key was finished, and the number of trials done by then.
     first_key: Option<(Instant, usize)>,
@@ -94,6 +96,13 @@ impl Progress {
             Event::Sampling { ranges } => {
                 self.bar.finish_and_clear();
                 show(format!("Finding where the winner changes in {}.", output::count(ranges, "range")));
+            }
+            Event::Sampled { key } => {
+                tally.samples += 1;
+                if tally.last_line.unwrap_or(self.started).elapsed() >= INTERVAL {
+                    tally.last_line = Some(Instant::now());
+                    show(format!("Sampled {} so far, now at {key}.", output::count(tally.samples, "size")));
+                }
             }
             Event::Rechecking { keys } => {
                 self.bar.finish_and_clear();

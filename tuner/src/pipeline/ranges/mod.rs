@@ -2,6 +2,7 @@
 //!
 //! `pretune_predict::range` makes every choice of a size or a plan. The code here takes the measurements that it asks for.
 
+mod picks;
 mod survey;
 mod timing;
 
@@ -20,7 +21,6 @@ use super::search::search_keys;
 use super::verify::untuned::intervals::interval_probes;
 use super::verify::untuned::probing::{ProbeOutcome, Prober};
 use super::verify::untuned::{Predicted, verify_sizes};
-use super::workers::on_each;
 use super::{Event, Run};
 use crate::Error;
 use crate::error::Result;
@@ -67,7 +67,7 @@ fn open_surveys<'a>(run: &Run<'_, 'a>, section: &DeviceResults) -> Vec<Survey<'a
     let surveys = spec.ranges.iter().map(|range| Survey::new(run, section, range, &faulty_defaults));
     let is_saved = |it: &Survey<'_>| section.ranges.iter().any(|saved| saved.covers == it.covers);
     let mut open = Vec::from_iter(surveys.filter(|survey| run.workload.options.refresh || !is_saved(survey)));
-    open.iter_mut().for_each(|survey| survey.curve.note_defaults(spec.default_cases(survey.keys)));
+    open.iter_mut().for_each(|survey| survey.curve.note_defaults(&spec.default_cases(survey.keys)));
     open
 }
 
@@ -116,7 +116,9 @@ pub fn search_more_sizes<'a>(
                 Err(Error::Setup(_))
             )
         };
-        let keys = Vec::from_iter(keys.filter(has_data));
+        let mut keys = Vec::from_iter(keys);
+        run.workload.expect(&keys, &section.chosen_layout());
+        keys.retain(has_data);
         if keys.is_empty() {
             break;
         }
@@ -149,6 +151,7 @@ pub fn divide<'a>(
     let end = run.end_of_sampling();
     if !surveys.is_empty() {
         (run.observer)(Event::Sampling { ranges: surveys.len() });
+        picks::note_picks(run, runners, before, &mut surveys)?;
     }
     let (mut requests, mut is_finished) = (requests_at_searches(&surveys), is_searched);
     let mut probed = BTreeSet::new();
@@ -235,9 +238,7 @@ fn probe<'a>(
             }
         }
     }
-    let outcomes = on_each(run, runners, &probes, |executor, probe| {
-        prober.run(&mut executor.bench_for(section), probe)
-    })?;
+    let outcomes = prober.run_each(run, runners, &probes)?;
 
     let (mut stands, mut slow) = (true, BTreeMap::<_, Vec<_>>::new());
     for ((index, size, column), outcome) in subjects.into_iter().zip(outcomes.concat()) {

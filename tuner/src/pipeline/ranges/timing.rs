@@ -6,10 +6,10 @@ use pretune_schema::results::DeviceResults;
 
 use super::survey::{Request, Survey};
 use crate::error::Result;
-use crate::pipeline::Run;
 use crate::pipeline::executor::Executor;
 use crate::pipeline::predict::time_plans;
 use crate::pipeline::workers::distribute;
+use crate::pipeline::{Event, Run};
 use crate::runner::Runner;
 
 /// Takes the measurements that the surveys lack of some requests. Returns whether all were begun before `end`.
@@ -25,11 +25,14 @@ pub fn measure<'a>(
         columns.retain(|&column| !surveys[*survey].curve.is_noted(*size, column));
     }
     requests.retain(|request| !request.columns.is_empty());
+    let keys = Vec::from_iter(requests.iter().map(|it| surveys[it.survey].keys.at(it.size)));
+    run.workload.expect(&keys, &section.chosen_layout());
     let work = |executor: &mut Executor<'_, 'a>, &index: &usize, _| {
-        let (Request { size, columns, .. }, survey) = (&requests[index], &surveys[requests[index].survey]);
-        let plans =
-            Vec::from_iter(columns.iter().map(|column| Some(&*survey.builds[column.checked_sub(1)?])));
-        Ok((index, time_plans(executor, section, &survey.keys.at(*size), &plans)?))
+        let (Request { survey, columns, .. }, key) = (&requests[index], &keys[index]);
+        let plan = |column: &usize| Some(&*surveys[*survey].builds[column.checked_sub(1)?]);
+        let outcomes = time_plans(executor, section, key, &Vec::from_iter(columns.iter().map(plan)))?;
+        (run.observer)(Event::Sampled { key });
+        Ok((index, outcomes))
     };
     let indices = Vec::from_iter(0..requests.len());
     let done = distribute(run, runners, (&indices, 0, end), work, |done| Ok(Vec::from_iter(done)))?;

@@ -72,8 +72,7 @@ impl<'a> Workload<'a> {
         if !generators.is_empty() || filter.is_some() {
             values = digest_of(&(values, format!("{generators:?}"), filter.is_some()));
         }
-        let data =
-            DataSets::new(spec.resolve(""), spec.data.clone(), outputs_in_files(spec), work, &options.stop);
+        let data = DataSets::new(spec.resolve(""), spec.data.clone(), outputs_in_files(spec), work, options);
         let workload =
             Self { spec, sources, reference, checkers, filter, options, data, device, cold, values };
         for layout in spec.signature.layout.combinations() {
@@ -170,6 +169,11 @@ impl<'a> Workload<'a> {
         let lens = entry.map_or_else(|| self.data.lens(&problem), |entry| Ok(entry.lens.clone()))?;
         problem.given = problem.given.with(&lens);
         self.require_operands(&problem).map(|()| (problem, id, data))
+    }
+
+    /// Notes that these keys are about to be run, in this order.
+    pub fn expect<'k>(&self, keys: impl IntoIterator<Item = &'k Key>, layout: &Params) {
+        self.data.expect(keys.into_iter().map(|key| self.outline(key, layout)));
     }
 
     /// Returns a digest of everything that the choice of a layout depends on.

@@ -75,7 +75,7 @@ pub fn verify(path: &Path, threshold: f64, options: &Options) -> Result<Vec<Find
     };
     let folder = tempfile::tempdir().at(&std::env::temp_dir())?;
     let (home, outputs) = (section.spec_path(path).with_file_name(""), Some(section.reference.clone()));
-    let data = DataSets::new(home, section.data.clone(), outputs, folder.path().into(), &options.stop);
+    let data = DataSets::new(home, section.data.clone(), outputs, folder.path().into(), options);
     section.kernels.values().try_for_each(|kernel| section.read_kernel(path, kernel).map(drop))?;
     let (domain, folder, (built, debug_builds, set_up)) =
         (&Domain::default(), folder.path(), Default::default());

@@ -186,14 +186,11 @@ pub fn verify_sizes<'a>(
     }
     findings.unsound = note_failures(&prober, failures, &mut plans);
 
-    let run_probe = |executor: &mut Executor<'_, 'a>, probe: &Probe<'_>| {
-        prober.run(&mut executor.bench_for(section), probe)
-    };
-    prober.probe_all(&mut Vec::from_iter(&mut plans), |probes| on_each(run, runners, probes, run_probe))?;
+    prober.probe_all(&mut Vec::from_iter(&mut plans), |probes| prober.run_each(run, runners, probes))?;
     if let Some(build) = stand_in
         && let Some(plan) = plans.iter_mut().find(|it| is_plan(it.choice, &build.source, &build.params))
     {
-        let has_passed = stand_in::passes(&prober, plan, |probes| on_each(run, runners, probes, run_probe))?;
+        let has_passed = stand_in::passes(&prober, plan, |probes| prober.run_each(run, runners, probes))?;
         findings.stand_in = has_passed.then(|| Build::clone(build));
     }
 

@@ -12,7 +12,9 @@ use super::conditions::volume;
 use super::probe_keys::ProbeFamily;
 use crate::Error;
 use crate::error::Result;
+use crate::pipeline::Run;
 use crate::pipeline::verify::{Domain, Workbench, debug_builds};
+use crate::pipeline::workers::on_each;
 use crate::problem::{Problem, Program, total_bytes};
 use crate::runner::Runner;
 
@@ -213,6 +215,19 @@ impl<'s> Prober<'s> {
             }
         }
         Ok(())
+    }
+
+    /// Distributes probes among the workers, and returns the result of [`Prober::run`] for each.
+    pub fn run_each<'a>(
+        &self,
+        run: &Run<'_, 'a>,
+        runners: &mut [Runner<'a>],
+        probes: &[Probe<'_>],
+    ) -> Result<Vec<Vec<ProbeOutcome>>> {
+        run.workload.expect(probes.iter().map(|probe| &probe.key), &self.section.chosen_layout());
+        on_each(run, runners, probes, |executor, probe| {
+            self.run(&mut executor.bench_for(self.section), probe)
+        })
     }
 
     /// Runs a probe, and returns an outcome for each of its plans.

@@ -1,0 +1,61 @@
+//! Asks cuBLASLt where its first pick changes along a range. That takes about 0.2 ms a size, far less than a sample.
+//!
+//! cuDNN is not asked, since it must build a plan to answer.
+
+use std::collections::BTreeMap;
+
+use pretune::library::Library;
+use pretune_schema::results::DeviceResults;
+
+use super::survey::Survey;
+use crate::Error;
+use crate::error::Result;
+use crate::pipeline::Run;
+use crate::pipeline::executor::Executor;
+use crate::pipeline::workers::on_each;
+use crate::runner::Runner;
+use crate::worker::Request;
+
+/// Tells each survey's curve the library's picks.
+pub fn note_picks<'a>(
+    run: &Run<'_, 'a>,
+    runners: &mut [Runner<'a>],
+    section: &DeviceResults,
+    surveys: &mut [Survey<'a>],
+) -> Result {
+    let spec = run.workload.spec;
+    if spec.signature.library.as_ref().and_then(|it| it.library()) != Some(Library::CublasLt) {
+        return Ok(());
+    }
+    let picks = on_each(run, runners, surveys, |executor, survey| match ask(executor, section, survey) {
+        // The samples report a key that cannot be set up.
+        Err(Error::Input(_) | Error::Setup(_) | Error::Reference { .. }) => Ok(Vec::new()),
+        picks => picks,
+    })?;
+    surveys.iter_mut().zip(picks).for_each(|(survey, picks)| survey.curve.note_picks(&picks));
+    Ok(())
+}
+
+/// Returns ascending sizes of a range, each with a number that is the same where the library picks the same kernel.
+fn ask(
+    executor: &mut Executor<'_, '_>,
+    section: &DeviceResults,
+    survey: &Survey<'_>,
+) -> Result<Vec<(usize, u64)>> {
+    let (workload, mut sizes) = (executor.run.workload, survey.keys.sample());
+    sizes.retain(|&size| workload.spec.runnable_size(survey.keys, size..=size).is_some());
+    let keys = Vec::from_iter(sizes.iter().map(|&size| survey.keys.at(size)));
+    let Some(largest) = keys.last() else { return Ok(Vec::new()) };
+    let (problem, ..) = workload.problem(largest, &section.chosen_layout(), None)?;
+    let Some(library) = executor.first_pick(&problem) else { return Ok(Vec::new()) };
+    let Ok(program) = executor.program(&problem, &library)? else { return Ok(Vec::new()) };
+    executor.set_up(&problem)?;
+    let picks = executor.runner.list(&Request::PickEach(program, keys))?.unwrap_or_default();
+
+    let mut numbers = BTreeMap::new();
+    let numbered = sizes.into_iter().zip(picks).map(|(size, pick)| {
+        let next = numbers.len() as u64;
+        (size, *numbers.entry(pick.settings).or_insert(next))
+    });
+    Ok(numbered.collect())
+}
