@@ -39,7 +39,7 @@ pub struct SpaceSearch {
     pub pending: Vec<Point>,
     /// Each point that was tried, with its time, or `None` if it failed.
     pub outcomes: Vec<(Point, Option<f64>)>,
-    model: Surrogate,
+    pub model: Surrogate,
     /// Every point of `points` before this index has been proposed.
     cursor: usize,
 }
@@ -112,7 +112,7 @@ impl SpaceSearch {
             near.iter().chain(after.iter().chain(before).take(drawn)).filter(is_untried).chain(compiled);
         let mut seen = HashSet::new();
         let pool = Vec::from_iter(pool.filter(|&point| seen.insert(point)));
-        self.model.forecast(&self.space, &ranked, &self.pending, &pool)
+        self.model.forecast(&self.space, &ranked, &self.pending, &pool, |point| self.compiled.contains(point))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::time::Duration;
 
 use fastrand::Rng;
 use pretune_schema::Params;
@@ -137,6 +138,14 @@ impl Search {
         if let Some((index, point)) = self.locate(pick) {
             self.searches[index].compiled.insert(point);
             self.allowance = self.compile_quota();
+        }
+    }
+
+    /// Notes how long a candidate took to compile. Under a time limit, a guided search then prefers the candidates that promise
+    /// the most for their time.
+    pub fn note_compile_time(&mut self, pick: &Pick, time: Duration) {
+        if let Some((index, point)) = self.locate(pick).filter(|_| self.is_timed) {
+            self.searches[index].model.compile_times.push((point, time));
         }
     }
 

@@ -218,3 +218,24 @@ fn a_search_stalls_once_two_thirds_of_its_many_outcomes_have_gained_under_one_pe
     assert_eq!(stalls_after(|size| Some(1.0 - size as f64 / 1000.0)), None);
     assert_eq!(stalls_after(|_| None), None);
 }
+
+#[test]
+fn under_a_time_limit_candidates_that_compile_slowly_and_gain_nothing_are_avoided() {
+    // The last size decides the time to compile, and has no effect on the speed.
+    let seconds = |pick: &Pick| sizes(pick)[3].powi(2) / 10.0;
+    let compiling = |is_timed: bool, seed| {
+        let (mut search, mut total) = (guided(cube(4, 20), seed, 60), 0.0);
+        is_timed.then(|| search.note_time_limit());
+        while let batch @ [_, ..] = &search.propose()[..] {
+            for tried in batch {
+                let others = Vec::from_iter(sizes(tried)[..3].iter().map(|&size| size as i64));
+                search.tell(tried, bowl(&pick(&others)));
+                search.note_compile_time(tried, std::time::Duration::from_secs_f64(seconds(tried)));
+                total += seconds(tried);
+            }
+        }
+        total
+    };
+    let [untimed, timed] = [false, true].map(|it| (0..SEEDS).map(|seed| compiling(it, seed)).sum::<f64>());
+    assert!(timed < 0.5 * untimed, "{timed} against {untimed}");
+}

@@ -38,7 +38,7 @@ struct ShortlistEntry {
     mean: f64,
     /// The variance of the score, as a fraction of the posterior's scale.
     variance: f64,
-    /// A factor on the expected improvement, which expresses a prior belief about the point.
+    /// A factor on the expected improvement, for a prior belief about the point and for its cost.
     prior: f64,
     is_taken: bool,
 }
@@ -55,7 +55,7 @@ impl Forecast {
         mut posterior: Posterior,
         pending: &[Point],
         pool: &[&Point],
-        prior: impl Fn(&Point) -> f64,
+        mut prior: impl FnMut(&Point) -> f64,
     ) -> Self {
         let Posterior { scale, noise, .. } = posterior;
         let mut estimate = |point: &Point| {

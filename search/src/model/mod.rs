@@ -1,5 +1,6 @@
 //! A Gaussian process over a space, which says where a faster candidate is likeliest to be.
 
+mod cost;
 mod features;
 mod fit;
 mod forecast;
@@ -7,9 +8,11 @@ mod kernel;
 mod posterior;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use nalgebra::DVector;
 
+use self::cost::CostModel;
 use self::features::{Feature, count_odd_sizes, features};
 use self::fit::Hyperparameters;
 pub use self::forecast::Forecast;
@@ -38,12 +41,15 @@ pub struct Surrogate {
     hyperparameters: Hyperparameters,
     /// The number of outcomes at the last fit.
     fitted_on: usize,
+    /// How long points took to compile. If there are any, the forecast is of the expected improvement for each second.
+    pub compile_times: Vec<(Point, Duration)>,
 }
 
 impl Surrogate {
     pub fn new(space: &Space) -> Self {
         let features = features(&space.axes);
-        Self { hyperparameters: Hyperparameters::prior(&features), features: features.into(), fitted_on: 0 }
+        let hyperparameters = Hyperparameters::prior(&features);
+        Self { hyperparameters, features: features.into(), fitted_on: 0, compile_times: Vec::new() }
     }
 
     /// Returns the point of `pool` that is least like any of `tried`, among those with the fewest sizes that are no power of
@@ -69,6 +75,7 @@ impl Surrogate {
         ranked: &[Observation],
         pending: &[Point],
         pool: &[&Point],
+        is_compiled: impl Fn(&Point) -> bool,
     ) -> Option<Forecast> {
         let kept = thinned(ranked);
         let median = kept.get(kept.len() / 2)?.speed;
@@ -81,7 +88,12 @@ impl Surrogate {
         let kernel = Covariance::new(self.features.clone(), self.hyperparameters.weights(), points.clone());
         let posterior = Posterior::new(kernel, self.hyperparameters.noise(), &points, &scores)?;
         let bias = ROUND_SIZE_BIAS / ranked.len() as f64;
-        let prior = |point: &Point| (-bias * count_odd_sizes(&space.axes, point) as f64).exp();
+        let mut costs = CostModel::new(&self.features, &self.compile_times);
+        let prior = |point: &Point| {
+            let cost =
+                costs.as_mut().filter(|_| !is_compiled(point)).map_or(1.0, |it| it.relative_cost(point));
+            (-bias * count_odd_sizes(&space.axes, point) as f64).exp() / cost
+        };
         Some(Forecast::new(posterior, pending, pool, prior))
     }
 }

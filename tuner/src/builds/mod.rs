@@ -36,6 +36,8 @@ pub struct Artifact {
     pub codes: Vec<Built>,
     /// A digest of what a worker loads.
     pub binary: String,
+    /// How long compiling took, or `None` if any of the code came from the cache or needs no compiler.
+    pub compile_time: Option<Duration>,
     _folders: Vec<Arc<TempDir>>,
 }
 
@@ -56,6 +58,7 @@ impl PendingBuild {
         let join = |parts: Vec<Arc<Artifact>>| Artifact {
             codes: parts.iter().flat_map(|it| it.codes.clone()).collect(),
             binary: String::from_iter(parts.iter().map(|it| it.binary.as_str())),
+            compile_time: parts.iter().map(|it| it.compile_time).sum(),
             _folders: parts.iter().flat_map(|it| it._folders.clone()).collect(),
         };
         Some(outcomes.into_iter().collect::<Result<_, _>>().map(join).map(Arc::new))
@@ -122,8 +125,14 @@ impl<'a> Builds<'a> {
                 launches.map(|params| self.claim(*source, params, platform.clone())).collect(),
             );
         }
-        let artifact =
-            |built| Arc::new(Artifact { codes: vec![built], binary: id.clone(), _folders: Vec::new() });
+        let artifact = |built| {
+            Arc::new(Artifact {
+                codes: vec![built],
+                binary: id.clone(),
+                compile_time: None,
+                _folders: Vec::new(),
+            })
+        };
         let failed = |error: Error| Err(Rejection::new(Reason::Compile, error.to_string()));
         let built = compile(*source, params, &platform, &self.folder).unwrap_or_else(failed);
         PendingBuild(vec![Arc::new(built.map(artifact).into())])
@@ -202,7 +211,9 @@ impl<'a> Builds<'a> {
 
     fn build(&self, job: &BuildJob<'_>) -> Result<BuildOutcome> {
         let folder = tempfile::tempdir_in(&self.folder).at(&self.folder)?;
-        let built = match self.cache.get(&job.key, folder.path()) {
+        let cached = self.cache.get(&job.key, folder.path());
+        let started = cached.is_none().then(Instant::now);
+        let built = match cached {
             Some(built) => built,
             None => match compile(job.source, &job.params, &job.platform, folder.path())? {
                 Ok(built) if built.has_files() => self.cache.put(&job.key, &built).map(|()| built)?,
@@ -216,7 +227,8 @@ impl<'a> Builds<'a> {
             job.key.clone().into()
         };
         let binary = digest([content].into_iter().chain(built.linkage().map(String::into_bytes)));
-        Ok(Ok(Arc::new(Artifact { codes: vec![built], binary, _folders: vec![folder.into()] })))
+        let compile_time = started.map(|started| started.elapsed());
+        Ok(Ok(Arc::new(Artifact { codes: vec![built], binary, compile_time, _folders: vec![folder.into()] })))
     }
 }
 

@@ -2,7 +2,7 @@
 //! outcome.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use pretune::Device;
 use pretune_search::{Pick, Search};
@@ -32,6 +32,10 @@ impl<'a> QueuedCandidate<'a> {
 
     fn is_compiled(&self) -> bool {
         self.build.as_ref().map_or(true, |pending| pending.is_done())
+    }
+
+    fn compile_time(&self) -> Option<Duration> {
+        self.build.as_ref().ok()?.outcome()?.ok()?.compile_time
     }
 }
 
@@ -89,7 +93,10 @@ pub fn search_key<'a>(
         while let Some(index) =
             queue.iter().take(if in_order { 1 } else { usize::MAX }).position(|it| it.outcome.is_some())
         {
-            queue.remove(index).inspect(|it| search.tell(&it.pick, it.outcome.flatten()));
+            if let Some(tried) = queue.remove(index) {
+                search.tell(&tried.pick, tried.outcome.flatten());
+                tried.compile_time().inspect(|&time| search.note_compile_time(&tried.pick, time));
+            }
             // The queue is refilled after each outcome, so that proposals do not depend on when builds
             // finish.
             if !on_cpu && deadline.is_none_or(|deadline| Instant::now() < deadline) {
