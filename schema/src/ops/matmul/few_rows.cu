@@ -63,6 +63,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) few_rows_nn(PARAMETERS)
 
 // A block has COLUMNS teams of WARPS warps. Each team takes TOGETHER columns, which share the work of loading and widening `a`.
 extern "C" __global__ void __launch_bounds__(32 * WARPS * COLUMNS) few_rows(PARAMETERS) {
+    // The source's `require` and `grid` ensure this. It frees the loads of `a` from tests that would delay those of `b`.
+    __builtin_assume(m > ROWS / 2 && m <= ROWS && blockIdx.y == 0);
     const Product it = PRODUCT(ROWS);
     const long long first_column = ((long long)blockIdx.x * COLUMNS + threadIdx.y) * TOGETHER;
     const int vectors = k / VECTOR, own_row = threadIdx.x / TOGETHER, own_column = threadIdx.x % TOGETHER;
