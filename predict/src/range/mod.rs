@@ -90,9 +90,9 @@ impl Curve {
         self.cost = Arc::new(cost);
     }
 
-    /// Requires plans to beat the default by a fraction more than the noise.
-    pub fn widen_margin(&mut self, by: f64) {
-        self.margin = self.noise + by;
+    /// Requires plans to beat the default by this fraction, and not just by the noise.
+    pub fn set_margin(&mut self, margin: f64) {
+        self.margin = margin;
     }
 
     /// Notes that a size was searched, and which columns that search kept, the best first. `takes` says whether a column's

@@ -184,15 +184,15 @@ fn a_size_that_often_occurs_is_searched() {
 #[test]
 fn a_wider_margin_leaves_a_small_gain_to_the_default_and_takes_no_more_samples() {
     let flat = |start_us| Plan { start_us, row_us: 0.0, ..Plan::PLAIN };
-    let outcome = |rival_us, by| {
+    let outcome = |rival_us, margin| {
         let (plans, mut curve) = ([flat(100.0), flat(rival_us)], Curve::new(1, 256, &BTreeMap::new(), 0.01));
-        curve.widen_margin(by);
+        curve.set_margin(margin);
         let curve = measured(curve, &plans, 256);
         (served(&plans, &curve, 256), curve.cells.len())
     };
-    assert_eq!(outcome(97.0, 0.0).0, [97.0; 256]);
-    assert_eq!(outcome(95.0, 0.03).0, [95.0; 256]);
-    assert_eq!(outcome(97.0, 0.03), outcome(100.0, 0.03));
+    assert_eq!(outcome(97.0, 0.01).0, [97.0; 256]);
+    assert_eq!(outcome(95.0, 0.04).0, [95.0; 256]);
+    assert_eq!(outcome(97.0, 0.04), outcome(100.0, 0.04));
 }
 
 #[test]

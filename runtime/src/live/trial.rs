@@ -261,7 +261,7 @@ impl<O: Op, D: Testbed<Code = O::Code>> DeviceTrials<O, D> {
         let default = finalists.iter().position(|(entrant, _)| is_default(entrant));
         let mut ranking = race::rank(&heats, &standing, default);
         if let Some(guess) = default.filter(|_| self.table.library.is_some()) {
-            race::favour(&mut ranking, &heats, guess, None);
+            race::favour(&mut ranking, &heats, guess, race::CLEARLY_FASTER, None);
         }
         let ranking = ranking.into_iter();
         result.ranking =

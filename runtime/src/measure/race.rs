@@ -281,13 +281,13 @@ pub fn rank(heats: &[RoundSamples], standing: &[usize], default: Option<usize>) 
     ranking
 }
 
-/// Puts the lane `guess`, which is a library's first pick, ahead of every lane that is not clearly faster.
+/// Puts the lane `guess`, which is a library's first pick, ahead of every lane that takes more than `share` of its time.
 ///
 /// A `saved` winner stays for as long as it wins at all, so that a refresh does not flip it.
-pub fn favour(ranking: &mut [usize], heats: &[RoundSamples], guess: usize, saved: Option<usize>) {
+pub fn favour(ranking: &mut [usize], heats: &[RoundSamples], guess: usize, share: f64, saved: Option<usize>) {
     let median = |lane| timing(heats, lane).median;
     let saved = saved.filter(|&lane| ranking.first() == Some(&lane) && lane != guess);
-    let is_clear = |lane| Some(lane) == saved || median(lane) <= CLEARLY_FASTER * median(guess);
+    let is_clear = |lane| Some(lane) == saved || median(lane) <= share * median(guess);
     ranking.sort_by_key(|&lane| (!is_clear(lane)).then_some(lane != guess));
 }
 

@@ -13,7 +13,7 @@ use super::enumerate::task::SearchEnd;
 use super::executor::{Executor, program};
 use super::save::{four_digits, stage_kernels};
 use super::spreads::SpreadVerdicts;
-use super::verify::{Finalists, Learned, check_finalists};
+use super::verify::{Finalists, check_finalists};
 use super::{Run, Task};
 use crate::builds::Artifact;
 use crate::candidate::Candidate;
@@ -36,6 +36,9 @@ pub fn host_cost(call_us: f64) -> f64 {
     LIBRARY_CALL_US.min(MAX_SACRIFICE * call_us)
 }
 
+/// Replaces [`race::CLEARLY_FASTER`] in a range. Among its hundreds of sizes, some would else surely lose on other buffers.
+pub const CLEARLY_FASTER_IN_A_RANGE: f64 = 0.95;
+
 /// The finalists of a key. A lane is an index in `lanes`, where the saved plans come first and in their
 /// order.
 struct FinalRound<'a> {
@@ -44,8 +47,8 @@ struct FinalRound<'a> {
     /// default.
     standing: Vec<usize>,
     default: Option<usize>,
-    /// Whether the default is a library's first pick.
-    is_library_pick: bool,
+    /// If the default is a library's first pick, the share of its time within which a plan must stay to replace it.
+    share_of_pick: Option<f64>,
     /// The lanes that are one kernel, if the op's policy is `host_bound`.
     cheap_to_launch: Vec<usize>,
 }
@@ -54,8 +57,8 @@ impl FinalRound<'_> {
     /// Returns the lanes to save, best first.
     fn kept(&self, samples: &[RoundSamples]) -> Vec<usize> {
         let mut ranking = race::rank(samples, &self.standing, self.default);
-        if let Some(pick) = self.default.filter(|_| self.is_library_pick) {
-            race::favour(&mut ranking, samples, pick, Some(0));
+        if let Some((pick, share)) = self.default.zip(self.share_of_pick) {
+            race::favour(&mut ranking, samples, pick, share, Some(0));
         }
         self.favour_cheap_launch(&mut ranking, samples);
         let is_kept = |&(rank, lane): &(usize, usize)| rank < KEPT || Some(lane) == self.default;
@@ -124,10 +127,10 @@ impl<'a> Task<'a> {
     }
 
     /// Chooses the finalists among the candidates that passed on every spread, and that their learned guards admit.
-    fn final_round(&self, learned: &Learned, spreads: &SpreadVerdicts) -> FinalRound<'a> {
+    fn final_round(&self, run: &Run<'_, '_>, spreads: &SpreadVerdicts) -> FinalRound<'a> {
         let passed = |it: &&Candidate<'_>| {
             self.tried.get(&it.id).is_some_and(|(_, trial)| trial.time().is_some())
-                && learned.admits(it, &self.call)
+                && run.learned.admits(it, &self.call)
                 && spreads.admits(self, it)
         };
         let leaders = Vec::from_iter(self.leaders().into_iter().map(|(it, _)| it).filter(passed));
@@ -155,8 +158,10 @@ impl<'a> Task<'a> {
         let lanes = Vec::from_iter(
             race::finalists(&times, &entered).into_iter().map(|index| survivors[index].clone()),
         );
+        let is_in_a_range = run.workload.spec.is_in_a_range(&self.problem.key);
+        let share = if is_in_a_range { CLEARLY_FASTER_IN_A_RANGE } else { race::CLEARLY_FASTER };
         FinalRound {
-            is_library_pick: default.is_some_and(|it| it.source.recipe().names_kernels()),
+            share_of_pick: default.filter(|it| it.source.recipe().names_kernels()).map(|_| share),
             default: lanes.iter().position(|it| Some(&it.id) == default.map(|it| &it.id)),
             cheap_to_launch: (0..lanes.len()).filter(|&lane| is_cheap_to_launch(&lanes[lane])).collect(),
             lanes,
@@ -179,7 +184,7 @@ pub fn confirm_key<'a>(
     let mut spreads = SpreadVerdicts::default();
     loop {
         spreads.extend(executor, task)?;
-        let round = task.final_round(&executor.run.learned, &spreads);
+        let round = task.final_round(executor.run, &spreads);
         if round.lanes.is_empty() {
             return Ok(None);
         }
@@ -338,12 +343,12 @@ mod tests {
 
     #[test]
     fn a_librarys_pick_yields_only_to_a_clear_gain_or_a_saved_winner() {
-        let kept = |times: [f64; 3], standing: &[usize], is_library_pick| {
+        let kept = |times: [f64; 3], standing: &[usize], share_of_pick| {
             let round = FinalRound {
                 lanes: Vec::new(),
                 standing: standing.into(),
                 default: standing.last().copied(),
-                is_library_pick,
+                share_of_pick,
                 cheap_to_launch: Vec::new(),
             };
             round.kept(&[RoundSamples {
@@ -351,10 +356,11 @@ mod tests {
                 flags: BTreeSet::new(),
             }])
         };
-        assert_eq!(kept([100.0, 98.0, 90.0], &[0], false), [2, 1, 0]);
-        assert_eq!(kept([100.0, 98.0, 90.0], &[0], true), [2, 0, 1]);
-        assert_eq!(kept([98.0, 100.0, 110.0], &[0, 1], true), [0, 1, 2]);
-        assert_eq!(kept([105.0, 100.0, 110.0], &[0, 1], true), [1, 0, 2]);
+        assert_eq!(kept([100.0, 98.0, 90.0], &[0], None), [2, 1, 0]);
+        assert_eq!(kept([100.0, 98.0, 90.0], &[0], Some(0.97)), [2, 0, 1]);
+        assert_eq!(kept([100.0, 96.0, 90.0], &[0], Some(0.95)), [2, 0, 1]);
+        assert_eq!(kept([98.0, 100.0, 110.0], &[0, 1], Some(0.97)), [0, 1, 2]);
+        assert_eq!(kept([105.0, 100.0, 110.0], &[0, 1], Some(0.97)), [1, 0, 2]);
     }
 
     #[test]
@@ -363,7 +369,7 @@ mod tests {
             lanes: Vec::new(),
             standing: vec![0],
             default: Some(0),
-            is_library_pick: true,
+            share_of_pick: Some(0.97),
             cheap_to_launch: vec![2],
         };
         let winner = |times: [f64; 3]| {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pretune::Device;
-use pretune::measure::{Rejection, race};
+use pretune::measure::Rejection;
 use pretune_predict::range::{Curve, Division};
 use pretune_schema::results::{self, Build, Choice, DeviceResults, Entry, SavedRange};
 use pretune_schema::spec::RangeSpec;
@@ -12,7 +12,7 @@ use pretune_schema::{Expr, Key, KeyRange, Spec, plan_id};
 
 use crate::digest::digest_of;
 use crate::pipeline::Run;
-use crate::pipeline::confirm::host_cost;
+use crate::pipeline::confirm::{CLEARLY_FASTER_IN_A_RANGE, host_cost};
 use crate::pipeline::verify::untuned::KnownFailure;
 
 /// The fraction by which two rough times of one plan may differ, on a GPU and on a CPU.
@@ -99,7 +99,7 @@ impl<'a> Survey<'a> {
                 .curve
                 .set_cost(move |column, time| if is_cheap[column] { time } else { time + host_cost(time) });
         } else if section.sources.iter().any(|it| it.recipe.names_kernels()) {
-            survey.curve.widen_margin(1.0 - race::CLEARLY_FASTER);
+            survey.curve.set_margin(1.0 / CLEARLY_FASTER_IN_A_RANGE - 1.0);
         }
         let searches = Vec::from_iter(entries.iter().map(|entry| (&entry.key, &entry.covers)));
         let guards =
