@@ -5,4 +5,4 @@ macro_rules! tables {
         }
     )*};
 }
-tables!(layers, layers_alone, attention, attention_alone);
+include!(concat!(env!("OUT_DIR"), "/modules.rs"));

@@ -43,6 +43,8 @@ pub enum Event<'a> {
     TimingMore { keys: usize },
     /// The plans of this many ranges are being timed between the sizes that were searched.
     Sampling { ranges: usize },
+    /// cuBLASLt picks this many different kernels along the range that starts at this key.
+    Picks { first: &'a Key, kernels: usize },
     /// The plans of a range were roughly timed on one of its keys.
     Sampled { key: &'a Key },
 }

@@ -97,6 +97,10 @@ impl Progress {
                 self.bar.finish_and_clear();
                 show(format!("Finding where the winner changes in {}.", output::count(ranges, "range")));
             }
+            Event::Picks { first, kernels } if self.verbose => show(format!(
+                "  cuBLASLt picks {} in the range from {first}",
+                output::count(kernels, "kernel")
+            )),
             Event::Sampled { key } => {
                 tally.samples += 1;
                 if tally.last_line.unwrap_or(self.started).elapsed() >= INTERVAL {

@@ -10,9 +10,9 @@ use pretune_schema::results::DeviceResults;
 use super::survey::Survey;
 use crate::Error;
 use crate::error::Result;
-use crate::pipeline::Run;
 use crate::pipeline::executor::Executor;
 use crate::pipeline::workers::on_each;
+use crate::pipeline::{Event, Run};
 use crate::runner::Runner;
 use crate::worker::Request;
 
@@ -53,9 +53,10 @@ fn ask(
     let picks = executor.runner.list(&Request::PickEach(program, keys))?.unwrap_or_default();
 
     let mut numbers = BTreeMap::new();
-    let numbered = sizes.into_iter().zip(picks).map(|(size, pick)| {
+    let numbered = Vec::from_iter(sizes.into_iter().zip(picks).map(|(size, pick)| {
         let next = numbers.len() as u64;
         (size, *numbers.entry(pick.settings).or_insert(next))
-    });
-    Ok(numbered.collect())
+    }));
+    (executor.run.observer)(Event::Picks { first: &survey.keys.from, kernels: numbers.len() });
+    Ok(numbered)
 }

@@ -310,3 +310,13 @@ fn gpu_case_8_a_first_pick_that_is_left_out_is_named() {
     );
     project.run(&format!("{TUNE} --budget 4")).succeeds().says("allow: [ReducedPrecision]");
 }
+
+#[test]
+#[ignore = "needs a GPU and cuBLAS"]
+fn gpu_a_range_learns_where_the_librarys_pick_changes() {
+    let spec = r#"Matmul(name: "op", of: Bf16, sources: [Heuristic], shapes: List([[1, 4096, 1024]]), ranges: {"m": [1, 96]})"#;
+    let log = project(spec).run(&format!("{TUNE} -v --predict exact")).succeeds().stderr;
+    let kernels =
+        log.split("cuBLASLt picks ").nth(1).and_then(|it| it.split(' ').next()?.parse::<usize>().ok());
+    assert!(kernels.is_some_and(|it| (2..48).contains(&it)), "{log}");
+}
