@@ -1,5 +1,6 @@
 //! Implements the [`Backend`] of `pretune::measure` on a GPU: memory, checks and timing.
 
+mod graph;
 mod kernels;
 mod nvml;
 mod stopwatch;
@@ -16,6 +17,7 @@ use pretune::measure::{
     Span, Survey, TRACER, Testbed,
 };
 
+use self::graph::Graph;
 #[cfg(feature = "libraries")]
 pub(crate) use self::kernels::{HelperKernel, kind_of};
 use self::kernels::{HelperKernels, describe, linear_geometry};
@@ -34,12 +36,19 @@ const FRAME_BYTES: usize = 1024;
 /// The most stack frames that are filled. Deeper local memory is skipped, since each frame takes hundreds of
 /// megabytes over all threads.
 const MOST_FRAMES: usize = 16;
+/// The number of warp schedulers in a multiprocessor.
+const SCHEDULERS: u32 = 4;
 /// The number of cycles that `hog_scheduler` runs for, which is about 30 µs.
 const HOG_CYCLES: u64 = 60_000;
 
 /// A GPU as a [`Backend`], with a stream of its own. Its context must stay current on the thread.
 pub struct GpuBackend {
     stopwatch: Stopwatch,
+    /// Each way to launch `hog_scheduler`.
+    ///
+    /// They are graphs because plain launches that take turns between two streams slow the whole context down for good. On an
+    /// H200, every kernel of a graph then takes 0.2 to 0.3 µs longer, which would skew all later times.
+    hogs: Vec<Graph>,
     kernels: HelperKernels,
     /// The buffer that the kernels add their results to.
     totals: Allocation<Self>,
@@ -85,8 +94,17 @@ impl GpuBackend {
         let idle = || unsafe { kernels.fill.launch_over(0, &[0; 9], stream.borrow()) };
         stopwatch.calibrate(&stream, &kernels.hold, &idle)?;
         let totals = allocate(gpu, 8 * SURVEY_WORDS)?;
+        let hog = |turn: u32| {
+            let geometry = linear_geometry(gpu.identity().multiprocessors, 512 << (turn / SCHEDULERS));
+            let words = [u64::from(turn % SCHEDULERS), HOG_CYCLES];
+            // SAFETY: the kernel touches no memory.
+            Graph::capture(&stream, &mut || unsafe {
+                kernels.hog_scheduler.launch(geometry, &words, stream.borrow())
+            })
+        };
+        let hogs = (0..2 * SCHEDULERS).map(hog).collect::<Result<_>>()?;
         let (side_stream, gpu) = (Stream::new()?, gpu.clone());
-        Ok(Self { stopwatch, kernels, totals, stream, side_stream, monitor: None, _relaxed, gpu })
+        Ok(Self { stopwatch, hogs, kernels, totals, stream, side_stream, monitor: None, _relaxed, gpu })
     }
 
     /// Makes a backend that reads clocks, throttling and other processes from NVML, if that is installed.
@@ -229,10 +247,8 @@ impl Backend for GpuBackend {
         // `hog_scheduler` must start before the kernel under test, and must still be running when that kernel
         // starts.
         self.side_stream.synchronize().and_then(|()| self.stream.synchronize())?;
-        let geometry = linear_geometry(self.gpu.identity().multiprocessors, 512 << (turn / 4 % 2));
-        let words = [turn as u64 % 4, HOG_CYCLES];
-        // SAFETY: the kernel touches no memory.
-        unsafe { self.kernels.hog_scheduler.launch(geometry, &words, self.side_stream.borrow()) }
+        // SAFETY: the graph's only kernel is in `self.kernels`, and touches no memory.
+        check(unsafe { self.hogs[turn % self.hogs.len()].queue(&self.side_stream) }, "delaying threads")
     }
 
     fn survey(&self, region: Span<'_, Self>, of: Type) -> Result<Survey> {

@@ -5,7 +5,6 @@
 //! and a graph does not.
 
 use std::cell::Cell;
-use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use cudarc::driver::sys;
 use libloading::Symbol;
 use pretune::{DriverError, DriverErrorKind, Geometry};
 
+use super::graph::{DriverHandle, Graph};
 use super::kernels::HelperKernel;
 use crate::driver::api::{self, Result, check, query};
 use crate::driver::stream::Stream;
@@ -25,27 +25,6 @@ const ATTEMPTS: usize = 3;
 /// The signature of `cuEventElapsedTime`. cudarc binds a newer version, which drivers before CUDA 12.8 lack.
 type ElapsedTime = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> sys::CUresult;
 
-/// A handle of the CUDA driver, with the function that destroys it.
-struct DriverHandle<T>(*mut T, unsafe fn(*mut T) -> sys::CUresult);
-
-impl<T> DriverHandle<T> {
-    fn new(
-        make: impl FnOnce(*mut *mut T) -> sys::CUresult,
-        destroy: unsafe fn(*mut T) -> sys::CUresult,
-    ) -> Result<Self> {
-        query(null_mut(), DOING, make).map(|raw| Self(raw, destroy))
-    }
-}
-
-impl<T> Drop for DriverHandle<T> {
-    fn drop(&mut self) {
-        // SAFETY: this value owns the handle, and `new` paired it with this destructor.
-        unsafe { self.1(self.0) };
-    }
-}
-
-type GraphExec = DriverHandle<sys::CUgraphExec_st>;
-
 pub struct Stopwatch {
     start: DriverHandle<sys::CUevent_st>,
     stop: DriverHandle<sys::CUevent_st>,
@@ -55,7 +34,7 @@ pub struct Stopwatch {
     /// The latest ticket. Each replay writes a new number to the flags, so they never need clearing.
     tickets: Cell<u64>,
     /// The graph of the last sample. Building one takes the host longer than the GPU takes to run it.
-    last_graph: Cell<Option<GraphExec>>,
+    last_graph: Cell<Option<Graph>>,
     /// The fixed cost of a sample, which is subtracted from each time.
     overhead: Duration,
     elapsed_time: Symbol<'static, ElapsedTime>,
@@ -115,7 +94,7 @@ impl Stopwatch {
         queue: &mut dyn FnMut() -> Result,
     ) -> Result<Duration> {
         self.last_graph.set(None);
-        self.time_graph(stream, blocker, capture(stream, queue)?)
+        self.time_graph(stream, blocker, Graph::capture(stream, queue)?)
     }
 
     /// Times the last sample's graph again, or returns `None` if there is no such graph. The code and the
@@ -124,7 +103,7 @@ impl Stopwatch {
         self.last_graph.take().map(|graph| self.time_graph(stream, blocker, graph))
     }
 
-    fn time_graph(&self, stream: &Stream, blocker: &HelperKernel, graph: GraphExec) -> Result<Duration> {
+    fn time_graph(&self, stream: &Stream, blocker: &HelperKernel, graph: Graph) -> Result<Duration> {
         for _ in 0..ATTEMPTS {
             if let Some(time) = self.replay(stream, blocker, &graph)? {
                 self.last_graph.set(Some(graph));
@@ -137,7 +116,7 @@ impl Stopwatch {
 
     /// Times one launch of a graph. Returns `None` if the blocking kernel timed out, since the time may then
     /// include the host's delay.
-    fn replay(&self, stream: &Stream, blocker: &HelperKernel, graph: &GraphExec) -> Result<Option<Duration>> {
+    fn replay(&self, stream: &Stream, blocker: &HelperKernel, graph: &Graph) -> Result<Option<Duration>> {
         // SAFETY: the memory is ours, aligned, and only ever used atomically.
         let [release, timed_out] = unsafe { &*self.flags.0.cast::<[AtomicU64; 2]>() };
         let ticket = self.tickets.get() + 1;
@@ -149,7 +128,7 @@ impl Stopwatch {
             blocker.launch(Geometry::SERIAL, &words, stream.borrow())?;
             [
                 sys::cuEventRecord(self.start.0, stream.0),
-                sys::cuGraphLaunch(graph.0, stream.0),
+                graph.queue(stream),
                 sys::cuEventRecord(self.stop.0, stream.0),
             ]
         };
@@ -161,22 +140,5 @@ impl Stopwatch {
         let millis = query(0.0, DOING, |out| unsafe { (self.elapsed_time)(out, self.start.0, self.stop.0) })?;
         let time = Duration::try_from_secs_f64(f64::from(millis) / 1e3).unwrap_or_default();
         Ok((timed_out.load(Ordering::SeqCst) != ticket).then_some(time))
-    }
-}
-
-/// Captures what `queue` puts on the stream as a graph, and uploads that graph to the device.
-fn capture(stream: &Stream, queue: &mut dyn FnMut() -> Result) -> Result<GraphExec> {
-    let relaxed = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-    // SAFETY: all handles are live, and the capture is ended whatever `queue` does.
-    unsafe {
-        check(sys::cuStreamBeginCapture_v2(stream.0, relaxed), DOING)?;
-        let queued = queue();
-        let graph = DriverHandle::new(|out| sys::cuStreamEndCapture(stream.0, out), sys::cuGraphDestroy);
-        let graph = queued.and(graph)?;
-        let ready = DriverHandle::new(
-            |out| sys::cuGraphInstantiateWithFlags(out, graph.0, 0),
-            sys::cuGraphExecDestroy,
-        )?;
-        check(sys::cuGraphUpload(ready.0, stream.0), DOING).map(|()| ready)
     }
 }
