@@ -16,6 +16,10 @@ use super::{CompileJob, Reply};
 use crate::source::cubin::Cubin;
 use crate::source::ptx;
 
+/// Compilers use every core, so they yield to the worker that feeds the GPU. At the lowest priority, a busy machine would slow
+/// them over sixtyfold, and good candidates would run out of time to compile.
+const NICENESS: i32 = 5;
+
 /// The compilers of one worker, which serves one source. Each is opened on its first job.
 #[derive(Default)]
 pub struct Compilers {
@@ -35,9 +39,8 @@ struct Outcome {
 
 impl Compilers {
     pub fn compile(&mut self, job: &CompileJob) -> Reply {
-        // Compilers use every core, so they get the lowest priority and do not delay the worker that feeds the GPU.
         // SAFETY: `setpriority` takes only integers, and touches no memory of this process.
-        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 19) };
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
         self.run(job).unwrap_or_else(|error| Reply::Failed(error.to_string()))
     }
 

@@ -32,7 +32,7 @@ def answer(request: dict[str, Any]) -> object:
 
 
 def main() -> None:
-    os.nice(19)
+    os.nice(5)
     link = socket.socket(fileno=os.dup(0))
     # A kernel's file that reads its standard input must not take a request.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
