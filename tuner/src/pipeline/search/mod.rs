@@ -59,7 +59,6 @@ pub fn search_keys<'a>(
     let layout = &choice.as_ref().map(|choice| choice.chosen.clone()).unwrap_or_default();
     let intact = intact_kernels(run);
     let (mut open, mut counts) = (open_keys(run, keys, layout, &intact)?, KeyCounts::default());
-    run.workload.expect(&open, layout);
     let section = distribute(
         run,
         runners,
