@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use pretune::Type;
 use pretune_schema::results::SavedReference;
 use pretune_schema::{
-    BufferSpec, DataSource, Diagnostic, FillSpec, Map, Params, Text, Value, digest_file, fill_in,
+    BufferSpec, DataSource, Diagnostic, FillSpec, Map, Params, Scope, Text, Value, digest_file, fill_in,
 };
 use tempfile::TempDir;
 
@@ -56,7 +56,7 @@ impl DataSets {
     /// Notes which problems will probably need their files next, so that a data program can write several sets at once.
     pub fn expect(&self, problems: impl Iterator<Item = Problem>) {
         if let Some(DataSource::Program { command, .. }) = &self.data {
-            self.program.expect(problems.map(|problem| words_for(command, &problem)).collect());
+            self.program.expect(problems.map(|problem| words_for(command, &problem.scope())).collect());
         }
     }
 
@@ -66,7 +66,7 @@ impl DataSets {
         let folder = match &self.data {
             Some(DataSource::Folder(folder)) => Some(PathBuf::from(fill_in(folder, &scope))),
             Some(DataSource::Program { command, files }) => {
-                let words = words_for(command, problem);
+                let words = words_for(command, &scope);
                 // A word of the command may name a file, by itself or as in `--flag=file`.
                 let named =
                     words.iter().flat_map(|word| [Some(&**word), word.split_once('=').map(|it| it.1)]);
@@ -103,7 +103,7 @@ impl DataSets {
         let (folder, written) = match &self.data {
             Some(DataSource::Folder(folder)) => (Some(fill_in(folder, &scope).into()), None),
             Some(DataSource::Program { command, .. }) => {
-                let written = self.program.folder(words_for(command, problem))?;
+                let written = self.program.folder(words_for(command, &scope))?;
                 (Some(written.path().to_owned()), Some(written))
             }
             _ => (None, None),
@@ -172,9 +172,8 @@ impl DataSets {
     }
 }
 
-fn words_for(command: &[Text], problem: &Problem) -> Words {
-    let scope = problem.scope();
-    command.iter().map(|word| fill_in(word, &scope)).collect()
+fn words_for(command: &[Text], scope: &Scope) -> Words {
+    command.iter().map(|word| fill_in(word, scope)).collect()
 }
 
 /// Whether a file holds only the elements, with no header.

@@ -30,17 +30,14 @@ pub fn chain(matmul: Matmul, library: &LibraryOp, workspace_bytes: usize, terms:
     }
     // Rounding the weights adds about as much error as rounding the output does.
     let relative = 2.0 * relative_tolerance(library, matmul.a, matmul.out);
+    let (file, text) = bundled::code!("widened.cu");
     let widen = Kernel {
         tolerance: ToleranceSpec { relative: Some(relative), ..ToleranceSpec::default() },
-        built_in: Some(concat!(
-            include_str!("elements.cuh"),
-            include_str!("product.cuh"),
-            include_str!("widened.cu")
-        )),
+        built_in: Some(text),
         args: Some(["to", "from", "b_scale", "n", "k"].map(Text::from).into()),
         block: vec![terms.expr("THREADS")],
         grid: vec![terms.expr("ceil_div(n * k // 16, THREADS)")],
-        ..bundled::kernel("widened.cu", "widen", &[("THREADS", 256, &[128, 256])], matmul, None)
+        ..bundled::kernel(file, "widen", &[("THREADS", 256, &[128, 256])], matmul, None)
     };
     let sizes = Map::from_iter(["m", "n", "k"].map(|name| (name, terms.expr(name))));
     let buffers =

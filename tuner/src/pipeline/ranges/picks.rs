@@ -42,8 +42,8 @@ fn ask(
     section: &DeviceResults,
     survey: &Survey<'_>,
 ) -> Result<Vec<(usize, u64)>> {
-    let (workload, mut sizes) = (executor.run.workload, survey.keys.sample());
-    sizes.retain(|&size| workload.spec.runnable_size(survey.keys, size..=size).is_some());
+    let workload = executor.run.workload;
+    let sizes = survey.runnable_sizes(workload.spec);
     let keys = Vec::from_iter(sizes.iter().map(|&size| survey.keys.at(size)));
     let Some(largest) = keys.last() else { return Ok(Vec::new()) };
     let (problem, ..) = workload.problem(largest, &section.chosen_layout(), None)?;

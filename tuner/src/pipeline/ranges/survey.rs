@@ -116,14 +116,19 @@ impl<'a> Survey<'a> {
         known.map_or(self.builds.len(), |index| index + 1)
     }
 
+    /// Returns those sizes of the range's [sample](KeyRange::sample) that the op can run, in ascending order.
+    pub fn runnable_sizes(&self, spec: &Spec) -> Vec<usize> {
+        let mut sizes = self.keys.sample();
+        sizes.retain(|&size| spec.runnable_size(self.keys, size..=size).is_some());
+        sizes
+    }
+
     pub fn next_searches(&self, spec: &Spec) -> Vec<Key> {
         let mut sizes = self.curve.next_searches(&|sizes| spec.runnable_size(self.keys, sizes));
         if sizes.is_empty()
             && let conditions @ [_, ..] = &spec.size_conditions(self.keys)[..]
         {
-            let mut runnable = self.keys.sample();
-            runnable.retain(|&size| spec.runnable_size(self.keys, size..=size).is_some());
-            sizes.extend(self.curve.search_for_untried(conditions, &runnable));
+            sizes.extend(self.curve.search_for_untried(conditions, &self.runnable_sizes(spec)));
         }
         sizes.into_iter().map(|size| self.keys.at(size)).collect()
     }
