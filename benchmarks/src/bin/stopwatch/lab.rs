@@ -41,7 +41,8 @@ impl Lab {
         let unit =
             Unit { name: "probes.cu", text: include_str!("probes.cu"), options: &[], symbols: &[], target };
         let image = &Nvrtc::find(gpu.cuda_version()?.0)?.compile(&unit)?.image;
-        let parameters = &[&[(0, 0)], &[(1, 0)], &[(2, 0)]].map(|fields| Parameter::new(8, fields));
+        let parameters =
+            &[Parameter::new(8, &[(0, 0)]), Parameter::new(8, &[(1, 0)]), Parameter::new(4, &[(2, 0)])];
         let load =
             |symbol| LoadedKernel::new(gpu, &make::kernel(image, target, (0, 0), symbol, parameters, &[]));
         let mut geometry = Geometry::SERIAL;
