@@ -108,6 +108,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS * COLUMNS) few_rows(PARA
 // A block has ROW_TILES × 16 rows and TILES × 8 columns, which it multiplies on tensor cores.
 extern "C" __global__ void __launch_bounds__(32 * WARPS) few_rows_mma(PARAMETERS) {
     const int HEIGHT = 16 * ROW_TILES, WIDTH = 8 * TILES;
+    // The source's `require` and `grid` ensure this, which spares the loads of `a` some tests.
+    if (!OP_GROUPS) __builtin_assume(m > HEIGHT - 16 && m <= HEIGHT && blockIdx.y == 0);
     const Product it = PRODUCT(HEIGHT);
     if (it.rows == 0) return;
     const long long first_column = (long long)blockIdx.x * WIDTH;
