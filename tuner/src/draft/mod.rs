@@ -13,6 +13,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use pretune_schema::{Diagnostic, read_source};
+use pretune_tuner_core::{Result, relative_to};
 
 pub use self::calls::{
     KeyUsage, Limits, LineSplitter, Omission, Recording, Selection, WrittenSpec, usage_of, write_folder,
@@ -22,8 +23,6 @@ pub use self::kernel::{KernelOptions, from_kernel};
 pub use self::model::config::weights_type;
 pub use self::model::{ModelSpec, Serving, from_model};
 pub use self::triton::from_triton;
-use crate::error::Result;
-use crate::store::relative_to;
 
 const MAX_INPUT_BYTES: u64 = 16 << 20;
 

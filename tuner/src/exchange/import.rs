@@ -12,12 +12,10 @@ use pretune_schema::results::{
     SavedPlan, SavedReference, SavedSource,
 };
 use pretune_schema::{Diagnostic, Key, Params, Recipe, Signature, Text, Value};
+use pretune_tuner_core::{KEPT, PredictionOptions, Result, Times, save_imported};
 
 use super::saved::{self, ImportedTimes, Outcomes};
 use super::{TimingRow, Timings};
-use crate::error::Result;
-use crate::prediction::{PredictionOptions, Times};
-use crate::store::{self, KEPT};
 
 /// The name of the one source that imported results have.
 const SOURCE: &str = "imported";
@@ -238,7 +236,7 @@ impl Timings {
         predicting: PredictionOptions,
     ) -> Result<DeviceResults> {
         let key = self.key_fields();
-        store::save_imported(results, op, self.op.as_deref(), (Device::named(device), &key), |earlier| {
+        save_imported(results, op, self.op.as_deref(), (Device::named(device), &key), |earlier| {
             let blank = predicting.unfitted(earlier.and_then(|it| it.prediction.as_ref()));
             self.to_section(device, file, earlier, blank)
         })

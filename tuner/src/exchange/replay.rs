@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use pretune_search::{Search, Space, TooLarge};
+use pretune_tuner_core::Options;
 
 use super::TimingRow;
-use crate::Options;
 
 /// Returns the rows in the order in which a search with these options tries them. The search sees a row's time
 /// only after trying it.

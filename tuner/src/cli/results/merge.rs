@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use pretune_schema::Results;
-use pretune_tuner::Merged;
+use pretune_tuner_core::Merged;
 
 use crate::CommandResult;
 use crate::output::{count, say};
@@ -26,9 +26,9 @@ pub struct MergeArgs {
 
 pub fn run(args: &MergeArgs) -> CommandResult<ExitCode> {
     let files =
-        if args.files.is_empty() { pretune_tuner::shards_of(&args.output)? } else { args.files.clone() };
+        if args.files.is_empty() { pretune_tuner_core::shards_of(&args.output)? } else { args.files.clone() };
     let Merged { added, replaced, repeats, known, foreign, stale, unoptimised, wrong, shortfalls, .. } =
-        pretune_tuner::merge(&args.output, &files, args.partial)?;
+        pretune_tuner_core::merge(&args.output, &files, args.partial)?;
     let others = if replaced > 0 { format!(", and gave new plans to {replaced}") } else { String::new() };
     say!("Added {} to {}{others}.", count(added, "key"), args.output.display());
     shortfalls.iter().for_each(|lack| say!("warning: {lack}"));

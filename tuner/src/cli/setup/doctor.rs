@@ -69,8 +69,8 @@ fn findings() -> Vec<String> {
     all.extend(nvrtc.iter().map(|nvrtc| finding("headers", "kernels that include CUDA's", headers(nvrtc))));
     let nvcc = Nvcc::find(newest).map(|it| compiler(it.version(), it.path()));
     all.push(finding("nvcc", "`compiler: Nvcc`", nvcc));
-    let triton =
-        pretune_tuner::find_triton().map(|(version, python)| format!("{version} in {}", python.display()));
+    let triton = pretune_tuner_core::find_triton()
+        .map(|(version, python)| format!("{version} in {}", python.display()));
     all.push(finding("Triton", "`Triton` sources", triton));
     let release = |library| pretune_cuda::release(library).map(|it| it.version.to_string());
     all.push(finding("cuBLASLt", "`Matmul`", release(Library::CublasLt)));

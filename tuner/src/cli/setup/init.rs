@@ -173,7 +173,10 @@ fn draft_spec(args: &InitArgs, file: &Path, kind: InputKind) -> CommandResult {
             "" => (spec.clone(), text),
             _ => (spec.with_file_name(format!("{stem}{suffix}.ron")), text),
         };
-        draft::from_model(file, &pretune_tuner::op_name(&stem), &serving)?.into_iter().map(place).collect()
+        draft::from_model(file, &pretune_tuner_core::op_name(&stem), &serving)?
+            .into_iter()
+            .map(place)
+            .collect()
     } else {
         let mut options = KernelOptions::default();
         (options.entry, options.include) = (args.entry.clone(), args.include.clone());

@@ -8,9 +8,8 @@ use indicatif::HumanDuration;
 use pretune::Device;
 use pretune_schema::spec::RangeSpec;
 use pretune_schema::{Key, Spec};
-use pretune_tuner::{
-    AN_H100, DefaultBuilds, Error, Estimate, Hardware, Options, Tuner, count_candidates, sample,
-};
+use pretune_tuner::{Error, Hardware, Options, Tuner};
+use pretune_tuner_core::{AN_H100, DefaultBuilds, Estimate, count_candidates, sample};
 
 use crate::CommandResult;
 use crate::output::{self, say};

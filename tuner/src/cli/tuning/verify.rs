@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use pretune_tuner::{Finding, Verdict};
+use pretune_tuner_core::{Finding, Verdict};
 
 use crate::run_flags::RunFlags;
 use crate::{CommandResult, output};
@@ -25,7 +25,7 @@ pub struct VerifyArgs {
 pub fn run(args: &VerifyArgs) -> CommandResult {
     let mut options = args.running.options()?;
     options.gpus = vec![args.gpu];
-    let findings = pretune_tuner::verify(&args.results, f64::from(args.threshold) / 100.0, &options)?;
+    let findings = pretune_tuner_core::verify(&args.results, f64::from(args.threshold) / 100.0, &options)?;
     let row = |finding: &Finding| {
         let (now, verdict) = match &finding.verdict {
             Verdict::Holds(time) => (output::time(time.median), "ok".into()),

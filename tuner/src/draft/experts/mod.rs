@@ -8,13 +8,11 @@ mod server;
 
 use pretune_schema::in_cpp;
 use pretune_schema::spec::triton::{TritonKernel, TritonParam};
+use pretune_tuner_core::{AN_H100, Description, Error, KernelLocation, Python, Request, Result};
 
 pub use self::layer::{Layer, Split};
 pub use self::server::{Server, settings_json};
 use super::string_list;
-use crate::error::Result;
-use crate::source::triton::{Description, KernelLocation, Python, Request};
-use crate::{AN_H100, Error};
 
 /// The name and the text of the CUDA file that the spec needs beside it.
 pub const KERNELS: (&str, &str) = ("experts.cu", include_str!("experts.cu"));

@@ -15,6 +15,7 @@ pub(super) mod tokens;
 use std::path::{Path, PathBuf};
 
 use pretune_schema::Diagnostic;
+use pretune_tuner_core::{Result, relative_to};
 
 use self::drafter::KernelDrafter;
 use self::headers::{Provider, provider};
@@ -24,8 +25,6 @@ use self::preprocess::{Defines, Expansion, Preprocessor};
 use self::signature::{choose, kernels};
 use self::tokens::tokens;
 use super::{include_field, one_line, read_input, sample_shapes, string_list};
-use crate::error::Result;
-use crate::store::relative_to;
 
 /// Which kernel of a file to draft, and how the file is compiled.
 #[derive(Clone, Debug, Default)]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pretune_schema::{Diagnostic, read_source};
+use pretune_tuner_core::Result;
 
 use super::guess::{Param, is_a_block_size};
 use super::items::{items, used_by};
@@ -10,7 +11,6 @@ use super::macros::{Mentions, is_reserved, looks_like_a_macro, mentions, not_num
 use super::preprocess::{Defines, Expansion, Preprocessor};
 use super::signature::{DeclaredParameter, choose, kernels};
 use super::tokens::{is_name, number, tokens};
-use crate::error::Result;
 
 const MAX_CANDIDATES: usize = 256;
 /// Macros past this many are defined as options, and not tuned.

@@ -12,11 +12,10 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use pretune_schema::{Diagnostic, read_source};
+use pretune_tuner_core::{At, Error, Result};
 use tempfile::TempDir;
 
 use super::tokens::{is_name, tokens};
-use crate::Error;
-use crate::error::{At, Result};
 
 /// The most time for all the runs on one file.
 const MAX_SECONDS: u64 = 60;

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use pretune::Type;
 use pretune_schema::spec::triton::TritonParam;
 use pretune_schema::{Expr, Map, Params, Value, type_named};
+use pretune_tuner_core::Description;
 
 use super::roles::{Role, axes, holds_indices, is_a_block_size, role};
 use crate::draft::kernel::guess::has_any;
 use crate::draft::string_list;
-use crate::source::triton::Description;
 
 /// The field of the key that counts the rows, if no parameter does.
 const ROWS: &str = "rows";

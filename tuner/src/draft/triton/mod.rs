@@ -7,13 +7,10 @@ use std::path::{Path, absolute};
 
 use pretune_schema::Diagnostic;
 use pretune_schema::spec::triton::TritonKernel;
+use pretune_tuner_core::{AN_H100, At, Description, KernelLocation, Python, Request, Result, relative_to};
 
 use self::drafter::TritonDrafter;
 use super::{KernelOptions, include_field, one_line, sample_shapes, string_list};
-use crate::AN_H100;
-use crate::error::{At, Result};
-use crate::source::triton::{Description, KernelLocation, Python, Request};
-use crate::store::relative_to;
 
 /// Writes the fields that say where a kernel is. One in an installed package is named by that package, so that the spec
 /// also works on other machines.

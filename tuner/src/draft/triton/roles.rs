@@ -3,9 +3,9 @@
 use pretune::Type;
 use pretune_schema::spec::triton::TritonParam;
 use pretune_schema::{Value, type_named};
+use pretune_tuner_core::Description;
 
 use crate::draft::kernel::guess::has_any;
-use crate::source::triton::Description;
 
 /// Parts of the names of scalars that are no sizes.
 const FLOATS: [&str; 10] =

@@ -156,7 +156,9 @@ impl T1Problem {
         params: {{{fixed}}},
     ),
 )\n",
-            name = crate::store::op_name(self.general.benchmark_name.as_ref().unwrap_or(&kernel.kernel_name)),
+            name = pretune_tuner_core::op_name(
+                self.general.benchmark_name.as_ref().unwrap_or(&kernel.kernel_name)
+            ),
             key = string_list(drafter.key.names()),
             sizes = joined(drafter.key.values(), ", ", literal),
             args = indented(&args.declarations, 8),

@@ -11,7 +11,6 @@ use crate::Error;
 use crate::error::Result;
 
 /// Turns any text into a valid name for an op.
-#[doc(hidden)]
 pub fn op_name(text: &str) -> String {
     let name: String =
         text.chars().take(100).map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();

@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn only_another_device_may_have_another_layout() {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/0.1/op.tuned.ron");
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tuner/tests/released/0.1/op.tuned.ron");
         let ours = Results::load(&path).unwrap().devices.remove(0);
         let (mut theirs, chosen) = (ours.clone(), Params::from_iter([("PAGE", Value::Int(16))]));
         theirs.layout = Some(SavedLayout { chosen, costs: Vec::new(), covers: String::new() });

@@ -45,14 +45,16 @@ pub struct KernelLocation {
     pub entry: Option<String>,
 }
 
+/// A job for the interpreter.
 #[derive(Serialize)]
 #[serde(tag = "job")]
+#[allow(missing_docs)]
 pub enum Request<'a> {
     /// Asks for Triton's version.
     Version,
     /// Asks for a [`Description`].
     Describe { kernel: &'a KernelLocation, arch: u32 },
-    /// Writes a `cubin` or `ptx` to `output`. The answer is [`Metadata`](super::convention::Metadata).
+    /// Writes a `cubin` or `ptx` to `output`. The answer is a `convention::Metadata`.
     Build { kernel: &'a KernelLocation, arch: u32, build: &'a TritonBuild, format: &'a str, output: &'a Path },
 }
 
@@ -61,7 +63,9 @@ pub enum Request<'a> {
 pub struct Description {
     /// The name of the function.
     pub entry: String,
+    /// Its parameters and its decorators.
     pub kernel: TritonKernel,
+    /// What its body does with the parameters.
     pub usage: Usage,
     /// Triton's own hash of the kernel, of its helpers and of the environment variables that affect its code.
     pub code: String,
@@ -99,6 +103,7 @@ pub struct PythonFile {
 /// An interpreter that has a supported Triton.
 pub struct Python {
     program: PathBuf,
+    /// The version of its Triton.
     pub version: TritonVersion,
     scripts: TempDir,
     pool: Pool,

@@ -30,18 +30,19 @@ const AGREEING_WORKERS: usize = 3;
 /// The outcome of verifying a saved plan.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-#[doc(hidden)]
 pub struct Finding {
+    /// The key that the plan ran on.
     pub key: Key,
+    /// The plan's source and parameters.
     pub plan: String,
     /// The saved time in microseconds, or NaN for a key that was not tuned.
     pub saved_us: f64,
+    /// Whether the plan still holds.
     pub verdict: Verdict,
 }
 
 /// Whether a saved plan still holds. Times are in microseconds.
 #[derive(Clone, Debug)]
-#[doc(hidden)]
 pub enum Verdict {
     /// The plan is correct, and not slower than the threshold allows.
     Holds(Timing),
@@ -59,7 +60,6 @@ pub enum Verdict {
 ///
 /// # Errors
 /// If the results are invalid or have nothing for this machine, or the reference fails.
-#[doc(hidden)]
 pub fn verify(path: &Path, threshold: f64, options: &Options) -> Result<Vec<Finding>> {
     let results = Results::load(path)?;
     if results.devices.iter().any(DeviceResults::is_imported) {

@@ -258,7 +258,7 @@ mod tests {
 
     #[test]
     fn a_released_journal_opens_whole() {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/0.1");
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tuner/tests/released/0.1");
         let journal = Journal::open(&folder, false).unwrap();
         let trials = Vec::from_iter(journal.tried.keys().flat_map(|problem| journal.trials(problem)));
         let reasons = Vec::from_iter(trials.iter().filter_map(|trial| trial.reason()));

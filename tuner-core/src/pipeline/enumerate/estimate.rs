@@ -88,7 +88,6 @@ impl Estimate {
 ///
 /// This needs no device and no compiler. A library lists its candidates only on a GPU, so they are not
 /// counted.
-#[doc(hidden)]
 pub fn count_candidates(spec: &Spec, key: &Key, device: &Device) -> Option<usize> {
     let call = spec.signature.scope(key, &spec.signature.default_layout(), device);
     let count = |source: &pretune_schema::spec::KernelSpec| {

@@ -19,7 +19,8 @@ pub struct PredictionOptions {
 
 impl PredictionOptions {
     /// Returns a prediction that is not fitted yet, with these settings or else those of `saved`.
-    pub(crate) fn unfitted(self, saved: Option<&Prediction>) -> Prediction {
+    #[doc(hidden)]
+    pub fn unfitted(self, saved: Option<&Prediction>) -> Prediction {
         let cover = self.cover.or(saved.map(|it| it.cover)).unwrap_or(Prediction::USUAL_COVER);
         Prediction::new(self.rule.or(saved.map(|it| it.rule)).unwrap_or_default(), cover)
     }
@@ -27,8 +28,10 @@ impl PredictionOptions {
 
 /// A matrix of times, with a row for each of a section's entries and then for any keys that were only timed. It has a column
 /// for each candidate, and column 0 is each key's default.
-pub(crate) struct Times {
+pub struct Times {
+    /// The candidates.
     pub columns: Vec<Column>,
+    /// The keys, each with its times.
     pub rows: Vec<KeyRow>,
     /// The column of each candidate, by source and then by parameters.
     indices: BTreeMap<Text, BTreeMap<Params, usize>>,

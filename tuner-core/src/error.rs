@@ -31,10 +31,12 @@ pub enum Error {
     Interrupted,
 }
 
-pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
+/// The result of a step of the tuner.
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 /// Adds the path of a file to an I/O error.
-pub(crate) trait At<T> {
+pub trait At<T> {
+    /// Names the file that the operation was on.
     fn at(self, path: &Path) -> Result<T>;
 }
 

@@ -104,7 +104,6 @@ fn put(results: &mut Results, mut section: DeviceResults, supersedes: bool, merg
 ///
 /// # Errors
 /// If there are none.
-#[doc(hidden)]
 pub fn shards_of(results: &Path) -> Result<Vec<PathBuf>> {
     let folder = Shard::folder(results);
     if !folder.is_dir() {
