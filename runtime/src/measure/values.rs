@@ -136,7 +136,8 @@ impl Survey {
     pub fn add(&mut self, value: f64) {
         self.count += 1;
         self.exponents[(value.abs().to_bits() >> 52) as usize] += u64::from(value != 0.0);
-        if value.is_finite() {
+        // Few elements widen the range, so this test spares each from waiting for the last one's result.
+        if value.is_finite() && self.range.is_none_or(|(least, most)| value < least || value > most) {
             self.range =
                 Some(self.range.map_or((value, value), |(least, most)| (least.min(value), most.max(value))));
         }
