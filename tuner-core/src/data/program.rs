@@ -57,6 +57,7 @@ impl Runs {
     }
 
     /// Takes the expected commands to run at once when `wanted` is needed. They are few enough for all their data to be kept.
+    /// There are none if `wanted` would be the only one.
     fn take_batch(&mut self, wanted: &Words, cores: usize) -> Vec<Words> {
         let is_quick = self.slowest.is_some_and(|time| time <= QUICK);
         let Some(first) = self.expected.iter().position(|it| it == wanted).filter(|_| is_quick) else {
@@ -73,7 +74,7 @@ impl Runs {
             }
         }
         self.expected = rest.collect();
-        batch
+        if batch.len() > 1 { batch } else { Vec::new() }
     }
 }
 
@@ -191,5 +192,6 @@ mod tests {
     fn a_run_that_fails_beside_others_is_repeated_alone_when_it_is_needed() {
         assert_eq!(runs(Duration::ZERO, &[1, 0, 2], &[1, 2]), "012");
         assert_eq!(runs(Duration::ZERO, &[1, 0, 2], &[1, 0]), "0012");
+        assert_eq!(runs(Duration::ZERO, &[0], &[0]), "0");
     }
 }

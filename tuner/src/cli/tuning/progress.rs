@@ -105,7 +105,7 @@ impl Progress {
                 tally.samples += 1;
                 if tally.last_line.unwrap_or(self.started).elapsed() >= INTERVAL {
                     tally.last_line = Some(Instant::now());
-                    show(format!("Sampled {} so far, now at {key}.", output::count(tally.samples, "size")));
+                    show(format!("Took {} so far, now at {key}.", output::count(tally.samples, "sample")));
                 }
             }
             Event::Rechecking { keys } => {
