@@ -22,19 +22,22 @@ pub struct Division {
 
 impl Curve {
     /// Returns the default's time. It is infinite where the default cannot run, and unknown if it was not measured.
-    fn default_time(&self, size: usize) -> Option<f64> {
+    pub(super) fn default_time(&self, size: usize) -> Option<f64> {
         match self.cell(size, 0) {
             Cell::Unknown => None,
             cell => Some(cell.time().unwrap_or(f64::INFINITY)),
         }
     }
 
+    /// Whether a time is below the default's by the margin.
+    pub(super) fn beats(&self, time: f64, default: f64) -> bool {
+        time * (1.0 + self.margin) <= default
+    }
+
     /// Whether a column does no harm at a measured size: it clearly beats the default, or its guards exclude the size.
     pub(super) fn is_safe_at(&self, size: usize, column: usize) -> bool {
         match self.cell(size, column) {
-            Cell::Time(time) => {
-                self.default_time(size).is_some_and(|default| time * (1.0 + self.margin) <= default)
-            }
+            Cell::Time(time) => self.default_time(size).is_some_and(|default| self.beats(time, default)),
             cell => cell == Cell::Illegal,
         }
     }
@@ -76,6 +79,7 @@ impl Curve {
         high - low == 1
             || (self.witnesses(low, high, column).is_some_and(beats_default)
                 && self.unmeasured_default(low, high, column).is_none()
+                && self.likely_dip(low, high, column).is_none()
                 && self.risk(low, high, column) <= MAX_RISK
                 && self.wins_when_very_round(low, high, column) != Some(false))
     }

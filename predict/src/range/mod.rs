@@ -6,10 +6,12 @@
 //! 1. [`Curve::next_searches`] proposes sizes until searches stop finding plans that the others lack.
 //!    [`Curve::search_for_untried`] adds sizes for the candidates that none of those admitted.
 //! 2. [`Curve::next_samples`] then bisects each gap between measured sizes while a wrong choice there would cost much.
+//!    It ends with sizes that leave the tails which those missed.
 //! 3. [`Curve::intervals`] joins the sizes that can share their plans.
 
 mod alignment;
 mod intervals;
+mod remainders;
 mod samples;
 mod searches;
 mod strides;
@@ -49,6 +51,8 @@ pub struct Curve {
     defaults: Switches,
     /// Where a library that is the default picks another kernel.
     picks: Switches,
+    /// Each column's [dips](Curve::find_dips).
+    dips: BTreeMap<usize, Vec<usize>>,
     /// The columns that may serve no size.
     withdrawn: BTreeSet<usize>,
     /// Turns a column's time into its cost, by which plans are ranked.
@@ -70,7 +74,7 @@ fn most_urgent<T>(proposals: impl Iterator<Item = (f64, T)>, least: f64, most: u
 impl Curve {
     /// Makes a curve with no measurements. `counts` says how often some of the sizes occur.
     pub fn new(first: usize, last: usize, counts: &BTreeMap<usize, f64>, noise: f64) -> Self {
-        let (cells, kept, strides, defaults, picks, withdrawn) = Default::default();
+        let (cells, kept, strides, defaults, picks, dips, withdrawn) = Default::default();
         Self {
             weights: Weights::new(first, last, counts),
             noise,
@@ -80,6 +84,7 @@ impl Curve {
             strides,
             defaults,
             picks,
+            dips,
             withdrawn,
             cost: Arc::new(|_, time| time),
         }
@@ -107,6 +112,8 @@ impl Curve {
     pub fn note(&mut self, size: usize, column: usize, cell: Cell) {
         let cell = if self.withdrawn.contains(&column) { Cell::Failed } else { cell };
         self.cells.entry(size).or_default().insert(column, cell);
+        let changed = Vec::from_iter(self.plans_at(size).filter(|&plan| column == 0 || plan == column));
+        changed.into_iter().for_each(|plan| _ = self.dips.insert(plan, self.find_dips(plan)));
     }
 
     /// Whether a column was measured at a size, even if that gave no time.
@@ -129,12 +136,12 @@ impl Curve {
     ///
     /// A plan that is not clearly faster than the default will not serve, so its lead does not count.
     fn least_cost(&self, size: usize, test: impl Fn(usize) -> bool) -> f64 {
-        let cells = self.cells.get(&size).into_iter().flatten();
-        let counts =
-            |column| column == 0 || self.cell(size, 0) == Cell::Unknown || self.is_safe_at(size, column);
-        cells
-            .filter(|(column, _)| test(**column) && counts(**column))
-            .filter_map(|(&column, cell)| Some((self.cost)(column, cell.time()?)))
+        let (cells, default) = (self.cells.get(&size).into_iter().flatten(), self.default_time(size));
+        let times = cells.filter_map(|(&column, cell)| Some((column, cell.time()?)));
+        times
+            .filter(|&(column, time)| column == 0 || default.is_none_or(|it| self.beats(time, it)))
+            .filter(|&(column, _)| test(column))
+            .map(|(column, time)| (self.cost)(column, time))
             .fold(f64::INFINITY, f64::min)
     }
 

@@ -1,6 +1,6 @@
 //! Chooses the sizes at which the known plans are timed, to find where the winner changes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pretune_schema::results::Cell;
 
@@ -12,8 +12,8 @@ pub(super) const LEAST_GAIN: f64 = 0.0005;
 const UNSEEN_LOSS: f64 = 0.02;
 /// A gap in which a plan could lose more than this to the default is bisected however little it weighs.
 pub(super) const TOLERATED_RISK: f64 = 0.02;
-/// The most sizes of a range that are measured.
-const MOST_SIZES: usize = 192;
+/// Gaps are bisected until this many sizes of a range are measured.
+pub(super) const MOST_SIZES: usize = 192;
 /// A sample times the plans that reach this share of the best speed at a neighbouring search, up to this many.
 const RIVAL_SHARE: f64 = 0.75;
 const MOST_RIVALS: usize = 10;
@@ -56,8 +56,16 @@ impl Curve {
         .collect()
     }
 
-    /// Returns the sizes to sample next. There are none once more would change little.
-    pub fn next_samples(&self, runnable: Runnable<'_>) -> Vec<usize> {
+    /// Returns the sizes to sample next, each with its columns. There are none once more would change little.
+    pub fn next_samples(&self, runnable: Runnable<'_>) -> BTreeMap<usize, Vec<usize>> {
+        match &self.bisections(runnable)[..] {
+            [] => self.samples_for_remainders(runnable),
+            sizes => sizes.iter().map(|&size| (size, self.columns_at_sample(size))).collect(),
+        }
+    }
+
+    /// Returns sizes in the gaps where a wrong choice would cost most.
+    fn bisections(&self, runnable: Runnable<'_>) -> Vec<usize> {
         let proposal = |(low, high): (usize, usize)| {
             let (ranking, loss) = self.best_ranking(low, high);
             let loss = (loss - self.noise).max(0.0);
@@ -71,6 +79,7 @@ impl Curve {
             let doubtful = self
                 .switch_to_sample(low, high)
                 .or_else(|| self.doubtful_round_size(low, high))
+                .or_else(|| self.plans_at(low).find_map(|column| self.dip_to_sample(low, high, column)))
                 .and_then(|size| runnable(&mut (size..=size)));
             let lacks_evidence = !ranking.is_empty() && (doubtful.is_some() || !odd_ends.is_empty());
             let urgency = if lacks_evidence || risk > TOLERATED_RISK { LEAST_GAIN } else { 0.0 };

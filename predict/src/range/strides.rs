@@ -23,7 +23,7 @@ impl Stride {
         (step > 1).then_some(Self { step, remainder: size % step })
     }
 
-    fn holds(self, size: usize) -> bool {
+    pub fn holds(self, size: usize) -> bool {
         size % self.step == self.remainder
     }
 

@@ -13,14 +13,25 @@ struct Plan {
     /// It takes this many times as long unless the size is a multiple of `alignment`.
     unaligned: f64,
     alignment: usize,
+    /// It takes 8 times as long where the size, modulo the first number, is the second.
+    slow_tail: Option<(usize, usize)>,
 }
 
 impl Plan {
-    const PLAIN: Self =
-        Self { tile: 1, start_us: 10.0, row_us: 1.0, multiple: 1, unaligned: 1.0, alignment: 8 };
+    const PLAIN: Self = Self {
+        tile: 1,
+        start_us: 10.0,
+        row_us: 1.0,
+        multiple: 1,
+        unaligned: 1.0,
+        alignment: 8,
+        slow_tail: None,
+    };
 
     fn cell(self, size: usize) -> Cell {
         let factor = if size.is_multiple_of(self.alignment) { 1.0 } else { self.unaligned };
+        let is_slow = self.slow_tail.is_some_and(|(period, remainder)| size % period == remainder);
+        let factor = if is_slow { 8.0 * factor } else { factor };
         let time = factor * (self.start_us + self.row_us * size.next_multiple_of(self.tile) as f64);
         if size.is_multiple_of(self.multiple) { Cell::Time(time) } else { Cell::Illegal }
     }
@@ -57,11 +68,8 @@ fn measured(mut curve: Curve, plans: &[Plan], last: usize) -> Curve {
             sizes.extend(curve.search_for_untried(&conditions, &Vec::from_iter(1..=last)));
         }
     }
-    while let sizes @ [_, ..] = &curve.next_samples(any)[..] {
-        for &size in sizes {
-            let columns = curve.columns_at_sample(size);
-            measure(&mut curve, size, columns);
-        }
+    while let samples @ [_, ..] = &Vec::from_iter(curve.next_samples(any))[..] {
+        samples.iter().for_each(|(size, columns)| measure(&mut curve, *size, columns.clone()));
     }
     curve
 }
@@ -94,7 +102,7 @@ fn random_plans(random: &mut fastrand::Rng, tiles: &[usize]) -> Vec<Plan> {
             row_us: (0.8 + 0.4 * random.f64()) * (tile as f64).powf(-0.15),
             multiple: [1, 1, 1, 1, 1, 2, 4][random.usize(..7)],
             unaligned: if random.usize(..5) == 0 { 1.3 } else { 1.0 },
-            alignment: 8,
+            ..Plan::PLAIN
         }
     };
     let mut plans = Vec::from_iter((0..24).map(&mut plan));
@@ -134,6 +142,29 @@ fn the_size_at_which_the_winner_changes_is_found() {
 fn a_plan_that_wins_only_on_round_sizes_serves_no_odd_one() {
     let plans = [Plan::PLAIN, Plan { row_us: 0.5, unaligned: 5.0, ..Plan::PLAIN }];
     assert_eq!(judge(&plans, &served(&plans, &tune(&plans, 4096, &[]), 4096)).1, 1.0);
+}
+
+#[test]
+fn a_plan_is_measured_at_every_remainder_that_it_serves() {
+    for (multiple, last) in [(1, 128), (1, 70_000), (2, 1000)] {
+        let curve = tune(&[Plan::PLAIN, Plan { row_us: 0.5, multiple, ..Plan::PLAIN }], last, &[]);
+        let timed = curve.cells.keys().filter(|&&size| size >= 16 && curve.cell(size, 1).time().is_some());
+        assert_eq!(BTreeSet::from_iter(timed.map(|size| size % 16)), (0..16).step_by(multiple).collect());
+    }
+}
+
+#[test]
+fn a_plan_serves_no_size_with_a_tail_on_which_it_is_slow() {
+    for (period, last) in [(4, 128), (8, 256), (16, 128), (4, 5000), (16, 5000)] {
+        for remainder in 0..period {
+            let fast =
+                Plan { start_us: 5.0, row_us: 0.5, slow_tail: Some((period, remainder)), ..Plan::PLAIN };
+            let plans = [Plan::PLAIN, fast];
+            let (share, worst) = judge(&plans, &served(&plans, &tune(&plans, last, &[]), last));
+            assert_eq!(worst, 1.0, "{remainder} modulo {period} up to {last}");
+            assert!(last > 128 || share > 0.85, "{remainder} modulo {period} reaches {share}");
+        }
+    }
 }
 
 #[test]
@@ -209,7 +240,7 @@ fn a_librarys_odd_pick_is_found_unless_a_plan_leads_widely() {
                 curve.note(size, 0, Cell::Time(if (145..=152).contains(&size) { 80.0 } else { 100.0 }));
                 curve.note(size, 1, Cell::Time(plan_us));
             }
-            sizes = curve.next_samples(&|sizes| sizes.next());
+            sizes = curve.next_samples(&|sizes| sizes.next()).into_keys().collect();
         }
         let intervals = curve.intervals().intervals;
         (Vec::from_iter(intervals.iter().map(|it| (it.first, it.last))), curve.cells.len())

@@ -203,11 +203,7 @@ fn sample<'a>(
     end: Option<Instant>,
 ) -> Result<bool> {
     while measure(run, runners, section, surveys, requests, end)? {
-        let of_a_survey = |(index, survey): (usize, &Survey<'_>)| {
-            Vec::from_iter(
-                survey.next_samples(run.workload.spec).into_iter().map(|size| survey.request(index, size)),
-            )
-        };
+        let of_a_survey = |(index, it): (usize, &Survey<'_>)| it.next_samples(index, run.workload.spec);
         requests = surveys.iter().enumerate().flat_map(of_a_survey).collect();
         if requests.is_empty() {
             return Ok(true);

@@ -133,8 +133,10 @@ impl<'a> Survey<'a> {
         sizes.into_iter().map(|size| self.keys.at(size)).collect()
     }
 
-    pub fn next_samples(&self, spec: &Spec) -> Vec<usize> {
-        self.curve.next_samples(&|sizes| spec.runnable_size(self.keys, sizes))
+    /// Makes the requests for the next samples. `index` is this survey's own.
+    pub fn next_samples(&self, index: usize, spec: &Spec) -> Vec<Request> {
+        let samples = self.curve.next_samples(&|sizes| spec.runnable_size(self.keys, sizes));
+        samples.into_iter().map(|(size, columns)| Request { survey: index, size, columns }).collect()
     }
 
     /// Makes the request for a sample. `index` is this survey's own.
