@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use pretune_schema::results::{DeviceResults, SavedRegion};
 use pretune_schema::{Key, Text, Value};
 
-/// With fewer keys than this, cross-validation that shows no gain may only have had too little to learn from.
+/// With fewer keys than this, cross-validation shows neither a gain nor the lack of one.
 const FEWEST_FOR_A_VERDICT: usize = 8;
 /// With this many keys, a gain that is not clear is too small or too uneven to be worth more.
 pub const ENOUGH_KEYS: usize = 32;
@@ -15,10 +15,10 @@ const FOR_ALL: usize = 48;
 /// How many keys are drawn for each that is wanted, since the op may refuse some.
 const ATTEMPTS: usize = 20;
 
-/// Whether more keys might change the verdict against a region's predictor.
+/// Whether more keys might change the verdict on a region's predictor.
 fn is_thin(SavedRegion { keys, expected, .. }: &SavedRegion) -> bool {
-    !expected.beats_default
-        && (*keys < FEWEST_FOR_A_VERDICT || (expected.seems_to_gain() && *keys < ENOUGH_KEYS))
+    *keys < FEWEST_FOR_A_VERDICT
+        || (!expected.beats_default && expected.seems_to_gain() && *keys < ENOUGH_KEYS)
 }
 
 /// Draws a key whose sizes each lie between those of the tuned keys, evenly in their logarithms.

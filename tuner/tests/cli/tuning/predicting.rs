@@ -89,6 +89,15 @@ fn where_the_keys_are_too_few_for_a_verdict_more_are_timed() {
 }
 
 #[test]
+fn a_plan_that_wins_on_two_keys_is_not_trusted_between_them_untimed() {
+    let project = stepping("[16, 1024]", "[1, 2]");
+    let wait = "if STEP == 1 { 200 } else if (100..700).contains(&x.len()) { 600 } else { 100 }";
+    project.edit("k.rs", "1600 / STEP as u128", wait);
+    project.run(TUNE).succeeds().says("too few for a verdict");
+    assert_eq!(answers(&project, [256], "")[0].0, 1);
+}
+
+#[test]
 fn a_learned_guard_stays_until_the_kernel_changes() {
     let project = stepping("[32, 64, 128]", "[1, 8, 32]");
     let stop = ".take(if STEP == 32 { 200 } else { usize::MAX })";
