@@ -140,7 +140,7 @@ impl<S: Storage> FallbackOrder<'_, S> {
         };
         match (fields().find(|(index, _)| is_outside(&region.bounds, *index)), &region.model) {
             (_, Model::ExactOnly) => "the rule is `exact`".into(),
-            (_, Model::NoPlans) => "no plan that may serve untuned keys beat the default on the tuned ones".into(),
+            (_, Model::NoPlans) => "no plan that may serve untuned keys beat the default on the tuned ones, or `--cover` is 1".into(),
             (_, Model::Inconclusive) => {
                 "on keys that it had not seen, the predictor gained in the mean, but too unevenly to rule out chance".into()
             }

@@ -169,6 +169,7 @@ impl Document {
                 "check that this is the right file".into(),
             ),
             Error::ExpectedString => ("expected a string".into(), "put it in double quotes".into()),
+            Error::ExpectedMap => ("expected a map".into(), r#"write it as `{"name": value}`"#.into()),
             Error::ExpectedArray => ("expected a list".into(), "put it in square brackets".into()),
             other => (
                 other.to_string(),

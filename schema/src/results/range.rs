@@ -159,7 +159,7 @@ impl DeviceResults {
     }
 
     /// Returns a range's gain over the default in geometric mean. A size that was not timed counts like the nearest timed one
-    /// that gets the same plan.
+    /// that gets the same plan, and one that no default takes does not count.
     pub fn mean_gain(&self, range: &SavedRange) -> Option<f64> {
         let takes = Vec::from_iter(range.plans.iter().map(|build| self.size_test(build, &range.keys)));
         let plan_for = |size| SavedInterval::plans_at(&range.intervals, size).find(|&plan| takes[plan](size));
@@ -169,8 +169,13 @@ impl DeviceResults {
             let alike = timed.iter().filter(|it| it.1 == plan);
             alike.min_by_key(|it| it.0.abs_diff(size)).map_or(0.0, |it| it.2.ln())
         };
-        let sizes = range.keys.sample();
-        (!timed.is_empty()).then(|| (sizes.iter().map(log_gain).sum::<f64>() / sizes.len() as f64).exp())
+        let (signature, mut sizes) = (self.signature(), range.keys.sample());
+        sizes.retain(|&size| {
+            let call = self.scope(&signature, &range.keys.at(size));
+            self.sources.iter().any(|it| it.recipe.default_for(&call).is_some())
+        });
+        (!timed.is_empty() && !sizes.is_empty())
+            .then(|| (sizes.iter().map(log_gain).sum::<f64>() / sizes.len() as f64).exp())
     }
 
     /// Whether a key has an entry, or lies in a range whose tuning was finished.

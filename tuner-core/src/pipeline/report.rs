@@ -14,7 +14,7 @@ use super::verify::untuned::has_fixed_data;
 use super::{Run, Task};
 use crate::Hardware;
 use crate::candidate::Candidate;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::source::Source;
 
 /// A step of a run.
@@ -47,6 +47,8 @@ pub enum Event<'a> {
     Picks { first: &'a Key, kernels: usize },
     /// The plans of a range were roughly timed on one of its keys.
     Sampled { key: &'a Key },
+    /// No plan could be checked on a key that the tuner chose, since it has no data or no expected outputs.
+    Skipped { key: &'a Key, why: &'a Error },
 }
 
 /// How a run ended on one kind of device.

@@ -23,7 +23,7 @@ pub enum Model<S: Storage = Static> {
     Unproven,
     /// No model, because the predictor's gain on such keys may have been chance.
     Inconclusive,
-    /// No model, because no plan that may serve untuned keys is faster than the default.
+    /// No model, because no plan that may serve untuned keys is faster than the default, or the user allowed none.
     NoPlans,
     /// A decision tree, root first.
     Tree(S::List<Node<S::List<usize>>>),

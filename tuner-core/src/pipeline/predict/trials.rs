@@ -11,7 +11,7 @@ use crate::pipeline::enumerate::resume::recall;
 use crate::pipeline::executor::Executor;
 use crate::pipeline::recheck::{reconfirm, screen_all};
 use crate::pipeline::verify::untuned::KnownFailure;
-use crate::pipeline::{Run, Task};
+use crate::pipeline::{Event, Run, Task};
 
 /// A plan that takes less than this fraction of the time of a key's winner gets a final round on that key.
 const CLEARLY_FASTER: f64 = 0.95;
@@ -64,7 +64,10 @@ pub fn time_plans(
     plans: &[Option<&Build>],
 ) -> Result<Vec<Outcome>> {
     match try_to_time(executor, section, key, plans) {
-        Err(Error::Reference { .. } | Error::NoEvidence { .. } | Error::Input(_) | Error::Setup(_)) => {
+        Err(
+            why @ (Error::Reference { .. } | Error::NoEvidence { .. } | Error::Input(_) | Error::Setup(_)),
+        ) => {
+            (executor.run.observer)(Event::Skipped { key, why: &why });
             Ok(plans.iter().map(|_| (Cell::Unknown, None)).collect())
         }
         outcomes => outcomes,

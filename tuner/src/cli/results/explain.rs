@@ -108,6 +108,6 @@ pub fn run(args: &ExplainArgs) -> CommandResult {
         format!("{key}\n{}", String::from_iter(lines.iter().map(|line| format!("  {line}\n"))))
     }))?;
     let Some(key) = unserved else { return Ok(()) };
-    let help = "tune this shape, or lift what denies it";
+    let help = "tune this shape with a source that takes it, or lift what denies it";
     Err(format!("no plan is legal for {key}: no default may serve it; {help}").into())
 }

@@ -21,6 +21,8 @@ struct ProgressCounts {
     trials_planned: usize,
     /// How many times a range's plans were timed on one of its sizes.
     samples: usize,
+    /// Whether a key that the tuner chose was skipped.
+    has_skipped: bool,
     began: Option<Instant>,
     /// When the first key was finished, and the number of trials done by then.
     first_key: Option<(Instant, usize)>,
@@ -107,6 +109,14 @@ impl Progress {
                     tally.last_line = Some(Instant::now());
                     show(format!("Took {} so far, now at {key}.", output::count(tally.samples, "sample")));
                 }
+            }
+            Event::Skipped { key, why } if self.verbose || !tally.has_skipped => {
+                tally.has_skipped = true;
+                let why = why.to_string();
+                show(format!(
+                    "note: {key} is skipped, like any other size that cannot be checked: {}",
+                    why.lines().next().unwrap_or_default()
+                ));
             }
             Event::Rechecking { keys } => {
                 self.bar.finish_and_clear();

@@ -114,6 +114,32 @@ fn a_plan_that_goes_wrong_inside_a_range_serves_none_of_those_sizes() {
 }
 
 #[test]
+fn a_plan_that_is_wrong_or_slow_at_one_remainder_serves_no_size_with_it() {
+    let sleep = "std::thread::sleep(std::time::Duration::from_micros(300))";
+    for (period, remainder, fault) in [(16, 13, "out[0] += 1e9"), (4, 3, sleep)] {
+        let fault = format!("if WAY == 1 && m > 16 && m % {period} == {remainder} {{ {fault} }}");
+        let project = project(&SPEC.replace("[0, 1, 2, 3]", "[0, 1]").replace("40]", "100]"), &fault);
+        project.edit("k.rs", "m <= 11", "true");
+        project.write("sizes.csv", (17..=100).fold("m,n\n".to_owned(), |text, m| text + &format!("{m},8\n")));
+        project.run(&format!("{TUNE} --predict exact")).succeeds();
+        let ways = ways(&project);
+        assert!((17..).zip(ways.chars()).all(|(m, way)| way == '0' || m % period != remainder), "{ways}");
+    }
+}
+
+#[test]
+fn sizes_on_which_the_reference_fails_are_reported_and_left_to_the_default() {
+    let project = project(SPEC, "");
+    project.edit("plain.rs", "{ (0..", "{ assert!(!(25..=30).contains(&(x.len() / 8))); (0..");
+    project
+        .run(&format!("{TUNE} --predict exact"))
+        .succeeds()
+        .says("is skipped")
+        .says("the reference failed");
+    assert_eq!(&ways(&project)[24..30], "000000");
+}
+
+#[test]
 fn a_default_that_goes_wrong_inside_a_range_leaves_its_sizes_to_slower_plans() {
     let project = project(
         &SPEC.replace("[0, 1, 2, 3]", "[0, 1]"),
@@ -170,6 +196,17 @@ fn a_candidate_that_takes_no_round_size_is_found_and_credited_only_with_its_own_
 
     let mut section = project.results().devices.remove(0);
     section.ranges[0].gains.iter_mut().for_each(|(m, gain)| *gain = if *m % 7 == 0 { 256.0 } else { 1.0 });
+    assert!((section.mean_gain(&section.ranges[0]).unwrap() - 2.0).abs() < 1e-9);
+}
+
+#[test]
+fn sizes_that_the_op_does_not_take_do_not_count_in_a_ranges_gain() {
+    let spec =
+        SPEC.replace("[0, 1, 2, 3]", "[0, 1]").replace("default:", r#"require: ["m % 4 == 0"], default:"#);
+    let project = project(&spec, "");
+    project.run(&format!("{TUNE} --predict exact")).succeeds();
+    let mut section = project.results().devices.remove(0);
+    section.ranges[0].gains.iter_mut().for_each(|(_, gain)| *gain = 2.0);
     assert!((section.mean_gain(&section.ranges[0]).unwrap() - 2.0).abs() < 1e-9);
 }
 
@@ -291,6 +328,7 @@ fn a_faulty_range_is_refused_with_its_place() {
     for (range, message) in [
         (r#"{"rows": [1, 40]}"#, "rows"),
         (r#"{"m": [40, 1]}"#, "this is no range of `m`"),
+        ("[1, 40]", r#"write it as `{"name": value}`"#),
         (r#"{"m": [1, 2, 4]}"#, "write the first and the last size"),
         (r#"{"m": [1, 1e30]}"#, "this is no range of `m`"),
         (r#"{"m": [1, 40], "n": [1, 8]}"#, "only one field can have a range"),
