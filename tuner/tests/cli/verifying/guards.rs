@@ -42,6 +42,15 @@ fn a_plan_whose_failure_has_no_simple_cause_serves_no_key_at_all() {
 }
 
 #[test]
+fn a_plan_that_is_wrong_for_one_length_of_tail_is_never_predicted_for_it() {
+    for tail in 1..8 {
+        let project = project(SIZES, FLOATS, DOUBLE, &wrong_if(&format!("n > 8 && n % 8 == {tail}")));
+        project.run(&format!("{TUNE} --predict log-ratio")).succeeds().says("FAST=1");
+        assert_eq!(served(&project, [&(200 + tail).to_string()]), ["default"], "{tail}");
+    }
+}
+
+#[test]
 fn a_call_on_which_the_default_goes_wrong_gets_an_error_from_the_table() {
     let project = project(SIZES, FLOATS, DROPS_A_TAIL, DROPS_A_TAIL);
     project.write("plain.rs", format!("pub fn plain({FLOATS}) {{ {DOUBLE} }}"));

@@ -10,6 +10,9 @@ use pretune_schema::{Key, Text};
 
 use super::conditions::{resized, size, sizes, volume};
 
+/// Keys that only vary the length of a tail have sizes of about this at most.
+const SMALL: usize = 128;
+
 /// The tuned keys of one combination of kinds, and the sizes around them that the predictor serves.
 pub struct ProbeFamily {
     /// The tuned keys, in ascending order of volume.
@@ -116,6 +119,9 @@ impl ProbeFamily {
         }
         // A kernel may take its vectorised path only on these, and drop a tail only there.
         keys.extend([4, 16].map(|more| self.moved(base, |_, size| size + more, admits)));
+        // A tail may have a case for each length. These are the other remainders modulo 8, on sizes that are quick to check.
+        let with_tail = |tail| self.moved(base, |_, size| size.min(SMALL).next_multiple_of(8) + tail, admits);
+        keys.extend([2, 3, 5, 6].map(with_tail));
         let least = |field: &str| {
             self.ranges().find(|(name, _)| ***name == *field).map_or(1, |(_, (least, _))| least)
         };
