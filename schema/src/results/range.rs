@@ -68,6 +68,18 @@ impl SavedRange {
         Self { keys, plans, intervals, gains, covers }
     }
 
+    /// Returns the range without the plans that `is_dropped`. If it had any, it is no longer finished.
+    #[must_use]
+    pub fn without_plans(&self, is_dropped: impl Fn(&Build) -> bool) -> Self {
+        if !self.plans.iter().any(|plan| is_dropped(plan)) {
+            return self.clone();
+        }
+        let mut intervals = self.intervals.clone();
+        intervals.iter_mut().for_each(|it| it.plans.retain(|plan| !is_dropped(&self.plans[plan.0])));
+        intervals.retain(|it| !it.plans.is_empty());
+        Self::new(self.keys.clone(), &self.plans, intervals, Vec::new(), String::new())
+    }
+
     /// Returns intervals that hold every size of the range. Those that the default serves have no plans.
     pub fn all_intervals(&self) -> Vec<SavedInterval> {
         let (mut all, mut next) = (Vec::new(), self.keys.first());

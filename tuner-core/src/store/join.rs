@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pretune::measure::Method;
 use pretune_schema::Key;
-use pretune_schema::results::{DeviceResults, Entry, Failure, SavedSource};
+use pretune_schema::results::{Build, DeviceResults, Entry, Failure, SavedSource};
 
 use super::update::{is_same_but_for_layout, is_same_code, is_same_problem};
 
@@ -105,6 +105,8 @@ pub fn join(sections: &[&DeviceResults], is_whole: bool) -> Option<DeviceResults
             twin.into_iter().for_each(|twin| add_defaults(source, twin));
         }
     }
+    let is_banned = |plan: &Build| joined.is_banned(&plan.source, &plan.params);
+    joined.ranges = joined.ranges.iter().map(|range| range.without_plans(is_banned)).collect();
     joined.entries = by_key.into_values().filter_map(|entries| join_entries(entries, is_whole)).collect();
     // The joined section has the lead section's predictor, and only the lead's entries have times for its plans.
     for entry in &mut joined.entries {

@@ -264,6 +264,20 @@ fn shards_split_a_range_and_their_merge_serves_all_of_it() {
 }
 
 #[test]
+fn a_plan_that_one_shard_bans_leaves_the_intervals_of_the_others() {
+    let spec = SPEC.replace("[8]}", "[8, 4]}").replace("[0, 1, 2, 3]", "[0, 1]");
+    let project =
+        project(&spec, "if WAY == 1 && x.len() == 4 * m && (20..=23).contains(&m) { out[0] += 1e9 }");
+    project.edit("k.rs", "m <= 11", "true");
+    for shard in ["0/2", "1/2"] {
+        project.run(&format!("{TUNE} --shard {shard}")).succeeds();
+    }
+    project.run("merge -o op.tuned.ron").succeeds();
+    let section = project.results().devices.remove(0);
+    assert_eq!((section.ranges.len(), section.ranges.iter().flat_map(|it| &it.plans).count()), (2, 0));
+}
+
+#[test]
 fn every_size_that_the_op_admits_has_a_build_and_counted_sizes_are_searched() {
     let spec = SPEC.replace(r#"Grid({"n": [8]})"#, r#"File("seen.csv")"#).replace(
         r#"default: {"WAY": 0}"#,
