@@ -202,9 +202,11 @@ fn sample<'a>(
     mut requests: Vec<Request>,
     end: Option<Instant>,
 ) -> Result<bool> {
+    let mut open = BTreeSet::from_iter(0..surveys.len());
     while measure(run, runners, section, surveys, requests, end)? {
-        let of_a_survey = |(index, it): (usize, &Survey<'_>)| it.next_samples(index, run.workload.spec);
-        requests = surveys.iter().enumerate().flat_map(of_a_survey).collect();
+        requests = open.iter().flat_map(|&it| surveys[it].next_samples(it, run.workload.spec)).collect();
+        // A survey that asks for nothing gets no new times, so asking it again would only repeat its division.
+        open = requests.iter().map(|request| request.survey).collect();
         if requests.is_empty() {
             return Ok(true);
         }
