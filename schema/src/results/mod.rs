@@ -355,6 +355,11 @@ impl DeviceResults {
         self.sources.iter().find(|source| source.recipe.name.as_str() == name)
     }
 
+    /// Returns the source and the parameters of the first default that takes a call. Learned guards are not considered.
+    pub fn default_for(&self, call: &Scope) -> Option<(&Text, Params)> {
+        self.sources.iter().find_map(|it| Some((&it.recipe.name, it.recipe.default_for(call)?)))
+    }
+
     /// Iterates over the sources, and then the reference if it is a kernel.
     pub fn sources_and_reference(&self) -> impl Iterator<Item = &SavedSource> {
         let reference = match &self.reference {

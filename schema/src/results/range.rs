@@ -182,10 +182,7 @@ impl DeviceResults {
             alike.min_by_key(|it| it.0.abs_diff(size)).map_or(0.0, |it| it.2.ln())
         };
         let (signature, mut sizes) = (self.signature(), range.keys.sample());
-        sizes.retain(|&size| {
-            let call = self.scope(&signature, &range.keys.at(size));
-            self.sources.iter().any(|it| it.recipe.default_for(&call).is_some())
-        });
+        sizes.retain(|&size| self.default_for(&self.scope(&signature, &range.keys.at(size))).is_some());
         (!timed.is_empty() && !sizes.is_empty())
             .then(|| (sizes.iter().map(log_gain).sum::<f64>() / sizes.len() as f64).exp())
     }

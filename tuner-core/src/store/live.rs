@@ -82,8 +82,7 @@ fn entry(
             repeatable: false,
         });
     }
-    let default =
-        section.sources.iter().find_map(|it| Some((&it.recipe.name, it.recipe.default_for(&call)?)));
+    let default = section.default_for(&call);
     let default = plans.iter().find(|plan| {
         default.as_ref().is_some_and(|(name, params)| (*name, params) == (&plan.source, &plan.params))
     });

@@ -193,9 +193,7 @@ impl<'a> Verifier<'a> {
             let learned = section.learned_guards(&choice.source.recipe.name, choice.params);
             subjects.push(Subject::new(self.program(problem, choice)?, learned));
         }
-        let default =
-            section.sources.iter().find_map(|it| Some((&it.recipe.name, it.recipe.default_for(&call)?)));
-        let default = default.and_then(|(source, params)| {
+        let default = section.default_for(&call).and_then(|(source, params)| {
             entry.plans.iter().position(|it| (&it.source, &it.params) == (source, &params))
         });
         let faults = match check_key(self, self.domain, problem, &mut subjects, default) {
