@@ -44,7 +44,9 @@ fn a_plan_whose_failure_has_no_simple_cause_serves_no_key_at_all() {
 #[test]
 fn a_plan_that_is_wrong_for_one_length_of_tail_is_never_predicted_for_it() {
     for tail in 1..8 {
-        let project = project(SIZES, FLOATS, DOUBLE, &wrong_if(&format!("n > 8 && n % 8 == {tail}")));
+        // Offsets from these sizes, which are not round, would miss some of the tails.
+        let project =
+            project("[98, 198, 394]", FLOATS, DOUBLE, &wrong_if(&format!("n > 8 && n % 8 == {tail}")));
         project.run(&format!("{TUNE} --predict log-ratio")).succeeds().says("FAST=1");
         assert_eq!(served(&project, [&(200 + tail).to_string()]), ["default"], "{tail}");
     }

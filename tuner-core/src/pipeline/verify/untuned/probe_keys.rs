@@ -24,10 +24,14 @@ pub struct ProbeFamily {
 /// Says whether a key may be probed.
 pub type KeyFilter<'f> = &'f dyn Fn(&Key) -> bool;
 
+/// Returns the least odd multiple of `unit` that is at or above a target.
+fn odd_multiple(unit: usize, target: usize) -> usize {
+    (target.div_ceil(unit) | 1).saturating_mul(unit)
+}
+
 /// Returns sizes at or above a target, the least round first. `unit` is a size that is known to be admitted.
 fn upwards(target: usize, unit: usize) -> impl Iterator<Item = usize> {
-    let odd_multiples =
-        (0..24).map(move |power| (target.div_ceil(1 << power) | 1).saturating_mul(1 << power));
+    let odd_multiples = (0..24).map(move |power| odd_multiple(1 << power, target));
     odd_multiples.chain(target..target.saturating_add(64)).chain(target.checked_next_multiple_of(unit))
 }
 
@@ -117,11 +121,11 @@ impl ProbeFamily {
                 keys.extend(self.at_most(base, field, size.saturating_mul(2).saturating_sub(1), admits));
             }
         }
-        // A kernel may take its vectorised path only on these, and drop a tail only there.
-        keys.extend([4, 16].map(|more| self.moved(base, |_, size| size + more, admits)));
-        // A tail may have a case for each length. These are the other remainders modulo 8, on sizes that are quick to check.
+        // A kernel may take its vectorised path only on multiples of these, and drop a tail only there.
+        keys.extend([4, 16].map(|unit| self.moved(base, |_, size| odd_multiple(unit, size + 1), admits)));
+        // A tail may have a case for each length, so each is tried on sizes that are quick to check.
         let with_tail = |tail| self.moved(base, |_, size| size.min(SMALL).next_multiple_of(8) + tail, admits);
-        keys.extend([2, 3, 5, 6].map(with_tail));
+        keys.extend((1..8).map(with_tail));
         let least = |field: &str| {
             self.ranges().find(|(name, _)| ***name == *field).map_or(1, |(_, (least, _))| least)
         };
@@ -196,6 +200,20 @@ mod tests {
         assert_eq!(tails(1), [1001, 1999, 3001, 5999]);
         assert_eq!(tails(8), [1016, 1992, 3016, 5992]);
         assert_eq!(tails(1000), [1000, 2000, 4000, 5000]);
+    }
+
+    #[test]
+    fn tails_have_every_remainder_and_width_of_vector_whatever_was_tuned() {
+        for tuned in 1..300 {
+            let base = key([tuned, 3 * tuned + 1]);
+            let tails = ProbeFamily::new(vec![base.clone()]).tails(&base, &|_| true);
+            for field in ["m", "n"] {
+                let sizes = || tails.iter().map(|key| size(key, field)).filter(|&size| size > 8);
+                let remainders = BTreeSet::from_iter(sizes().map(|size| size % 8));
+                assert_eq!(remainders, BTreeSet::from_iter(0..8), "{base}");
+                assert!(sizes().any(|size| size % 32 == 16), "{base}");
+            }
+        }
     }
 
     #[test]
