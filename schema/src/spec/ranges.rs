@@ -21,7 +21,7 @@ const MANY_CALLS: f64 = 1e6;
 /// A condition is examined for the sizes that it admits only if its parameters have at most this many combinations.
 const MAX_COMBINATIONS: usize = 256;
 /// About how many keys' worth of work a long range takes.
-const KEYS_IN_A_RANGE: usize = 16;
+const KEYS_IN_A_RANGE: usize = 20;
 
 /// A range that is to be tuned.
 #[derive(Clone, Debug)]

@@ -24,11 +24,12 @@ use crate::source::Source;
 pub enum Event<'a> {
     /// The work that is left on a kind of device: the number of keys, and an upper bound on the trials.
     Planned { hardware: &'a Hardware, keys: usize, trials: usize },
+    /// Besides the keys that are planned next, the ranges will take about as long as this many.
+    Expected { keys: usize },
     /// Every key is about to be searched under this layout.
     Layout { layout: &'a Params },
     /// Work on a key begins.
     Started { key: &'a Key },
-
     /// A candidate was checked and, if it passed, roughly timed in microseconds.
     Screened { key: &'a Key, plan: &'a str, outcome: &'a Result<f64, Rejection> },
     /// A key's final round is over. There is no entry if every candidate failed.

@@ -27,7 +27,7 @@ pub fn tune<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result<Summary
 
     // Each key is enumerated, searched, confirmed, verified and saved by itself, so a run can stop at any time.
     let keys = run.keys(run.saved.as_ref());
-    let later = ranges::searches_to_come(run.workload.spec, keys.len());
+    let later = ranges::announce_work(run, keys.len());
     let searched = search::search_keys(run, runners, layout.clone(), &keys, later)?;
     let mut ending = Ending { postponed: searched.postponed.clone(), ..Ending::default() };
 

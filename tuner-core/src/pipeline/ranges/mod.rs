@@ -27,9 +27,14 @@ use crate::error::Result;
 use crate::runner::Runner;
 use crate::store::is_same_op;
 
-/// Returns about how many searches the ranges need besides those of `keys` keys in them.
-pub fn searches_to_come(spec: &Spec, keys: usize) -> usize {
-    (spec.ranges.iter().map(RangeSpec::expected_keys).sum::<usize>() * 3 / 4).saturating_sub(keys)
+/// Tells the observer how much work the ranges have besides `keys` keys in them. Returns about how many searches that
+/// includes. The rest is sampling.
+pub fn announce_work(run: &Run<'_, '_>, keys: usize) -> usize {
+    let all: usize = run.workload.spec.ranges.iter().map(RangeSpec::expected_keys).sum();
+    if run.unfinished_ranges().next().is_some() {
+        (run.observer)(Event::Expected { keys: all.saturating_sub(keys) });
+    }
+    (all * 3 / 4).saturating_sub(keys)
 }
 
 /// Fails if the saved ranges run along another field than the spec's, and so would be lost.
@@ -122,7 +127,7 @@ pub fn search_more_sizes<'a>(
         if keys.is_empty() {
             break;
         }
-        let later = searches_to_come(spec, tried.len() + 2 * spec.ranges.len());
+        let later = announce_work(run, tried.len() + 2 * spec.ranges.len());
         if !search_keys(run, runners, layout.clone(), &keys, later)?.postponed.is_empty() {
             return Ok(false);
         }

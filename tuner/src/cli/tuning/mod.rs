@@ -8,5 +8,6 @@ mod progress;
 mod savings;
 mod sbatch;
 pub mod submit;
+mod time_left;
 pub mod tune;
 pub mod verify;

@@ -6,44 +6,28 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use pretune_tuner::{Event, Options};
 
+use super::time_left::Work;
 use crate::output::{self, say};
 
 /// Without a terminal, a run with more keys than this prints at most one line in each `INTERVAL`.
 const FEW_KEYS: usize = 20;
 const INTERVAL: Duration = Duration::from_secs(10);
 
-/// How much of the planned work is done, on all devices together.
+/// What has happened so far, and what has been said of it.
 #[derive(Default)]
-struct ProgressCounts {
-    keys_done: usize,
-    keys_planned: usize,
-    trials_done: usize,
-    trials_planned: usize,
+struct Tally {
+    work: Work,
     /// How many times a range's plans were timed on one of its sizes.
     samples: usize,
     /// Whether a key that the tuner chose was skipped.
     has_skipped: bool,
     began: Option<Instant>,
-    /// When the first key was finished, and the number of trials done by then.
-    first_key: Option<(Instant, usize)>,
     last_line: Option<Instant>,
-}
-
-impl ProgressCounts {
-    /// Estimates the remaining time. The first key pays for most of the compiling, so its pace is ignored once
-    /// later trials have run.
-    fn left(&self) -> Option<Duration> {
-        let (done, planned) = (self.trials_done, self.trials_planned);
-        let (since, before) =
-            self.first_key.filter(|&(_, before)| done > before).or(Some((self.began?, 0)))?;
-        let left = planned.saturating_sub(done) as f64 / (done - before) as f64;
-        Duration::try_from_secs_f64(since.elapsed().as_secs_f64() * left).ok()
-    }
 }
 
 pub struct Progress {
     bar: ProgressBar,
-    tally: Mutex<ProgressCounts>,
+    tally: Mutex<Tally>,
     verbose: bool,
     quiet: bool,
     started: Instant,
@@ -60,11 +44,10 @@ impl Progress {
         Self { bar, tally, verbose, quiet, started, time_per_key, time_limit }
     }
 
-    fn left(&self, tally: &ProgressCounts) -> Option<Duration> {
-        let keys_left = (tally.keys_planned - tally.keys_done) as u32;
-        let by_keys = self.time_per_key.map(|each| each.saturating_mul(keys_left));
+    fn left(&self, tally: &Tally) -> Option<Duration> {
+        let by_work = tally.work.time_left(tally.began?.elapsed(), self.time_per_key);
         let by_run = self.time_limit.map(|limit| limit.saturating_sub(self.started.elapsed()));
-        [tally.left(), by_keys, by_run].into_iter().flatten().min()
+        by_work.into_iter().chain(by_run).min()
     }
 
     pub fn observe(&self, event: Event<'_>) {
@@ -78,14 +61,15 @@ impl Progress {
                 show("Nothing is left to tune; `--refresh` times everything again.".into())
             }
             Event::Planned { hardware, keys, trials } => {
-                tally.keys_planned += keys;
-                tally.trials_planned = tally.trials_planned.saturating_add(trials);
+                tally.work.keys_planned += keys;
+                tally.work.trials_planned = tally.work.trials_planned.saturating_add(trials);
                 tally.began.get_or_insert_with(Instant::now);
                 let trials =
                     (trials < usize::MAX / 2).then(|| format!(", {}", output::count(trials, "trial")));
                 let (keys, trials) = (output::count(keys, "key"), trials.unwrap_or_default());
                 show(format!("Tuning on {}: {keys}{trials}.", hardware.name));
             }
+            Event::Expected { keys } => tally.work.keys_expected = keys,
             Event::Layout { layout } => show(format!("Trying the layout {layout}.")),
             Event::Covering { plans, keys } => {
                 self.bar.finish_and_clear();
@@ -130,7 +114,7 @@ impl Progress {
             }
             Event::Started { key } => self.bar.set_prefix(key.to_string()),
             Event::Screened { key, plan, outcome } => {
-                tally.trials_done += usize::from(tally.began.is_some());
+                tally.work.trials_done += usize::from(tally.began.is_some());
                 if self.verbose {
                     let outcome =
                         outcome.as_ref().map_or_else(ToString::to_string, |&micros| output::time(micros));
@@ -139,15 +123,14 @@ impl Progress {
                 }
             }
             Event::Confirmed { key, entry } => {
-                tally.keys_done += 1;
-                tally.first_key.get_or_insert((Instant::now(), tally.trials_done));
-                let (done, total) = (tally.keys_done, tally.keys_planned);
+                tally.work.finish_a_key(tally.began.unwrap_or(self.started).elapsed());
+                let (done, total) = (tally.work.keys_done, tally.work.keys_planned);
                 let is_due =
                     total <= FEW_KEYS || tally.last_line.is_none_or(|last| last.elapsed() >= INTERVAL);
                 if self.bar.is_hidden() && (is_due || self.verbose) {
                     tally.last_line = Some(Instant::now());
                     let result = entry.map_or("no plan".into(), |it| output::time(it.plans[0].time_us));
-                    let left = self.left(tally).filter(|_| done < total);
+                    let left = self.left(tally).filter(|_| done < total + tally.work.keys_expected);
                     let left = left.map(|left| format!("; about {} left", HumanDuration(left)));
                     show(format!("[{done}/{total}] {key}: {result}{}", left.unwrap_or_default()));
                 }
@@ -157,7 +140,11 @@ impl Progress {
         if let Some((left, began)) = self.left(tally).zip(tally.began) {
             let share = began.elapsed().div_duration_f64(began.elapsed().saturating_add(left));
             self.bar.set_position((1000.0 * share) as u64);
-            self.bar.set_message(format!("{} tried, about {} left", tally.trials_done, HumanDuration(left)));
+            self.bar.set_message(format!(
+                "{} tried, about {} left",
+                tally.work.trials_done,
+                HumanDuration(left)
+            ));
         }
     }
 
