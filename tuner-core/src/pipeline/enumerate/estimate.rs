@@ -28,17 +28,20 @@ const SAMPLED_KEYS: usize = 200;
 struct Costs {
     /// The fixed cost of a trial in seconds, apart from the kernel's own time.
     trial: f64,
-    /// The fixed cost of a final round in seconds.
-    final_round: f64,
+    /// The fixed cost in seconds of a key's final round and of verifying its plans.
+    confirming: f64,
     /// The bandwidth that is assumed for a kernel that was never timed.
     bytes_per_second: f64,
 }
 
-const ON_A_GPU: Costs = Costs { trial: 0.006, final_round: 0.25, bytes_per_second: 1e12 };
-const ON_A_CPU: Costs = Costs { trial: 0.02, final_round: 0.3, bytes_per_second: 2e9 };
+const ON_A_GPU: Costs = Costs { trial: 0.004, confirming: 0.4, bytes_per_second: 1e12 };
+const ON_A_CPU: Costs = Costs { trial: 0.005, confirming: 0.8, bytes_per_second: 2e9 };
 /// The number of launches in a trial. Restoring and comparing buffers count as a few more.
 const TRIAL_LAUNCHES: f64 = 15.0;
-const FINAL_ROUND_LAUNCHES: f64 = 150.0;
+/// The same for a key's final round and the verification of its plans.
+const CONFIRMING_LAUNCHES: f64 = 700.0;
+/// The probes on untuned sizes take about as long as confirming this many keys.
+const PROBES: f64 = 3.0;
 
 /// What a run has left to do on one kind of device.
 #[derive(Clone, Debug, Default)]
@@ -55,7 +58,7 @@ pub struct Estimate {
     pub trials: usize,
     /// About how many kernels would be compiled, by the name of their source.
     pub builds: BTreeMap<Text, usize>,
-    /// About how many seconds the trials and the final rounds would take, apart from compiling.
+    /// About how many seconds the trials, the final rounds and verification would take, apart from compiling.
     running_seconds: f64,
     /// Whether compiling and timing overlap, as on a GPU. On a CPU they alternate.
     overlaps: bool,
@@ -70,7 +73,7 @@ impl Estimate {
         self.running_seconds *= factor;
     }
 
-    /// Returns about how long the search would take, given the time of one build of each source.
+    /// Returns about how long the run would take, given the time of one build of each source.
     pub fn time(&self, build_times: &BTreeMap<Text, Duration>) -> Duration {
         let of_a_source =
             |(name, &count): (&Text, &usize)| Some(build_times.get(name)?.as_secs_f64() * count as f64);
@@ -137,7 +140,7 @@ pub fn estimate_run<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result
         compilers: options.compilers(),
         ..Estimate::default()
     };
-    let (mut builds, mut running) = (HashSet::new(), 0.0);
+    let (mut builds, mut searching, mut confirming) = (HashSet::new(), 0.0, 0.0);
     let share = options.time_limit.map(|it| it.as_secs_f64() * runners.len() as f64 / open.len() as f64);
     let seconds_per_key =
         options.time_per_key.map(|it| it.as_secs_f64()).into_iter().chain(share).reduce(f64::min);
@@ -158,12 +161,14 @@ pub fn estimate_run<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result
             *estimate.builds.entry(source.recipe().name.clone()).or_default() +=
                 launches.filter(|params| builds.insert(code_id(source, params, 0))).count();
         }
-        running += trials as f64 * trial + costs.final_round + FINAL_ROUND_LAUNCHES * launch;
+        searching += trials as f64 * trial;
+        confirming += costs.confirming + CONFIRMING_LAUNCHES * launch;
         estimate.keys.push((task.problem.key, size, trials));
     }
     let scale = (open.len() * signature.layout.count_combinations() + unchosen) as f64
         / estimate.keys.len().max(1) as f64;
-    estimate.running_seconds = running * scale / runners.len() as f64;
+    let probing = PROBES * confirming / estimate.keys.len().max(1) as f64;
+    estimate.running_seconds = ((searching + confirming) * scale + probing) / runners.len() as f64;
     estimate.trials = (estimate.keys.iter().map(|it| it.2).sum::<usize>() as f64 * scale) as usize;
     Ok(estimate)
 }
