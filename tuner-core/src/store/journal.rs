@@ -77,6 +77,7 @@ pub struct Journal {
     /// The newest epoch whose refresh ran to its end.
     finished: u64,
     refreshing: bool,
+    is_read_only: bool,
 }
 
 impl Trial {
@@ -136,6 +137,11 @@ impl Journal {
         Ok(journal)
     }
 
+    /// Makes new records last only as long as this value, so that the folder need not exist and never changes.
+    pub fn read_only(self) -> Self {
+        Self { is_read_only: true, ..self }
+    }
+
     fn find(&self, problem: &str, candidate: &str) -> Option<&(Trial, u64)> {
         self.tried.get(problem)?.get(candidate)
     }
@@ -154,11 +160,13 @@ impl Journal {
     }
 
     fn append(&mut self, record: Record) -> Result {
-        let (file, path) = match self.file.take() {
-            Some(open) => self.file.insert(open),
-            None => self.file.insert(create(&self.folder)?),
-        };
-        file.write_all(line(&record).as_bytes()).at(path)?;
+        if !self.is_read_only {
+            let (file, path) = match self.file.take() {
+                Some(open) => self.file.insert(open),
+                None => self.file.insert(create(&self.folder)?),
+            };
+            file.write_all(line(&record).as_bytes()).at(path)?;
+        }
         self.absorb(record);
         Ok(())
     }
@@ -263,6 +271,17 @@ mod tests {
         let trials = Vec::from_iter(journal.tried.keys().flat_map(|problem| journal.trials(problem)));
         let reasons = Vec::from_iter(trials.iter().filter_map(|trial| trial.reason()));
         assert_eq!((trials.len(), reasons), (9, vec![Reason::WrongOutput; 2]));
+    }
+
+    #[test]
+    fn a_read_only_journal_recalls_new_records_but_writes_none() {
+        let folder = tempfile::tempdir().unwrap();
+        for path in [folder.path(), &folder.path().join("missing")] {
+            let mut journal = Journal::open(path, false).unwrap().read_only();
+            record(&mut journal, "a", Outcome::TimeUs(1.0));
+            assert_eq!(time(&journal, "a"), Some(1.0));
+        }
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
     }
 
     #[test]

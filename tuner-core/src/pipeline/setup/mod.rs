@@ -71,7 +71,8 @@ impl<'a> Setup<'a> {
         } else {
             with_keys_to_redo(spec, &known, store.path(), |it| devices.contains(&it.device))?
         };
-        let journal = Mutex::new(Journal::open(&store.journal_folder(), options.refresh)?);
+        let journal = Journal::open(&store.journal_folder(), options.refresh)?;
+        let journal = Mutex::new(if tuner.scratch.is_some() { journal.read_only() } else { journal });
         Ok(Self { tuner, spec, known, options, runners, opened, store, journal, end })
     }
 

@@ -308,6 +308,9 @@ fn gpu_case_8_a_first_pick_that_is_left_out_is_named() {
     let project = project(
         r#"Conv(name: "op", of: F16, layout: Nhwc, shapes: List([[32, 3, 224, 224, 64, 7, 7, 3, 3, 2, 2]]))"#,
     );
+    // A dry run finds that pick too, but has no journal to record it in.
+    project.run(&format!("{TUNE} --budget 4 --dry-run")).succeeds().says(": 1 key, ");
+    assert!(!project.path(".pretune").exists());
     project.run(&format!("{TUNE} --budget 4")).succeeds().says("allow: [ReducedPrecision]");
 }
 
