@@ -26,6 +26,13 @@ impl Settings {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+
+    /// Returns how many kernels the library is known to launch with these settings. Split-K needs a second one, to add up
+    /// the partial sums or to clear their counters.
+    #[doc(hidden)]
+    pub fn kernels(&self) -> usize {
+        1 + usize::from(self.get("split_k").is_some_and(|parts| parts > 1))
+    }
 }
 
 impl<N: Into<String>> FromIterator<(N, i64)> for Settings {

@@ -179,6 +179,15 @@ impl<O: Op, D: Testbed<Code = O::Code>> DeviceTrials<O, D> {
         entrants
     }
 
+    /// Returns how many kernels an entrant is known to launch. A CPU launches none.
+    fn kernels(&self, entrant: &Entrant<D>) -> usize {
+        match &entrant.variant {
+            _ if D::Backend::IS_HOST => 0,
+            Some((settings, _)) => settings.kernels(),
+            None => self.table.plans[entrant.index].launch.steps.len(),
+        }
+    }
+
     /// Loads an entrant and checks it against the reference. Returns it ready to run, with the checksum of
     /// its outputs.
     fn qualify<'a>(
@@ -259,9 +268,12 @@ impl<O: Op, D: Testbed<Code = O::Code>> DeviceTrials<O, D> {
             return Err(declined("the time for this key was too short"));
         }
         let default = finalists.iter().position(|(entrant, _)| is_default(entrant));
-        let mut ranking = race::rank(&heats, &standing, default);
+        let kernels = |lane: usize| self.kernels(finalists[lane].0);
+        let handicap = |lane| default.map_or(0.0, |it| race::handicap_us(kernels(lane), kernels(it)));
+        let judged = [heats[0].with_handicaps(&Vec::from_iter((0..lanes.len()).map(handicap)))];
+        let mut ranking = race::rank(&judged, &standing, default);
         if let Some(guess) = default.filter(|_| self.table.library.is_some()) {
-            race::favour(&mut ranking, &heats, guess, race::CLEARLY_FASTER, None);
+            race::favour(&mut ranking, &judged, guess, race::CLEARLY_FASTER, None);
         }
         let ranking = ranking.into_iter();
         result.ranking =

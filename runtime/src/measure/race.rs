@@ -13,6 +13,8 @@ const MARGIN: f64 = 0.99;
 /// A challenger must take no more than this share of the time of a library's first pick. A smaller gain often
 /// turns into a loss on other buffers, or on another card of the same model.
 pub const CLEARLY_FASTER: f64 = 0.97;
+/// In a process that has used several streams, each kernel takes about this many microseconds longer than it does here.
+const LAUNCH_DELAY_US: f64 = 0.5;
 /// A candidate this many times slower than the best so far is not sampled further.
 const HOPELESS: f64 = 1.5;
 /// After three samples, a candidate this many times slower than the best so far is not sampled further.
@@ -241,7 +243,23 @@ fn is_settled(heat: &RoundSamples, spent_us: f64) -> bool {
     }
 }
 
+/// Returns the microseconds that a plan's time counts for extra if it launches more kernels than the default. A plan that
+/// wins even so is the faster one whether or not the program's launches are delayed.
+pub fn handicap_us(kernels: usize, kernels_of_default: usize) -> f64 {
+    LAUNCH_DELAY_US * kernels.saturating_sub(kernels_of_default) as f64
+}
+
 impl RoundSamples {
+    /// Returns these samples with each lane's [handicap](handicap_us) added.
+    #[must_use]
+    pub fn with_handicaps(&self, handicaps_us: &[f64]) -> Self {
+        let mut handicapped = self.clone();
+        for (times, handicap) in handicapped.samples.iter_mut().zip(handicaps_us) {
+            times.iter_mut().for_each(|time| *time += handicap);
+        }
+        handicapped
+    }
+
     /// Whether one lane is over 1% faster than another, beyond the noise.
     ///
     /// Times are compared lap by lap, which cancels whatever drifts.

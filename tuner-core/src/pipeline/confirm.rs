@@ -51,11 +51,14 @@ struct FinalRound<'a> {
     share_of_pick: Option<f64>,
     /// The lanes that are one kernel, if the op's policy is `host_bound`.
     cheap_to_launch: Vec<usize>,
+    /// Each lane's [handicap](race::handicap_us).
+    handicaps_us: Vec<f64>,
 }
 
 impl FinalRound<'_> {
     /// Returns the lanes to save, best first.
     fn kept(&self, samples: &[RoundSamples]) -> Vec<usize> {
+        let samples = &Vec::from_iter(samples.iter().map(|it| it.with_handicaps(&self.handicaps_us)));
         let mut ranking = race::rank(samples, &self.standing, self.default);
         if let Some((pick, share)) = self.default.zip(self.share_of_pick) {
             race::favour(&mut ranking, samples, pick, share, Some(0));
@@ -154,7 +157,8 @@ impl<'a> Task<'a> {
             .extend(leaders.iter().find(|it| is_cheap_to_launch(it)).filter(|it| seen.insert(identity(it))));
         let entered = Vec::from_iter(0..survivors.len());
         survivors.extend(leaders.into_iter().filter(|it| seen.insert(identity(it))));
-        let times = Vec::from_iter(survivors.iter().filter_map(|it| self.tried[&it.id].1.time()));
+        let time = |it: &Candidate<'_>| Some(self.tried[&it.id].1.time()? + self.handicap_us(it, default));
+        let times = Vec::from_iter(survivors.iter().filter_map(|it| time(it)));
         let lanes = Vec::from_iter(
             race::finalists(&times, &entered).into_iter().map(|index| survivors[index].clone()),
         );
@@ -164,6 +168,7 @@ impl<'a> Task<'a> {
             share_of_pick: default.filter(|it| it.source.recipe().names_kernels()).map(|_| share),
             default: lanes.iter().position(|it| Some(&it.id) == default.map(|it| &it.id)),
             cheap_to_launch: (0..lanes.len()).filter(|&lane| is_cheap_to_launch(&lanes[lane])).collect(),
+            handicaps_us: lanes.iter().map(|it| self.handicap_us(it, default)).collect(),
             lanes,
             standing,
         }
@@ -350,6 +355,7 @@ mod tests {
                 default: standing.last().copied(),
                 share_of_pick,
                 cheap_to_launch: Vec::new(),
+                handicaps_us: Vec::new(),
             };
             round.kept(&[RoundSamples {
                 samples: times.map(|time| vec![time; 30]).into(),
@@ -364,6 +370,26 @@ mod tests {
     }
 
     #[test]
+    fn a_plan_with_more_kernels_than_the_default_must_also_win_when_launches_are_delayed() {
+        let winner = |times: [f64; 2], kernels: [usize; 2]| {
+            let round = FinalRound {
+                lanes: Vec::new(),
+                standing: vec![0],
+                default: Some(0),
+                share_of_pick: Some(CLEARLY_FASTER_IN_A_RANGE),
+                cheap_to_launch: Vec::new(),
+                handicaps_us: kernels.map(|it| race::handicap_us(it, kernels[0])).into(),
+            };
+            let samples = times.map(|time| vec![time; 30]).into();
+            round.kept(&[RoundSamples { samples, flags: BTreeSet::new() }])[0]
+        };
+        assert_eq!([[1, 1], [1, 2], [2, 2]].map(|kernels| winner([7.35, 6.85], kernels)), [1, 0, 1]);
+        assert_eq!([winner([7.35, 6.3], [1, 2]), winner([73.5, 68.5], [1, 2])], [1, 1]);
+        // Having fewer kernels never makes up for being slower.
+        assert_eq!(winner([7.35, 7.3], [3, 1]), 0);
+    }
+
+    #[test]
     fn for_a_host_bound_program_one_kernel_wins_a_close_race_unless_the_default_is_faster() {
         let round = FinalRound {
             lanes: Vec::new(),
@@ -371,6 +397,7 @@ mod tests {
             default: Some(0),
             share_of_pick: Some(0.97),
             cheap_to_launch: vec![2],
+            handicaps_us: Vec::new(),
         };
         let winner = |times: [f64; 3]| {
             round.kept(&[RoundSamples {

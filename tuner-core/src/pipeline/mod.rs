@@ -3,6 +3,7 @@
 mod confirm;
 mod enumerate;
 mod executor;
+mod handicap;
 mod predict;
 mod ranges;
 mod recheck;

@@ -5,18 +5,20 @@
 use std::collections::BTreeMap;
 
 use pretune::library::Library;
+use pretune_schema::Params;
 use pretune_schema::results::DeviceResults;
 
 use super::survey::Survey;
 use crate::Error;
 use crate::error::Result;
 use crate::pipeline::executor::Executor;
+use crate::pipeline::handicap::kernels_of_library;
 use crate::pipeline::workers::on_each;
 use crate::pipeline::{Event, Run};
 use crate::runner::Runner;
 use crate::worker::Request;
 
-/// Tells each survey's curve the library's picks.
+/// Tells each survey the library's picks.
 pub fn note_picks<'a>(
     run: &Run<'_, 'a>,
     runners: &mut [Runner<'a>],
@@ -32,16 +34,27 @@ pub fn note_picks<'a>(
         Err(Error::Input(_) | Error::Setup(_) | Error::Reference { .. }) => Ok(Vec::new()),
         picks => picks,
     })?;
-    surveys.iter_mut().zip(picks).for_each(|(survey, picks)| survey.curve.note_picks(&picks));
+    for (survey, picks) in surveys.iter_mut().zip(picks) {
+        let mut numbers = BTreeMap::new();
+        let numbered = Vec::from_iter(picks.iter().map(|(size, settings)| {
+            let next = numbers.len() as u64;
+            (*size, *numbers.entry(settings).or_insert(next))
+        }));
+        survey.curve.note_picks(&numbered);
+        survey.kernels_of_default.extend(picks.iter().map(|(size, it)| (*size, kernels_of_library(it))));
+        if !picks.is_empty() {
+            (run.observer)(Event::Picks { first: &survey.keys.from, kernels: numbers.len() });
+        }
+    }
     Ok(())
 }
 
-/// Returns ascending sizes of a range, each with a number that is the same where the library picks the same kernel.
+/// Returns ascending sizes of a range, each with the settings of the library's pick.
 fn ask(
     executor: &mut Executor<'_, '_>,
     section: &DeviceResults,
     survey: &Survey<'_>,
-) -> Result<Vec<(usize, u64)>> {
+) -> Result<Vec<(usize, Params)>> {
     let workload = executor.run.workload;
     let sizes = survey.runnable_sizes(workload.spec);
     let keys = Vec::from_iter(sizes.iter().map(|&size| survey.keys.at(size)));
@@ -51,12 +64,5 @@ fn ask(
     let Ok(program) = executor.program(&problem, &library)? else { return Ok(Vec::new()) };
     executor.set_up(&problem)?;
     let picks = executor.runner.list(&Request::PickEach(program, keys))?.unwrap_or_default();
-
-    let mut numbers = BTreeMap::new();
-    let numbered = Vec::from_iter(sizes.into_iter().zip(picks).map(|(size, pick)| {
-        let next = numbers.len() as u64;
-        (size, *numbers.entry(pick.settings).or_insert(next))
-    }));
-    (executor.run.observer)(Event::Picks { first: &survey.keys.from, kernels: numbers.len() });
-    Ok(numbered)
+    Ok(sizes.into_iter().zip(picks).map(|(size, pick)| (size, pick.settings)).collect())
 }

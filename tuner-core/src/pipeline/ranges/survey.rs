@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pretune::Device;
-use pretune::measure::Rejection;
+use pretune::measure::{Rejection, race};
 use pretune_predict::range::{Curve, Division};
-use pretune_schema::results::{self, Build, Choice, DeviceResults, Entry, SavedRange};
+use pretune_schema::results::{self, Build, Cell, Choice, DeviceResults, Entry, SavedRange};
 use pretune_schema::spec::RangeSpec;
 use pretune_schema::{Expr, Key, KeyRange, Spec, plan_id};
 
 use crate::digest::digest_of;
 use crate::pipeline::Run;
 use crate::pipeline::confirm::{CLEARLY_FASTER_IN_A_RANGE, host_cost};
+use crate::pipeline::handicap::kernels;
 use crate::pipeline::verify::untuned::KnownFailure;
 
 /// The fraction by which two rough times of one plan may differ, on a GPU and on a CPU.
@@ -35,6 +36,8 @@ pub struct Survey<'a> {
     pub builds: Vec<Arc<Build>>,
     pub curve: Curve,
     pub failures: Vec<KnownFailure>,
+    /// How many kernels the default launches, from each of some sizes upwards.
+    pub kernels_of_default: BTreeMap<usize, usize>,
     /// A digest of everything that the intervals depend on.
     pub covers: String,
 }
@@ -75,7 +78,11 @@ impl<'a> Survey<'a> {
         let noise = if matches!(section.device, Device::Cpu(_)) { CPU_NOISE } else { GPU_NOISE };
         let (curve, (builds, failures, covers)) =
             (Curve::new(keys.first(), keys.last, counts, noise), Default::default());
-        let mut survey = Self { keys, builds, curve, failures, covers };
+        let signature = &run.workload.spec.signature;
+        let of_a_default = |it: &Choice<'_>| kernels(&it.source.recipe, it.params, signature, section.device);
+        let fewest = results::defaults(&[section]).iter().map(of_a_default).min();
+        let kernels_of_default = fewest.map(|count| (0, count)).into_iter().collect();
+        let mut survey = Self { keys, builds, curve, failures, kernels_of_default, covers };
         let entries = Vec::from_iter(section.entries.iter().filter(|entry| keys.holds(&entry.key)));
         for Entry { key, plans, default_us, .. } in &entries {
             let rivals =
@@ -142,6 +149,18 @@ impl<'a> Survey<'a> {
     /// Makes the request for a sample. `index` is this survey's own.
     pub fn request(&self, index: usize, size: usize) -> Request {
         Request { survey: index, size, columns: self.curve.columns_at_sample(size) }
+    }
+
+    /// Notes how a column did at a size. A plan's time includes its [handicap](race::handicap_us).
+    pub fn note(&mut self, spec: &Spec, section: &DeviceResults, size: usize, column: usize, cell: Cell) {
+        let with_handicap = || {
+            let Build { source, params, .. } = &*self.builds[column.checked_sub(1)?];
+            let of_the_plan =
+                kernels(&section.source(source)?.recipe, params, &spec.signature, section.device);
+            let (_, &of_the_default) = self.kernels_of_default.range(..=size).next_back()?;
+            Some(Cell::Time(cell.time()? + race::handicap_us(of_the_plan, of_the_default)))
+        };
+        self.curve.note(size, column, with_handicap().unwrap_or(cell));
     }
 
     /// Notes that a plan went wrong at a size. It then serves no size until a learned guard explains that.

@@ -41,7 +41,7 @@ pub fn measure<'a>(
         let (Request { size, columns, .. }, survey) =
             (&requests[index], &mut surveys[requests[index].survey]);
         for (&column, (cell, failure)) in columns.iter().zip(outcomes) {
-            survey.curve.note(*size, column, cell);
+            survey.note(run.workload.spec, section, *size, column, cell);
             match failure {
                 Some(failure) if column > 0 => survey.note_fault(*size, column, failure.rejection),
                 of_the_default => survey.failures.extend(of_the_default),
