@@ -29,15 +29,15 @@ impl Curve {
         }
     }
 
-    /// Whether a time is below the default's by the margin.
-    pub(super) fn beats(&self, time: f64, default: f64) -> bool {
-        time * (1.0 + self.margin) <= default
+    /// Whether a column's time at a size is below the default's by the margin, and no [fluke](Curve::find_flukes).
+    pub(super) fn beats(&self, size: usize, column: usize, time: f64, default: f64) -> bool {
+        time * (1.0 + self.margin) <= default && self.flukes.get(&column).is_none_or(|it| !it.contains(&size))
     }
 
     /// Whether a column does no harm at a measured size: it clearly beats the default, or its guards exclude the size.
     pub(super) fn is_safe_at(&self, size: usize, column: usize) -> bool {
         match self.cell(size, column) {
-            Cell::Time(time) => self.default_time(size).is_some_and(|default| self.beats(time, default)),
+            Cell::Time(time) => self.default_time(size).is_some_and(|it| self.beats(size, column, time, it)),
             cell => cell == Cell::Illegal,
         }
     }

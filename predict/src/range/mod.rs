@@ -10,6 +10,7 @@
 //! 3. [`Curve::intervals`] joins the sizes that can share their plans.
 
 mod alignment;
+mod flukes;
 mod intervals;
 mod remainders;
 mod samples;
@@ -53,6 +54,8 @@ pub struct Curve {
     picks: Switches,
     /// Each column's [dips](Curve::find_dips).
     dips: BTreeMap<usize, Vec<usize>>,
+    /// The [flukes](Curve::find_flukes) of each column that is a library's algorithm.
+    flukes: BTreeMap<usize, BTreeSet<usize>>,
     /// The columns that may serve no size.
     withdrawn: BTreeSet<usize>,
     /// Turns a column's time into its cost, by which plans are ranked.
@@ -74,7 +77,7 @@ fn most_urgent<T>(proposals: impl Iterator<Item = (f64, T)>, least: f64, most: u
 impl Curve {
     /// Makes a curve with no measurements. `counts` says how often some of the sizes occur.
     pub fn new(first: usize, last: usize, counts: &BTreeMap<usize, f64>, noise: f64) -> Self {
-        let (cells, kept, strides, defaults, picks, dips, withdrawn) = Default::default();
+        let (cells, kept, strides, defaults, picks, dips, flukes, withdrawn) = Default::default();
         Self {
             weights: Weights::new(first, last, counts),
             noise,
@@ -85,6 +88,7 @@ impl Curve {
             defaults,
             picks,
             dips,
+            flukes,
             withdrawn,
             cost: Arc::new(|_, time| time),
         }
@@ -112,8 +116,12 @@ impl Curve {
     pub fn note(&mut self, size: usize, column: usize, cell: Cell) {
         let cell = if self.withdrawn.contains(&column) { Cell::Failed } else { cell };
         self.cells.entry(size).or_default().insert(column, cell);
-        let changed = Vec::from_iter(self.plans_at(size).filter(|&plan| column == 0 || plan == column));
-        changed.into_iter().for_each(|plan| _ = self.dips.insert(plan, self.find_dips(plan)));
+        for plan in Vec::from_iter(self.plans_at(size).filter(|&plan| column == 0 || plan == column)) {
+            if self.flukes.contains_key(&plan) {
+                self.flukes.insert(plan, self.find_flukes(plan));
+            }
+            self.dips.insert(plan, self.find_dips(plan));
+        }
     }
 
     /// Whether a column was measured at a size, even if that gave no time.
@@ -139,7 +147,9 @@ impl Curve {
         let (cells, default) = (self.cells.get(&size).into_iter().flatten(), self.default_time(size));
         let times = cells.filter_map(|(&column, cell)| Some((column, cell.time()?)));
         times
-            .filter(|&(column, time)| column == 0 || default.is_none_or(|it| self.beats(time, it)))
+            .filter(|&(column, time)| {
+                column == 0 || default.is_none_or(|it| self.beats(size, column, time, it))
+            })
             .filter(|&(column, _)| test(column))
             .map(|(column, time)| (self.cost)(column, time))
             .fold(f64::INFINITY, f64::min)

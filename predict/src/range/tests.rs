@@ -1,5 +1,7 @@
 //! Runs the whole procedure on made-up kernels, whose true times are known at every size.
 
+use pretune_schema::results::SavedInterval;
+
 use super::*;
 
 /// A made-up plan, whose time steps up with each tile.
@@ -247,4 +249,38 @@ fn a_librarys_odd_pick_is_found_unless_a_plan_leads_widely() {
     };
     assert_eq!(outcome(90.0, &picks).0, [(1, 144), (153, 256)]);
     assert_eq!(outcome(50.0, &picks), outcome(50.0, &[]));
+}
+
+#[test]
+fn an_algorithm_that_runs_at_two_speeds_serves_no_size_near_a_slow_one() {
+    // The first algorithm is the fastest, except on about half of the sizes from 100 to 160. The second is steady.
+    let served = |seed: u64, slow_us: f64| {
+        let is_slow =
+            |size: usize| (100..=160).contains(&size) && fastrand::Rng::with_seed(seed + size as u64).bool();
+        let mut curve = Curve::new(1, 256, &BTreeMap::new(), 0.01);
+        curve.note_algorithms([1, 2]);
+        let mut sizes = vec![1, 256];
+        sizes.iter().for_each(|&size| curve.note_search(size, vec![1, 2], |_, _| true));
+        sizes.extend(100..=160);
+        while !sizes.is_empty() {
+            for size in sizes {
+                let times = [100.0, if is_slow(size) { slow_us } else { 88.0 }, 93.0];
+                (0..).zip(times).for_each(|(column, time)| curve.note(size, column, Cell::Time(time)));
+            }
+            sizes = curve.next_samples(&|sizes| sizes.next()).into_keys().collect();
+        }
+        let intervals = curve.intervals().intervals;
+        let with_nearness = |size: usize| {
+            let is_near_a_slow_size = (size.saturating_sub(7)..=size).any(is_slow);
+            (SavedInterval::plans_at(&intervals, size).next(), is_near_a_slow_size)
+        };
+        BTreeSet::from_iter((1..=256).map(with_nearness))
+    };
+    for seed in (0..8).map(|it| 1000 * it) {
+        let outcomes = served(seed, 110.0);
+        assert!(outcomes.contains(&(Some(1), false)) && outcomes.contains(&(Some(2), true)), "{seed}");
+        assert!(!outcomes.contains(&(Some(1), true)), "{seed}");
+        // An algorithm that is no slower than the default even at its slower speed still serves where it is the fastest.
+        assert!(served(seed, 99.0).contains(&(Some(1), true)), "{seed}");
+    }
 }

@@ -97,6 +97,11 @@ impl<'a> Survey<'a> {
         for failure in section.failures.iter().filter(|failure| keys.holds(&failure.key)) {
             survey.curve.note_search(keys.size_in(&failure.key), Vec::new(), |_, _| false);
         }
+        let is_an_algorithm =
+            |it: &Build| section.source(&it.source).is_some_and(|it| it.recipe.names_kernels());
+        survey
+            .curve
+            .note_algorithms((1..).zip(&survey.builds).filter(|it| is_an_algorithm(it.1)).map(|it| it.0));
         if section.library.as_ref().is_some_and(|library| library.host_bound) {
             let is_one_kernel = |build: &Arc<Build>| {
                 section.source(&build.source).is_some_and(|it| it.recipe.is_one_kernel())
