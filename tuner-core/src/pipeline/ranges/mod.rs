@@ -14,7 +14,7 @@ use pretune_schema::results::{Cell, DeviceResults, SavedLayout, SavedRange};
 use pretune_schema::spec::RangeSpec;
 use pretune_schema::{Diagnostic, Key, Spec};
 
-use self::survey::{Request, Survey};
+use self::survey::{Defaults, Request, Survey};
 use self::timing::measure;
 use super::recheck::enforce;
 use super::search::search_keys;
@@ -68,8 +68,9 @@ pub fn reserve(run: &Run<'_, '_>, op: &DeviceResults) -> Result {
 
 /// Starts a survey of each range whose saved intervals are not those of the section as it is now.
 fn open_surveys<'a>(run: &Run<'_, 'a>, section: &DeviceResults) -> Vec<Survey<'a>> {
-    let (spec, faulty_defaults) = (run.workload.spec, LazyCell::new(|| survey::faulty_defaults(section)));
-    let surveys = spec.ranges.iter().map(|range| Survey::new(run, section, range, &faulty_defaults));
+    let spec = run.workload.spec;
+    let defaults = LazyCell::new(|| Defaults::new(spec, section));
+    let surveys = spec.ranges.iter().map(|range| Survey::new(run, section, range, &defaults));
     let is_saved = |it: &Survey<'_>| section.ranges.iter().any(|saved| saved.covers == it.covers);
     let mut open = Vec::from_iter(surveys.filter(|survey| run.workload.options.refresh || !is_saved(survey)));
     open.iter_mut().for_each(|survey| survey.curve.note_defaults(&spec.default_cases(survey.keys)));

@@ -8,7 +8,7 @@ use pretune::measure::{Rejection, race};
 use pretune_predict::range::{Curve, Division};
 use pretune_schema::results::{self, Build, Cell, Choice, DeviceResults, Entry, SavedRange};
 use pretune_schema::spec::RangeSpec;
-use pretune_schema::{Expr, Key, KeyRange, Spec, plan_id};
+use pretune_schema::{Expr, Key, KeyRange, Recipe, Spec, plan_id};
 
 use crate::digest::digest_of;
 use crate::pipeline::Run;
@@ -47,15 +47,28 @@ fn may_serve(run: &Run<'_, '_>, section: &DeviceResults, build: &Build) -> bool 
     run.workload.source_for_other_keys(&build.source, &build.params).is_some() && !section.is_unsound(build)
 }
 
-/// Returns the defaults that verification keeps from some sizes or from all, with their learned guards. Other plans must serve
-/// those sizes, however slow they are.
-pub fn faulty_defaults(section: &DeviceResults) -> BTreeMap<String, Vec<Expr>> {
-    let id = |it: &Choice<'_>| plan_id(&it.source.recipe.name, it.params);
-    let served = BTreeSet::from_iter(results::defaults(&[section]).iter().map(id));
-    let all = section.sources.iter().flat_map(|source| section.default_choices(source));
-    all.map(|it| (id(&it), section.learned_guards(&it.source.recipe.name, it.params)))
-        .filter(|(id, guards)| !guards.is_empty() || !served.contains(id))
-        .collect()
+/// What all surveys of a section need to know of its defaults.
+pub struct Defaults {
+    /// Those that verification keeps from some sizes or from all, with their learned guards. Other plans must serve those
+    /// sizes, however slow they are.
+    faulty: BTreeMap<String, Vec<Expr>>,
+    /// The fewest kernels that any default of a table would launch.
+    fewest_kernels: Option<usize>,
+}
+
+impl Defaults {
+    pub fn new(spec: &Spec, section: &DeviceResults) -> Self {
+        let served = results::defaults(&[section]);
+        let id = |it: &Choice<'_>| plan_id(&it.source.recipe.name, it.params);
+        let served_ids = BTreeSet::from_iter(served.iter().map(id));
+        let all = section.sources.iter().flat_map(|source| section.default_choices(source));
+        let faulty = all
+            .map(|it| (id(&it), section.learned_guards(&it.source.recipe.name, it.params)))
+            .filter(|(id, guards)| !guards.is_empty() || !served_ids.contains(id));
+        let counts =
+            served.iter().map(|it| kernels(&it.source.recipe, it.params, &spec.signature, section.device));
+        Self { faulty: faulty.collect(), fewest_kernels: counts.min() }
+    }
 }
 
 /// Whether a saved range may stay in the results. One that the spec lacks stays until it is pruned, as keys do, unless
@@ -73,15 +86,12 @@ impl<'a> Survey<'a> {
         run: &Run<'_, 'a>,
         section: &DeviceResults,
         RangeSpec { keys, counts, .. }: &'a RangeSpec,
-        faulty_defaults: &BTreeMap<String, Vec<Expr>>,
+        defaults: &Defaults,
     ) -> Self {
         let noise = if matches!(section.device, Device::Cpu(_)) { CPU_NOISE } else { GPU_NOISE };
         let (curve, (builds, failures, covers)) =
             (Curve::new(keys.first(), keys.last, counts, noise), Default::default());
-        let signature = &run.workload.spec.signature;
-        let of_a_default = |it: &Choice<'_>| kernels(&it.source.recipe, it.params, signature, section.device);
-        let fewest = results::defaults(&[section]).iter().map(of_a_default).min();
-        let kernels_of_default = fewest.map(|count| (0, count)).into_iter().collect();
+        let kernels_of_default = BTreeMap::from_iter(defaults.fewest_kernels.map(|count| (0, count)));
         let mut survey = Self { keys, builds, curve, failures, kernels_of_default, covers };
         let entries = Vec::from_iter(section.entries.iter().filter(|entry| keys.holds(&entry.key)));
         for Entry { key, plans, default_us, .. } in &entries {
@@ -97,19 +107,12 @@ impl<'a> Survey<'a> {
         for failure in section.failures.iter().filter(|failure| keys.holds(&failure.key)) {
             survey.curve.note_search(keys.size_in(&failure.key), Vec::new(), |_, _| false);
         }
-        let is_an_algorithm =
-            |it: &Build| section.source(&it.source).is_some_and(|it| it.recipe.names_kernels());
-        survey
-            .curve
-            .note_algorithms((1..).zip(&survey.builds).filter(|it| is_an_algorithm(it.1)).map(|it| it.0));
+        survey.curve.note_algorithms(survey.columns_with(section, Recipe::names_kernels));
         if section.library.as_ref().is_some_and(|library| library.host_bound) {
-            let is_one_kernel = |build: &Arc<Build>| {
-                section.source(&build.source).is_some_and(|it| it.recipe.is_one_kernel())
-            };
-            let is_cheap = Vec::from_iter([false].into_iter().chain(survey.builds.iter().map(is_one_kernel)));
-            survey
-                .curve
-                .set_cost(move |column, time| if is_cheap[column] { time } else { time + host_cost(time) });
+            let cheap = survey.columns_with(section, Recipe::is_one_kernel);
+            survey.curve.set_cost(
+                move |column, time| if cheap.contains(&column) { time } else { time + host_cost(time) },
+            );
         } else if section.sources.iter().any(|it| it.recipe.names_kernels()) {
             survey.curve.set_margin(1.0 / CLEARLY_FASTER_IN_A_RANGE - 1.0);
         }
@@ -117,8 +120,14 @@ impl<'a> Survey<'a> {
         let guards =
             Vec::from_iter(survey.builds.iter().map(|it| section.learned_guards(&it.source, &it.params)));
         survey.covers =
-            digest_of(&(keys, Vec::from_iter(counts), searches, &survey.builds, guards, faulty_defaults));
+            digest_of(&(keys, Vec::from_iter(counts), searches, &survey.builds, guards, &defaults.faulty));
         survey
+    }
+
+    /// Returns the columns of the plans whose source's recipe passes a test.
+    fn columns_with(&self, section: &DeviceResults, test: fn(&Recipe) -> bool) -> BTreeSet<usize> {
+        let passes = |build: &Build| section.source(&build.source).is_some_and(|it| test(&it.recipe));
+        (1..).zip(&self.builds).filter(|(_, build)| passes(build)).map(|(column, _)| column).collect()
     }
 
     /// Returns a plan's column, which is added if the plan is new.
