@@ -346,22 +346,26 @@ fn samples(races: &[FinalRoundReport]) -> Vec<RoundSamples> {
 mod tests {
     use super::*;
 
+    /// Returns a round whose default is the last of the `standing` lanes.
+    fn round(standing: &[usize], share_of_pick: Option<f64>) -> FinalRound<'static> {
+        FinalRound {
+            lanes: Vec::new(),
+            standing: standing.into(),
+            default: standing.last().copied(),
+            share_of_pick,
+            cheap_to_launch: Vec::new(),
+            handicaps_us: Vec::new(),
+        }
+    }
+
+    /// Returns the samples of a race in which each lane always takes the same time.
+    fn steady<const LANES: usize>(times: [f64; LANES]) -> [RoundSamples; 1] {
+        [RoundSamples { samples: times.map(|time| vec![time; 30]).into(), flags: BTreeSet::new() }]
+    }
+
     #[test]
     fn a_librarys_pick_yields_only_to_a_clear_gain_or_a_saved_winner() {
-        let kept = |times: [f64; 3], standing: &[usize], share_of_pick| {
-            let round = FinalRound {
-                lanes: Vec::new(),
-                standing: standing.into(),
-                default: standing.last().copied(),
-                share_of_pick,
-                cheap_to_launch: Vec::new(),
-                handicaps_us: Vec::new(),
-            };
-            round.kept(&[RoundSamples {
-                samples: times.map(|time| vec![time; 30]).into(),
-                flags: BTreeSet::new(),
-            }])
-        };
+        let kept = |times: [f64; 3], standing: &[usize], share| round(standing, share).kept(&steady(times));
         assert_eq!(kept([100.0, 98.0, 90.0], &[0], None), [2, 1, 0]);
         assert_eq!(kept([100.0, 98.0, 90.0], &[0], Some(0.97)), [2, 0, 1]);
         assert_eq!(kept([100.0, 96.0, 90.0], &[0], Some(0.95)), [2, 0, 1]);
@@ -372,16 +376,9 @@ mod tests {
     #[test]
     fn a_plan_with_more_kernels_than_the_default_must_also_win_when_launches_are_delayed() {
         let winner = |times: [f64; 2], kernels: [usize; 2]| {
-            let round = FinalRound {
-                lanes: Vec::new(),
-                standing: vec![0],
-                default: Some(0),
-                share_of_pick: Some(CLEARLY_FASTER_IN_A_RANGE),
-                cheap_to_launch: Vec::new(),
-                handicaps_us: kernels.map(|it| race::handicap_us(it, kernels[0])).into(),
-            };
-            let samples = times.map(|time| vec![time; 30]).into();
-            round.kept(&[RoundSamples { samples, flags: BTreeSet::new() }])[0]
+            let handicaps_us = kernels.map(|it| race::handicap_us(it, kernels[0])).into();
+            FinalRound { handicaps_us, ..round(&[0], Some(CLEARLY_FASTER_IN_A_RANGE)) }.kept(&steady(times))
+                [0]
         };
         assert_eq!([[1, 1], [1, 2], [2, 2]].map(|kernels| winner([7.35, 6.85], kernels)), [1, 0, 1]);
         assert_eq!([winner([7.35, 6.3], [1, 2]), winner([73.5, 68.5], [1, 2])], [1, 1]);
@@ -391,20 +388,8 @@ mod tests {
 
     #[test]
     fn for_a_host_bound_program_one_kernel_wins_a_close_race_unless_the_default_is_faster() {
-        let round = FinalRound {
-            lanes: Vec::new(),
-            standing: vec![0],
-            default: Some(0),
-            share_of_pick: Some(0.97),
-            cheap_to_launch: vec![2],
-            handicaps_us: Vec::new(),
-        };
-        let winner = |times: [f64; 3]| {
-            round.kept(&[RoundSamples {
-                samples: times.map(|time| vec![time; 30]).into(),
-                flags: BTreeSet::new(),
-            }])[0]
-        };
+        let round = FinalRound { cheap_to_launch: vec![2], ..round(&[0], Some(0.97)) };
+        let winner = |times: [f64; 3]| round.kept(&steady(times))[0];
         assert_eq!([winner([13.0, 11.0, 12.0]), winner([13.0, 14.0, 12.9])], [2, 2]);
         assert_eq!(
             [winner([13.0, 11.0, 12.5]), winner([300.0, 280.0, 284.0]), winner([11.5, 11.0, 11.6])],
