@@ -249,6 +249,11 @@ impl<O: Op, D: Testbed<Code = O::Code>> DeviceTrials<O, D> {
         // A near tie leaves the key with the plan that it has now.
         let is_standing = |it: &Entrant<D>| is_default(it) || it.id == entrants[0].id;
         let standing = Vec::from_iter(0..passed.iter().filter(|(entrant, _)| is_standing(entrant)).count());
+        let default = passed.iter().map(|(entrant, _)| *entrant).find(|it| is_default(it));
+        let handicap = |it: &Entrant<D>| {
+            default.map_or(0.0, |default| race::handicap_us(self.kernels(it), self.kernels(default)))
+        };
+        let times = Vec::from_iter(passed.iter().zip(times).map(|((it, _), time)| time + handicap(it)));
         let finalists = Vec::from_iter(race::finalists(&times, &standing).into_iter().map(|it| &passed[it]));
 
         let admits_the_call =
@@ -268,9 +273,7 @@ impl<O: Op, D: Testbed<Code = O::Code>> DeviceTrials<O, D> {
             return Err(declined("the time for this key was too short"));
         }
         let default = finalists.iter().position(|(entrant, _)| is_default(entrant));
-        let kernels = |lane: usize| self.kernels(finalists[lane].0);
-        let handicap = |lane| default.map_or(0.0, |it| race::handicap_us(kernels(lane), kernels(it)));
-        let judged = [heats[0].with_handicaps(&Vec::from_iter((0..lanes.len()).map(handicap)))];
+        let judged = [heats[0].with_handicaps(&Vec::from_iter(finalists.iter().map(|(it, _)| handicap(it))))];
         let mut ranking = race::rank(&judged, &standing, default);
         if let Some(guess) = default.filter(|_| self.table.library.is_some()) {
             race::favour(&mut ranking, &judged, guess, race::CLEARLY_FASTER, None);
