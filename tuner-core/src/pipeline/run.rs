@@ -27,7 +27,8 @@ pub fn tune<'a>(run: &Run<'_, 'a>, runners: &mut [Runner<'a>]) -> Result<Summary
 
     // Each key is enumerated, searched, confirmed, verified and saved by itself, so a run can stop at any time.
     let keys = run.keys(run.saved.as_ref());
-    let later = ranges::announce_work(run, keys.len());
+    let keys_in_ranges = keys.iter().filter(|key| run.workload.spec.is_in_a_range(key)).count();
+    let later = ranges::announce_work(run, keys_in_ranges);
     let searched = search::search_keys(run, runners, layout.clone(), &keys, later)?;
     let mut ending = Ending { postponed: searched.postponed.clone(), ..Ending::default() };
 
