@@ -1,15 +1,21 @@
 //! Finds the wins of a library's algorithm that may be luck.
 //!
-//! Some algorithms run at one of two speeds, and which one depends on the size and on where the buffers lie. An algorithm
-//! has no more work on a slightly smaller size, so a slow time there may recur on this size with a program's own buffers.
+//! The speed of some algorithms, and of some of the library's own picks, depends on the size and on where the buffers lie.
+//! A smaller size is never more work. So with a program's own buffers, an algorithm may be as slow as it was on a smaller
+//! size, and the default as fast as it was on a larger one.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use super::Curve;
+use super::intervals::MAX_RISK;
 use super::samples::TOLERATED_RISK;
+use super::switches::WIDE_LEAD;
 
-/// Sizes that differ by less than this are compared. The sides of cuBLASLt's tiles are multiples of it.
-const NEAR: usize = 8;
+/// How many smaller sizes are compared, and by what fraction an algorithm's time on them may exceed the default's here.
+const SMALLER: [(usize, f64); 2] = [(7, TOLERATED_RISK), (31, MAX_RISK)];
+/// How many larger sizes are compared. That always includes a multiple of 16, on which a pick tends to be at its best.
+const LARGER: usize = 15;
 
 impl Curve {
     /// Notes which columns are algorithms of a library. Call this before noting their times.
@@ -17,13 +23,32 @@ impl Curve {
         self.flukes.extend(columns.into_iter().map(|column| (column, BTreeSet::new())));
     }
 
-    /// Returns the sizes at which a column would lose to the default if it took as long as on a slightly smaller size.
+    /// Whether a column is an algorithm that lost to the default at a size, or would have with its time on a smaller one.
+    pub fn may_be_slower(&self, size: usize, column: usize) -> bool {
+        let Some(default) = self.default_time(size).filter(|_| self.flukes.contains_key(&column)) else {
+            return false;
+        };
+        SMALLER.iter().any(|&(reach, risk)| {
+            self.times(size.saturating_sub(reach)..=size, column).any(|time| time > (1.0 + risk) * default)
+        })
+    }
+
+    /// Returns the sizes at which a column beat the default, but would lose to it with the times of nearby sizes.
     pub(super) fn find_flukes(&self, column: usize) -> BTreeSet<usize> {
         let is_a_fluke = |&size: &usize| {
-            let smaller = self.cells.range(size.saturating_sub(NEAR - 1)..size);
-            let slowest = smaller.filter_map(|(_, cells)| cells.get(&column)?.time()).fold(0.0, f64::max);
-            self.default_time(size).is_some_and(|default| slowest > (1.0 + TOLERATED_RISK) * default)
+            let both = self.cell(size, column).time().zip(self.default_time(size));
+            let Some((time, default)) = both.filter(|(time, default)| time < default) else { return false };
+            // A default that is far faster on a larger size runs other code there, such as for aligned rows.
+            let default_may_be_faster = default < WIDE_LEAD * time
+                && self
+                    .times(size..=size.saturating_add(LARGER), 0)
+                    .any(|it| time > (1.0 + TOLERATED_RISK) * it);
+            self.may_be_slower(size, column) || default_may_be_faster
         };
         self.cells.keys().copied().filter(is_a_fluke).collect()
+    }
+
+    fn times(&self, sizes: RangeInclusive<usize>, column: usize) -> impl Iterator<Item = f64> {
+        self.cells.range(sizes).filter_map(move |(_, cells)| cells.get(&column)?.time())
     }
 }

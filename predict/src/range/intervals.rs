@@ -8,7 +8,7 @@ use pretune_schema::results::{Cell, SavedInterval};
 use super::{Curve, gaps};
 
 /// The most [risk](Curve::risk) with which a plan may serve the sizes in a gap.
-const MAX_RISK: f64 = 0.15;
+pub(super) const MAX_RISK: f64 = 0.15;
 /// A plan stays in the table only if the whole range would be this much slower without it.
 const LEAST_WORTH: f64 = 0.0005;
 

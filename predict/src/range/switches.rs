@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Curve;
 
 /// A plan that beats a library's picks by this factor at both ends of a gap is taken to beat any pick inside it.
-const WIDE_LEAD: f64 = 1.3;
+pub(super) const WIDE_LEAD: f64 = 1.3;
 
 /// Each size at which other code takes over, with a number for that code.
 #[derive(Clone, Default)]

@@ -251,30 +251,33 @@ fn a_librarys_odd_pick_is_found_unless_a_plan_leads_widely() {
     assert_eq!(outcome(50.0, &picks), outcome(50.0, &[]));
 }
 
+/// Divides a range of two algorithms, given the times of the default and of both. Sizes 100 to 160 are all timed.
+/// Returns the first plan of each size from 1 to 256.
+fn algorithms_served(times: impl Fn(usize) -> [f64; 3]) -> BTreeMap<usize, Option<usize>> {
+    let mut curve = Curve::new(1, 256, &BTreeMap::new(), 0.01);
+    curve.note_algorithms([1, 2]);
+    let mut sizes = vec![1, 256];
+    sizes.iter().for_each(|&size| curve.note_search(size, vec![1, 2], |_, _| true));
+    sizes.extend(100..=160);
+    while !sizes.is_empty() {
+        for size in sizes {
+            (0..).zip(times(size)).for_each(|(column, time)| curve.note(size, column, Cell::Time(time)));
+        }
+        sizes = curve.next_samples(&|sizes| sizes.next()).into_keys().collect();
+    }
+    let intervals = curve.intervals().intervals;
+    (1..=256).map(|size| (size, SavedInterval::plans_at(&intervals, size).next())).collect()
+}
+
 #[test]
 fn an_algorithm_that_runs_at_two_speeds_serves_no_size_near_a_slow_one() {
     // The first algorithm is the fastest, except on about half of the sizes from 100 to 160. The second is steady.
     let served = |seed: u64, slow_us: f64| {
         let is_slow =
             |size: usize| (100..=160).contains(&size) && fastrand::Rng::with_seed(seed + size as u64).bool();
-        let mut curve = Curve::new(1, 256, &BTreeMap::new(), 0.01);
-        curve.note_algorithms([1, 2]);
-        let mut sizes = vec![1, 256];
-        sizes.iter().for_each(|&size| curve.note_search(size, vec![1, 2], |_, _| true));
-        sizes.extend(100..=160);
-        while !sizes.is_empty() {
-            for size in sizes {
-                let times = [100.0, if is_slow(size) { slow_us } else { 88.0 }, 93.0];
-                (0..).zip(times).for_each(|(column, time)| curve.note(size, column, Cell::Time(time)));
-            }
-            sizes = curve.next_samples(&|sizes| sizes.next()).into_keys().collect();
-        }
-        let intervals = curve.intervals().intervals;
-        let with_nearness = |size: usize| {
-            let is_near_a_slow_size = (size.saturating_sub(7)..=size).any(is_slow);
-            (SavedInterval::plans_at(&intervals, size).next(), is_near_a_slow_size)
-        };
-        BTreeSet::from_iter((1..=256).map(with_nearness))
+        let plans = algorithms_served(|size| [100.0, if is_slow(size) { slow_us } else { 88.0 }, 93.0]);
+        let with_nearness = |(size, plan): (usize, _)| (plan, (size.saturating_sub(7)..=size).any(is_slow));
+        BTreeSet::from_iter(plans.into_iter().map(with_nearness))
     };
     for seed in (0..8).map(|it| 1000 * it) {
         let outcomes = served(seed, 110.0);
@@ -283,4 +286,30 @@ fn an_algorithm_that_runs_at_two_speeds_serves_no_size_near_a_slow_one() {
         // An algorithm that is no slower than the default even at its slower speed still serves where it is the fastest.
         assert!(served(seed, 99.0).contains(&(Some(1), true)), "{seed}");
     }
+}
+
+#[test]
+fn the_slower_an_algorithm_once_was_the_further_it_is_distrusted() {
+    let next_served = |slow_us: f64| {
+        let plans = algorithms_served(|size| [100.0, if size == 110 { slow_us } else { 88.0 }, 93.0]);
+        (110..).find(|size| plans[size] == Some(1))
+    };
+    assert_eq!([101.0, 110.0, 130.0].map(next_served), [Some(111), Some(118), Some(142)]);
+}
+
+#[test]
+fn an_algorithm_serves_no_size_on_which_the_default_may_only_have_been_unlucky() {
+    let unserved = |usual_us: f64, at_128_us: f64| {
+        let plans = algorithms_served(|size| [if size == 128 { at_128_us } else { usual_us }, 90.0, 200.0]);
+        Vec::from_iter((1..=256).filter(|size| plans[size].is_none()))
+    };
+    assert_eq!(unserved(100.0, 85.0), Vec::from_iter(113..=128));
+    // The algorithm would lose too little, or it gains too much for luck.
+    assert_eq!([unserved(100.0, 89.0), unserved(150.0, 85.0)], [[128], [128]]);
+}
+
+#[test]
+fn an_algorithm_whose_time_grows_with_the_size_is_not_distrusted() {
+    let plans = algorithms_served(|size| [1.0, 0.9, 2.0].map(|factor| factor * (size + 3) as f64));
+    assert!(plans.values().all(|plan| *plan == Some(1)), "{plans:?}");
 }

@@ -37,7 +37,7 @@ pub fn host_cost(call_us: f64) -> f64 {
 }
 
 /// Replaces [`race::CLEARLY_FASTER`] in a range. Among its hundreds of sizes, some would else surely lose on other buffers.
-pub const CLEARLY_FASTER_IN_A_RANGE: f64 = 0.95;
+pub const CLEARLY_FASTER_IN_A_RANGE: f64 = 0.96;
 
 /// The finalists of a key. A lane is an index in `lanes`, where the saved plans come first and in their
 /// order.

@@ -170,6 +170,7 @@ pub fn divide<'a>(
 
     let (mut plans, mut failures) = (BTreeSet::new(), Vec::new());
     for survey in surveys {
+        survey.demote_lucky_winners(&mut section.entries);
         let range = survey.saved(is_finished);
         plans.extend(range.plans.iter().cloned());
         failures.extend(survey.failures);

@@ -132,9 +132,14 @@ impl<'a> Survey<'a> {
 
     /// Returns a plan's column, which is added if the plan is new.
     pub fn column(&mut self, build: &Arc<Build>) -> usize {
-        let known = self.builds.iter().position(|it| it == build);
-        self.builds.extend(known.is_none().then(|| build.clone()));
-        known.map_or(self.builds.len(), |index| index + 1)
+        self.known_column(build).unwrap_or_else(|| {
+            self.builds.push(build.clone());
+            self.builds.len()
+        })
+    }
+
+    fn known_column(&self, build: &Arc<Build>) -> Option<usize> {
+        Some(self.builds.iter().position(|it| it == build)? + 1)
     }
 
     /// Returns those sizes of the range's [sample](KeyRange::sample) that the op can run, in ascending order.
@@ -184,6 +189,19 @@ impl<'a> Survey<'a> {
         self.curve.withdraw(column);
     }
 
+    /// Puts the default first in each of the range's entries whose winner [may be slower](Curve::may_be_slower). A final round
+    /// has only one set of buffers, so it cannot see that.
+    pub fn demote_lucky_winners(&self, entries: &mut [Entry]) {
+        for Entry { key, plans, default_us, .. } in entries.iter_mut().filter(|it| self.keys.holds(&it.key)) {
+            let winner = plans.first().and_then(|plan| self.known_column(&plan.build));
+            if winner.is_some_and(|column| self.curve.may_be_slower(self.keys.size_in(key), column))
+                && let Some(rank) = plans.iter().position(|plan| Some(plan.time_us) == *default_us)
+            {
+                plans[..=rank].rotate_right(1);
+            }
+        }
+    }
+
     /// Returns the range as the measurements so far divide it.
     pub fn saved(&self, is_finished: bool) -> SavedRange {
         let Division { mut intervals, gains } = self.curve.intervals();
@@ -192,5 +210,48 @@ impl<'a> Survey<'a> {
             gains.into_iter().map(|(size, gain)| (size, (gain * 100.0).round().max(1.0) / 100.0)).collect();
         let covers = if is_finished { self.covers.clone() } else { String::new() };
         SavedRange::new(self.keys.clone(), &self.builds, intervals, gains, covers)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pretune_schema::results::SavedPlan;
+    use pretune_schema::{Params, Value};
+
+    use super::*;
+
+    #[test]
+    fn a_searched_size_gets_the_default_if_samples_show_that_its_algorithm_won_by_luck() {
+        let keys = KeyRange { from: Key::from_iter([("m", Value::Int(1))]), field: "m".into(), last: 256 };
+        let build =
+            |source: &str| Arc::new(Build { source: source.into(), params: Params::default(), kernel: None });
+        let winners = |algorithms: &[usize]| {
+            let mut survey = Survey {
+                keys: &keys,
+                builds: vec![build("rival")],
+                curve: Curve::new(1, 256, &BTreeMap::new(), GPU_NOISE),
+                failures: Vec::new(),
+                kernels_of_default: BTreeMap::new(),
+                covers: String::new(),
+            };
+            survey.curve.note_algorithms(algorithms.iter().copied());
+            for (size, time) in [(50, 10.5), (53, 9.0), (100, 9.0), (150, 10.1), (203, 10.5), (200, 9.0)] {
+                survey.curve.note(size, 0, Cell::Time(10.0));
+                survey.curve.note(size, 1, Cell::Time(time));
+            }
+            let plans = [("rival", 9.0), ("default", 10.0)].map(|(source, time_us)| SavedPlan {
+                build: build(source),
+                time_us,
+                interval_us: (time_us, time_us),
+                repeatable: true,
+            });
+            let mut entries = [50, 53, 100, 150, 200].map(|size| Entry::new(keys.at(size), plans.to_vec()));
+            entries.iter_mut().for_each(|entry| entry.default_us = Some(10.0));
+            survey.demote_lucky_winners(&mut entries);
+            entries.map(|entry| entry.plans[0].source.to_string())
+        };
+        assert_eq!(winners(&[1]), ["default", "default", "rival", "rival", "rival"]);
+        // A kernel's rough time does not overrule its final round.
+        assert_eq!(winners(&[]), ["rival"; 5]);
     }
 }
