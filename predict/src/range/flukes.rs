@@ -23,14 +23,11 @@ impl Curve {
         self.flukes.extend(columns.into_iter().map(|column| (column, BTreeSet::new())));
     }
 
-    /// Whether a column is an algorithm that lost to the default at a size, or would have with its time on a smaller one.
-    pub fn may_be_slower(&self, size: usize, column: usize) -> bool {
-        let Some(default) = self.default_time(size).filter(|_| self.flukes.contains_key(&column)) else {
-            return false;
-        };
-        SMALLER.iter().any(|&(reach, risk)| {
-            self.times(size.saturating_sub(reach)..=size, column).any(|time| time > (1.0 + risk) * default)
-        })
+    /// Whether a column is an algorithm that clearly lost to the default at a size.
+    pub fn has_lost(&self, size: usize, column: usize) -> bool {
+        let both = self.cell(size, column).time().zip(self.default_time(size));
+        self.flukes.contains_key(&column)
+            && both.is_some_and(|(time, default)| time > (1.0 + TOLERATED_RISK) * default)
     }
 
     /// Returns the sizes at which a column beat the default, but would lose to it with the times of nearby sizes.
@@ -38,12 +35,13 @@ impl Curve {
         let is_a_fluke = |&size: &usize| {
             let both = self.cell(size, column).time().zip(self.default_time(size));
             let Some((time, default)) = both.filter(|(time, default)| time < default) else { return false };
+            let may_be_slower = SMALLER.iter().any(|&(reach, risk)| {
+                self.times(size.saturating_sub(reach)..=size, column).any(|it| it > (1.0 + risk) * default)
+            });
             // A default that is far faster on a larger size runs other code there, such as for aligned rows.
-            let default_may_be_faster = default < WIDE_LEAD * time
-                && self
-                    .times(size..=size.saturating_add(LARGER), 0)
-                    .any(|it| time > (1.0 + TOLERATED_RISK) * it);
-            self.may_be_slower(size, column) || default_may_be_faster
+            let mut defaults = self.times(size..=size.saturating_add(LARGER), 0);
+            may_be_slower
+                || (default < WIDE_LEAD * time && defaults.any(|it| time > (1.0 + TOLERATED_RISK) * it))
         };
         self.cells.keys().copied().filter(is_a_fluke).collect()
     }
