@@ -76,6 +76,20 @@ fn measured(mut curve: Curve, plans: &[Plan], last: usize) -> Curve {
     curve
 }
 
+/// Times every column at some sizes, and then wherever the curve asks. `times` gives a size's times, the default's first.
+fn sample<const COLUMNS: usize>(
+    curve: &mut Curve,
+    mut sizes: Vec<usize>,
+    times: impl Fn(usize) -> [f64; COLUMNS],
+) {
+    while !sizes.is_empty() {
+        for size in sizes {
+            (0..).zip(times(size)).for_each(|(column, time)| curve.note(size, column, Cell::Time(time)));
+        }
+        sizes = curve.next_samples(&|sizes| sizes.next()).into_keys().collect();
+    }
+}
+
 /// Returns the time of the plan that a table would run at each size from 1 to `last`.
 fn served(plans: &[Plan], curve: &Curve, last: usize) -> Vec<f64> {
     let intervals = curve.intervals().intervals;
@@ -235,15 +249,9 @@ fn a_librarys_odd_pick_is_found_unless_a_plan_leads_widely() {
     let outcome = |plan_us: f64, picks: &[(usize, u64)]| {
         let mut curve = Curve::new(1, 256, &BTreeMap::new(), 0.01);
         curve.note_picks(picks);
-        let mut sizes = vec![1, 256];
+        let sizes = vec![1, 256];
         sizes.iter().for_each(|&size| curve.note_search(size, vec![1], |_, _| true));
-        while !sizes.is_empty() {
-            for size in sizes {
-                curve.note(size, 0, Cell::Time(if (145..=152).contains(&size) { 80.0 } else { 100.0 }));
-                curve.note(size, 1, Cell::Time(plan_us));
-            }
-            sizes = curve.next_samples(&|sizes| sizes.next()).into_keys().collect();
-        }
+        sample(&mut curve, sizes, |size| [if (145..=152).contains(&size) { 80.0 } else { 100.0 }, plan_us]);
         let intervals = curve.intervals().intervals;
         (Vec::from_iter(intervals.iter().map(|it| (it.first, it.last))), curve.cells.len())
     };
@@ -259,12 +267,7 @@ fn algorithms_served(times: impl Fn(usize) -> [f64; 3]) -> BTreeMap<usize, Optio
     let mut sizes = vec![1, 256];
     sizes.iter().for_each(|&size| curve.note_search(size, vec![1, 2], |_, _| true));
     sizes.extend(100..=160);
-    while !sizes.is_empty() {
-        for size in sizes {
-            (0..).zip(times(size)).for_each(|(column, time)| curve.note(size, column, Cell::Time(time)));
-        }
-        sizes = curve.next_samples(&|sizes| sizes.next()).into_keys().collect();
-    }
+    sample(&mut curve, sizes, times);
     let intervals = curve.intervals().intervals;
     (1..=256).map(|size| (size, SavedInterval::plans_at(&intervals, size).next())).collect()
 }
