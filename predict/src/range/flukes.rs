@@ -13,7 +13,8 @@ use super::samples::TOLERATED_RISK;
 use super::switches::WIDE_LEAD;
 
 /// How many smaller sizes are compared, and by what fraction an algorithm's time on them may exceed the default's here.
-const SMALLER: [(usize, f64); 2] = [(7, TOLERATED_RISK), (31, MAX_RISK)];
+/// An algorithm is often slow while its last tile is mostly empty. On other buffers that was seen to last 19 sizes longer.
+const SMALLER: [(usize, f64); 2] = [(7, TOLERATED_RISK), (23, MAX_RISK)];
 /// How many larger sizes are compared. That always includes a multiple of 16, on which a pick tends to be at its best.
 const LARGER: usize = 15;
 

@@ -297,7 +297,7 @@ fn the_slower_an_algorithm_once_was_the_further_it_is_distrusted() {
         let plans = algorithms_served(|size| [100.0, if size == 110 { slow_us } else { 88.0 }, 93.0]);
         (110..).find(|size| plans[size] == Some(1))
     };
-    assert_eq!([101.0, 110.0, 130.0].map(next_served), [Some(111), Some(118), Some(142)]);
+    assert_eq!([101.0, 110.0, 130.0].map(next_served), [Some(111), Some(118), Some(134)]);
 }
 
 #[test]
