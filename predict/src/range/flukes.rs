@@ -24,11 +24,14 @@ impl Curve {
         self.flukes.extend(columns.into_iter().map(|column| (column, BTreeSet::new())));
     }
 
-    /// Whether a column is an algorithm that clearly lost to the default at a size.
-    pub fn has_lost(&self, size: usize, column: usize) -> bool {
+    /// Whether a column is an algorithm whose times refute its win in the search of a size: it gained nothing when it was
+    /// timed there again, or it has two speeds there.
+    pub fn refutes_win(&self, size: usize, column: usize) -> bool {
         let both = self.cell(size, column).time().zip(self.default_time(size));
         self.flukes.contains_key(&column)
-            && both.is_some_and(|(time, default)| time > (1.0 + TOLERATED_RISK) * default)
+            && both.is_some_and(|(time, default)| {
+                time * (1.0 + self.noise) > default || self.has_two_speeds(size, column, default)
+            })
     }
 
     /// Returns the sizes at which a column beat the default, but would lose to it with the times of nearby sizes.
@@ -37,17 +40,29 @@ impl Curve {
             let both = self.cell(size, column).time().zip(self.default_time(size));
             let Some((time, default)) = both.filter(|(time, default)| time < default) else { return false };
             let may_be_slower = SMALLER.iter().any(|&(reach, risk)| {
-                self.times(size.saturating_sub(reach)..=size, column).any(|it| it > (1.0 + risk) * default)
+                let mut smaller = self.times(size.saturating_sub(reach)..=size, column);
+                smaller.any(|(_, it)| it > (1.0 + risk) * default)
             });
             // A default that is far faster on a larger size runs other code there, such as for aligned rows.
             let mut defaults = self.times(size..=size.saturating_add(LARGER), 0);
             may_be_slower
-                || (default < WIDE_LEAD * time && defaults.any(|it| time > (1.0 + TOLERATED_RISK) * it))
+                || self.has_two_speeds(size, column, default)
+                || (default < WIDE_LEAD * time && defaults.any(|(_, it)| time > (1.0 + TOLERATED_RISK) * it))
         };
         self.cells.keys().copied().filter(is_a_fluke).collect()
     }
 
-    fn times(&self, sizes: RangeInclusive<usize>, column: usize) -> impl Iterator<Item = f64> {
-        self.cells.range(sizes).filter_map(move |(_, cells)| cells.get(&column)?.time())
+    /// Whether a column takes longer than `default` on a slightly larger size that is as round, and is quicker again above
+    /// that. Neither a further tile nor alignment explains such times.
+    fn has_two_speeds(&self, size: usize, column: usize, default: f64) -> bool {
+        let mut larger = self.times(size..=size.saturating_add(LARGER), column);
+        let is_as_round = |other: usize| other.trailing_zeros() >= size.trailing_zeros();
+        larger.any(|(other, time)| is_as_round(other) && time > (1.0 + TOLERATED_RISK) * default)
+            && larger.any(|(_, time)| time * (1.0 + self.margin) <= default)
+    }
+
+    /// Returns those of some sizes at which a column has a time, with that time.
+    fn times(&self, sizes: RangeInclusive<usize>, column: usize) -> impl Iterator<Item = (usize, f64)> {
+        self.cells.range(sizes).filter_map(move |(&size, cells)| Some((size, cells.get(&column)?.time()?)))
     }
 }

@@ -301,6 +301,13 @@ fn the_slower_an_algorithm_once_was_the_further_it_is_distrusted() {
 }
 
 #[test]
+fn a_slow_size_between_quick_ones_counts_against_the_smaller_sizes_that_are_no_rounder() {
+    let plans = algorithms_served(|size| [100.0, if size == 141 { 110.0 } else { 88.0 }, 93.0]);
+    let distrusted = Vec::from_iter((100..=141).filter(|size| plans[size] != Some(1)));
+    assert_eq!(distrusted, Vec::from_iter((127..=141).step_by(2)));
+}
+
+#[test]
 fn an_algorithm_serves_no_size_on_which_the_default_may_only_have_been_unlucky() {
     let unserved = |usual_us: f64, at_128_us: f64| {
         let plans = algorithms_served(|size| [if size == 128 { at_128_us } else { usual_us }, 90.0, 200.0]);

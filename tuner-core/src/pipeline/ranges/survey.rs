@@ -189,12 +189,12 @@ impl<'a> Survey<'a> {
         self.curve.withdraw(column);
     }
 
-    /// Puts the default first in each of the range's entries whose winner [lost](Curve::has_lost) when it was timed
-    /// again. A final round has only one set of buffers, which may have favoured it.
+    /// Puts the default first in each of the range's entries whose win the samples [refute](Curve::refutes_win).
+    /// A final round has only one set of buffers, which may have favoured the winner.
     pub fn demote_lucky_winners(&self, entries: &mut [Entry]) {
         for Entry { key, plans, default_us, .. } in entries.iter_mut().filter(|it| self.keys.holds(&it.key)) {
             let winner = plans.first().and_then(|plan| self.known_column(&plan.build));
-            if winner.is_some_and(|column| self.curve.has_lost(self.keys.size_in(key), column))
+            if winner.is_some_and(|column| self.curve.refutes_win(self.keys.size_in(key), column))
                 && let Some(rank) = plans.iter().position(|plan| Some(plan.time_us) == *default_us)
             {
                 plans[..=rank].rotate_right(1);
@@ -221,7 +221,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_searched_size_gets_the_default_if_its_algorithm_loses_when_it_is_timed_again() {
+    fn a_searched_size_gets_the_default_if_its_algorithm_does_not_win_again_or_has_two_speeds() {
         let keys = KeyRange { from: Key::from_iter([("m", Value::Int(1))]), field: "m".into(), last: 256 };
         let build =
             |source: &str| Arc::new(Build { source: source.into(), params: Params::default(), kernel: None });
@@ -235,7 +235,9 @@ mod tests {
                 covers: String::new(),
             };
             survey.curve.note_algorithms(algorithms.iter().copied());
-            for (size, time) in [(50, 10.5), (53, 9.0), (150, 10.1)] {
+            // The algorithm starts another tile after 101, and has two speeds after 193.
+            let again = [(50, 10.5), (53, 9.0), (101, 9.0), (150, 10.0), (193, 9.0)];
+            for (size, time) in again.into_iter().chain([(105, 12.0), (109, 12.0), (197, 10.5), (200, 9.0)]) {
                 survey.curve.note(size, 0, Cell::Time(10.0));
                 survey.curve.note(size, 1, Cell::Time(time));
             }
@@ -245,13 +247,13 @@ mod tests {
                 interval_us: (time_us, time_us),
                 repeatable: true,
             });
-            let mut entries = [50, 53, 150].map(|size| Entry::new(keys.at(size), plans.to_vec()));
+            let mut entries = again.map(|(size, _)| Entry::new(keys.at(size), plans.to_vec()));
             entries.iter_mut().for_each(|entry| entry.default_us = Some(10.0));
             survey.demote_lucky_winners(&mut entries);
             entries.map(|entry| entry.plans[0].source.to_string())
         };
-        assert_eq!(winners(&[1]), ["default", "rival", "rival"]);
+        assert_eq!(winners(&[1]), ["default", "rival", "rival", "default", "default"]);
         // A kernel's rough time does not overrule its final round.
-        assert_eq!(winners(&[]), ["rival"; 3]);
+        assert_eq!(winners(&[]), ["rival"; 5]);
     }
 }
