@@ -24,6 +24,10 @@ impl Curve {
         self.flukes.extend(columns.into_iter().map(|column| (column, BTreeSet::new())));
     }
 
+    pub(super) fn has_algorithms(&self) -> bool {
+        !self.flukes.is_empty()
+    }
+
     /// Whether a column is an algorithm whose times refute its win in the search of a size: it gained nothing when it was
     /// timed there again, or it has two speeds there.
     pub fn refutes_win(&self, size: usize, column: usize) -> bool {

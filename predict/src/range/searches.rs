@@ -8,6 +8,8 @@ use super::{Curve, Runnable, gaps, most_urgent};
 const LEAST_GAIN: f64 = 0.006;
 /// The gain that a search is assumed to bring to its gap when nothing points to one.
 const UNSEEN_GAIN: f64 = 0.03;
+/// The same among a library's algorithms. Many of those win on only a few sizes, so a gap's ends show less of them.
+const UNSEEN_GAIN_OF_A_LIBRARY: f64 = 0.045;
 /// The most that a search is expected to gain, however much its neighbours did.
 const MOST_GAIN: f64 = 0.2;
 /// If no plan suits both ends of a gap, a new one is expected to win back this share of the loss.
@@ -58,10 +60,11 @@ impl Curve {
     ///
     /// The searched sizes must have the times that [`Curve::columns_at_searches`] asks for.
     pub fn next_searches(&self, runnable: Runnable<'_>) -> Vec<usize> {
+        let unseen = if self.has_algorithms() { UNSEEN_GAIN_OF_A_LIBRARY } else { UNSEEN_GAIN };
         let proposal = |(low, high): (usize, usize)| {
             let seen =
                 self.novelty(low).max(self.novelty(high)).max(COMPROMISE * self.disagreement(low, high));
-            let gain = UNSEEN_GAIN + (seen - self.noise).clamp(0.0, MOST_GAIN);
+            let gain = unseen + (seen - self.noise).clamp(0.0, MOST_GAIN);
             // The best plans of a round size may not take any other, so odd sizes get their turn.
             let is_odd_turn = low.is_multiple_of(2) && high.is_multiple_of(2);
             let usual = || (self.weights.round_size(low, high) + usize::from(is_odd_turn)).min(high - 1);

@@ -229,6 +229,16 @@ fn a_size_that_often_occurs_is_searched() {
 }
 
 #[test]
+fn a_librarys_range_is_searched_more_densely_where_nothing_points_to_a_gain() {
+    let widest_gap = |algorithms: &[usize]| {
+        let mut curve = Curve::new(1, 256, &BTreeMap::new(), 0.01);
+        curve.note_algorithms(algorithms.iter().copied());
+        gaps(&measured(curve, &[Plan::PLAIN; 2], 256).kept).map(|(low, high)| high - low).max()
+    };
+    assert_eq!([widest_gap(&[]), widest_gap(&[1])], [Some(65), Some(33)]);
+}
+
+#[test]
 fn a_wider_margin_leaves_a_small_gain_to_the_default_and_takes_no_more_samples() {
     let flat = |start_us| Plan { start_us, row_us: 0.0, ..Plan::PLAIN };
     let outcome = |rival_us, margin| {
