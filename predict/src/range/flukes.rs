@@ -38,22 +38,31 @@ impl Curve {
             })
     }
 
-    /// Returns the sizes at which a column beat the default, but would lose to it with the times of nearby sizes.
-    pub(super) fn find_flukes(&self, column: usize) -> BTreeSet<usize> {
-        let is_a_fluke = |&size: &usize| {
-            let both = self.cell(size, column).time().zip(self.default_time(size));
-            let Some((time, default)) = both.filter(|(time, default)| time < default) else { return false };
-            let may_be_slower = SMALLER.iter().any(|&(reach, risk)| {
-                let mut smaller = self.times(size.saturating_sub(reach)..=size, column);
-                smaller.any(|(_, it)| it > (1.0 + risk) * default)
-            });
-            // A default that is far faster on a larger size runs other code there, such as for aligned rows.
-            let mut defaults = self.times(size..=size.saturating_add(LARGER), 0);
-            may_be_slower
-                || self.has_two_speeds(size, column, default)
-                || (default < WIDE_LEAD * time && defaults.any(|(_, it)| time > (1.0 + TOLERATED_RISK) * it))
-        };
-        self.cells.keys().copied().filter(is_a_fluke).collect()
+    /// Judges those wins again on which a column's new time at a size bears. The default's bears on every algorithm.
+    pub(super) fn update_flukes(&mut self, size: usize, column: usize) {
+        let ([_, (furthest, _)], mut all) = (SMALLER, std::mem::take(&mut self.flukes));
+        let nearby = self.cells.range(size.saturating_sub(LARGER)..=size.saturating_add(furthest));
+        for (&plan, flukes) in all.iter_mut().filter(|(plan, _)| column == 0 || **plan == column) {
+            for (&near, _) in nearby.clone() {
+                _ = if self.is_a_fluke(near, plan) { flukes.insert(near) } else { flukes.remove(&near) };
+            }
+        }
+        self.flukes = all;
+    }
+
+    /// Whether a column beat the default at a size, but would lose to it with the times of nearby sizes.
+    pub(super) fn is_a_fluke(&self, size: usize, column: usize) -> bool {
+        let both = self.cell(size, column).time().zip(self.default_time(size));
+        let Some((time, default)) = both.filter(|(time, default)| time < default) else { return false };
+        let may_be_slower = SMALLER.iter().any(|&(reach, risk)| {
+            let mut smaller = self.times(size.saturating_sub(reach)..=size, column);
+            smaller.any(|(_, it)| it > (1.0 + risk) * default)
+        });
+        // A default that is far faster on a larger size runs other code there, such as for aligned rows.
+        let mut defaults = self.times(size..=size.saturating_add(LARGER), 0);
+        may_be_slower
+            || self.has_two_speeds(size, column, default)
+            || (default < WIDE_LEAD * time && defaults.any(|(_, it)| time > (1.0 + TOLERATED_RISK) * it))
     }
 
     /// Whether a column takes longer than `default` on a slightly larger size that is as round, and is quicker again above

@@ -29,7 +29,7 @@ impl Curve {
         }
     }
 
-    /// Whether a column's time at a size is below the default's by the margin, and no [fluke](Curve::find_flukes).
+    /// Whether a column's time at a size is below the default's by the margin, and no [fluke](Curve::is_a_fluke).
     pub(super) fn beats(&self, size: usize, column: usize, time: f64, default: f64) -> bool {
         time * (1.0 + self.margin) <= default && self.flukes.get(&column).is_none_or(|it| !it.contains(&size))
     }

@@ -54,7 +54,7 @@ pub struct Curve {
     picks: Switches,
     /// Each column's [dips](Curve::find_dips).
     dips: BTreeMap<usize, Vec<usize>>,
-    /// The [flukes](Curve::find_flukes) of each column that is a library's algorithm.
+    /// The [flukes](Curve::is_a_fluke) of each column that is a library's algorithm.
     flukes: BTreeMap<usize, BTreeSet<usize>>,
     /// The columns that may serve no size.
     withdrawn: BTreeSet<usize>,
@@ -116,10 +116,8 @@ impl Curve {
     pub fn note(&mut self, size: usize, column: usize, cell: Cell) {
         let cell = if self.withdrawn.contains(&column) { Cell::Failed } else { cell };
         self.cells.entry(size).or_default().insert(column, cell);
+        self.update_flukes(size, column);
         for plan in Vec::from_iter(self.plans_at(size).filter(|&plan| column == 0 || plan == column)) {
-            if self.flukes.contains_key(&plan) {
-                self.flukes.insert(plan, self.find_flukes(plan));
-            }
             self.dips.insert(plan, self.find_dips(plan));
         }
     }

@@ -329,6 +329,28 @@ fn an_algorithm_serves_no_size_on_which_the_default_may_only_have_been_unlucky()
 }
 
 #[test]
+fn flukes_are_up_to_date_after_each_time_in_any_order() {
+    let mut found = 0;
+    for seed in 0..8 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        // The default has times on more sizes than the algorithm.
+        let mut cells = Vec::from_iter((1..=128).map(|size| (size, 0)));
+        cells.extend((1..=128).step_by(3).map(|size| (size, 1)));
+        random.shuffle(&mut cells);
+        let mut curve = Curve::new(1, 128, &BTreeMap::new(), 0.01);
+        curve.note_algorithms([1]);
+        for (size, column) in cells {
+            let (usual, rare) = [(100.0, 85.0), (90.0, 130.0)][column];
+            curve.note(size, column, Cell::Time(if random.usize(..30) == 0 { rare } else { usual }));
+            let flukes = BTreeSet::from_iter((1..=128).filter(|&size| curve.is_a_fluke(size, 1)));
+            assert_eq!(curve.flukes[&1], flukes, "seed {seed}");
+        }
+        found += curve.flukes[&1].len();
+    }
+    assert!(found > 0);
+}
+
+#[test]
 fn an_algorithm_whose_time_grows_with_the_size_is_not_distrusted() {
     let plans = algorithms_served(|size| [1.0, 0.9, 2.0].map(|factor| factor * (size + 3) as f64));
     assert!(plans.values().all(|plan| *plan == Some(1)), "{plans:?}");
