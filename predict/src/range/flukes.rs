@@ -71,7 +71,7 @@ impl Curve {
         let mut larger = self.times(size..=size.saturating_add(LARGER), column);
         let is_as_round = |other: usize| other.trailing_zeros() >= size.trailing_zeros();
         larger.any(|(other, time)| is_as_round(other) && time > (1.0 + TOLERATED_RISK) * default)
-            && larger.any(|(_, time)| time * (1.0 + self.margin) <= default)
+            && larger.any(|(_, time)| self.clears_margin(time, default))
     }
 
     /// Returns those of some sizes at which a column has a time, with that time.

@@ -29,9 +29,14 @@ impl Curve {
         }
     }
 
-    /// Whether a column's time at a size is below the default's by the margin, and no [fluke](Curve::is_a_fluke).
+    /// Whether a time is below the default's by the margin.
+    pub(super) fn clears_margin(&self, time: f64, default: f64) -> bool {
+        time * (1.0 + self.margin) <= default
+    }
+
+    /// Whether a column's time at a size clears the margin, and is no [fluke](Curve::is_a_fluke).
     pub(super) fn beats(&self, size: usize, column: usize, time: f64, default: f64) -> bool {
-        time * (1.0 + self.margin) <= default && self.flukes.get(&column).is_none_or(|it| !it.contains(&size))
+        self.clears_margin(time, default) && self.flukes.get(&column).is_none_or(|it| !it.contains(&size))
     }
 
     /// Whether a column does no harm at a measured size: it clearly beats the default, or its guards exclude the size.

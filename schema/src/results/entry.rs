@@ -122,6 +122,11 @@ impl Entry {
         Self { key, plans, ..Self::default() }
     }
 
+    /// Whether one of the entry's plans is the default, which is known by its time.
+    pub fn is_default(&self, plan: &SavedPlan) -> bool {
+        self.default_us == Some(plan.time_us)
+    }
+
     /// Returns how many times faster than the default the winner is.
     pub fn gain(&self) -> Option<f64> {
         Some(self.default_us? / self.plans.first()?.time_us)

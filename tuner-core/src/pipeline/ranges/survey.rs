@@ -94,9 +94,8 @@ impl<'a> Survey<'a> {
         let kernels_of_default = BTreeMap::from_iter(defaults.fewest_kernels.map(|count| (0, count)));
         let mut survey = Self { keys, builds, curve, failures, kernels_of_default, covers };
         let entries = Vec::from_iter(section.entries.iter().filter(|entry| keys.holds(&entry.key)));
-        for Entry { key, plans, default_us, .. } in &entries {
-            let rivals =
-                plans.iter().filter(|it| Some(it.time_us) != *default_us && may_serve(run, section, it));
+        for entry @ Entry { key, plans, .. } in &entries {
+            let rivals = plans.iter().filter(|it| !entry.is_default(it) && may_serve(run, section, it));
             let kept = Vec::from_iter(rivals.take(PLANS_PER_SEARCH).map(|plan| survey.column(&plan.build)));
             let tests = BTreeMap::from_iter(
                 kept.iter().map(|&it| (it, section.size_test(&survey.builds[it - 1], keys))),
@@ -192,12 +191,12 @@ impl<'a> Survey<'a> {
     /// Puts the default first in each of the range's entries whose win the samples [refute](Curve::refutes_win).
     /// A final round has only one set of buffers, which may have favoured the winner.
     pub fn demote_lucky_winners(&self, entries: &mut [Entry]) {
-        for Entry { key, plans, default_us, .. } in entries.iter_mut().filter(|it| self.keys.holds(&it.key)) {
-            let winner = plans.first().and_then(|plan| self.known_column(&plan.build));
-            if winner.is_some_and(|column| self.curve.refutes_win(self.keys.size_in(key), column))
-                && let Some(rank) = plans.iter().position(|plan| Some(plan.time_us) == *default_us)
+        for entry in entries.iter_mut().filter(|it| self.keys.holds(&it.key)) {
+            let winner = entry.plans.first().and_then(|plan| self.known_column(&plan.build));
+            if winner.is_some_and(|column| self.curve.refutes_win(self.keys.size_in(&entry.key), column))
+                && let Some(rank) = entry.plans.iter().position(|plan| entry.is_default(plan))
             {
-                plans[..=rank].rotate_right(1);
+                entry.plans[..=rank].rotate_right(1);
             }
         }
     }

@@ -11,10 +11,10 @@ use crate::output::time;
 fn interval(entry: &Entry) -> Option<(f64, f64)> {
     let (default_us, winner) = (entry.default_us?, &entry.plans[0]);
     // If the default is the winner, both times are the same measurement, so the gain is exactly 1.
-    if winner.time_us == default_us {
+    if entry.is_default(winner) {
         return Some((1.0, 1.0));
     }
-    let default = entry.plans.iter().find(|it| it.time_us == default_us);
+    let default = entry.plans.iter().find(|it| entry.is_default(it));
     let default = default.map_or((default_us, default_us), |it| it.interval_us);
     Some((default.0 / winner.interval_us.1, default.1 / winner.interval_us.0))
 }
